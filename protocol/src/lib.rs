@@ -1,0 +1,6 @@
+//! Apache Spark's network protocol as a sans-IO state machine.
+
+mod text;
+pub mod wire;
+
+pub use text::Printable;

@@ -1,5 +1,6 @@
 //! Apache Spark's network protocol as a sans-IO state machine.
 
+pub mod connection;
 mod text;
 pub mod wire;
 

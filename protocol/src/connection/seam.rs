@@ -23,7 +23,10 @@ impl std::fmt::Debug for Handshake {
 
 /// An exchange of RPCs, client first, that must succeed before anything else is sent or served.
 pub(crate) enum Authenticator {
-    Client { first_request: Bytes, steps: Box<dyn ClientSteps> },
+    Client {
+        first_request: Bytes,
+        steps: Box<dyn ClientSteps>,
+    },
     Server(Box<dyn ServerSteps>),
 }
 

@@ -1,0 +1,1 @@
+//! Spark's network stack, written once for any async runtime.

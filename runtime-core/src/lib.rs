@@ -1,1 +1,5 @@
 //! Spark's network stack, written once for any async runtime.
+
+mod conf;
+
+pub use conf::{ConfError, SparkConf};

@@ -1,0 +1,73 @@
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use flintwire_protocol::Printable;
+use thiserror::Error;
+
+/// A setting that cannot be used, or a settings file that cannot be read. It names the key, or the
+/// file and line.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+#[error("{place}: {}", Printable(reason))]
+pub struct ConfError {
+    place: Place,
+    reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Place {
+    Key(String),
+    File(PathBuf),
+    Line(PathBuf, usize),
+}
+
+impl ConfError {
+    /// The value of `key` cannot be used. Keep secrets out of `reason`.
+    ///
+    /// ```
+    /// use flintwire_runtime::ConfError;
+    ///
+    /// let error = ConfError::invalid("spark.rpc.numRetries", "must be at least 1");
+    /// assert_eq!(error.to_string(), "invalid spark.rpc.numRetries: must be at least 1");
+    /// ```
+    pub fn invalid(key: impl Into<String>, reason: impl fmt::Display) -> Self {
+        Self::new(Place::Key(key.into()), reason)
+    }
+
+    /// The key at fault, unless the fault is a file's.
+    pub fn key(&self) -> Option<&str> {
+        match &self.place {
+            Place::Key(key) => Some(key),
+            Place::File(_) | Place::Line(..) => None,
+        }
+    }
+
+    /// What is wrong, without where.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    pub(super) fn unreadable(path: &Path, reason: impl fmt::Display) -> Self {
+        Self::new(Place::File(path.into()), reason)
+    }
+
+    pub(super) fn at_line(path: &Path, line: usize, reason: &str) -> Self {
+        Self::new(Place::Line(path.into(), line), reason)
+    }
+
+    fn new(place: Place, reason: impl fmt::Display) -> Self {
+        let reason = reason.to_string();
+        Self { place, reason }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key(key) => write!(f, "invalid {}", Printable(key)),
+            Self::File(path) => write!(f, "cannot read {}", Printable(&path.to_string_lossy())),
+            Self::Line(path, line) => {
+                write!(f, "{}, line {line}", Printable(&path.to_string_lossy()))
+            }
+        }
+    }
+}

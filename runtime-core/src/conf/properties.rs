@@ -1,0 +1,96 @@
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::{ConfError, SparkConf};
+
+pub(super) fn read(path: &Path) -> Result<SparkConf, ConfError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
+        .map_err(|error| ConfError::unreadable(path, error))?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        let reason = format_args!("it exceeds the limit of {MAX_FILE_SIZE} bytes");
+        return Err(ConfError::unreadable(path, reason));
+    }
+    parse(&bytes).map_err(|(line, reason)| ConfError::at_line(path, line, reason))
+}
+
+fn parse(bytes: &[u8]) -> Result<SparkConf, (usize, &'static str)> {
+    // The parser drops a last line that ends in a backslash, so give it one more.
+    let text = encoding_rs::UTF_8.decode(bytes).0 + "\n";
+    let text = text.replace("\r\n", "\n");
+    let lines: Vec<_> = text.split(['\n', '\r']).collect();
+
+    let mut conf = SparkConf::new();
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+        let line = match line {
+            Ok(line) => line,
+            Err(error) => match error.line_number().unwrap_or(1) {
+                // Unlike Java, the parser looks for escapes in comments, as in `# C:\users`.
+                number if lines[number - 1].trim_start().starts_with(['#', '!']) => continue,
+                number => return Err((number, r"malformed \u escape; write a backslash as \\")),
+            },
+        };
+        if let LineContent::KVPair(key, value) = line.content() {
+            check_key(key).map_err(|reason| (line.line_number(), reason))?;
+            conf.set(key, value.trim_matches(is_padding));
+        }
+    }
+    Ok(conf)
+}
+
+/// Refuses a line that was meant as a setting, but would pass for a key of someone else's.
+fn check_key(key: &str) -> Result<(), &'static str> {
+    match key.contains('\0') {
+        true => Err("not UTF-8 text"),
+        false => Ok(()),
+    }
+}
+
+/// Spark keeps line ends, which only an escape can have put there.
+fn is_padding(c: char) -> bool {
+    c <= ' ' && !matches!(c, '\r' | '\n')
+}
+
+/// Far beyond any real settings file, yet a wrong path is refused at once.
+const MAX_FILE_SIZE: u64 = 4 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_java_reads() {
+        let text = "\u{feff}spark.a   1 \t\r\n# C:\\users\r! too\n\n  spark.b = é\\u00e9\n\
+                    spark.c:x, \\\n   y\nspark.d \\n\nspark.e\nspark.f 1\nspark.f 2\\";
+        let expected = SparkConf::from_iter([
+            ("spark.a", "1"),
+            ("spark.b", "éé"),
+            ("spark.c", "x, y"),
+            ("spark.d", "\n"),
+            ("spark.e", ""),
+            ("spark.f", "2"),
+        ]);
+        assert_eq!(parse(text.as_bytes()), Ok(expected));
+    }
+
+    #[test]
+    fn a_fault_names_the_file_and_line() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("spark.conf");
+        let failure = || read(&path).unwrap_err().to_string();
+        assert!(failure().starts_with(&format!("cannot read {}: ", path.display())));
+
+        std::fs::write(&path, "a 1\r\nb C:\\users\r\n").unwrap();
+        assert!(failure().contains("spark.conf, line 2: malformed"));
+
+        std::fs::write(&path, "a\0 \x001\0").unwrap();
+        assert!(failure().ends_with("line 1: not UTF-8 text"));
+
+        std::fs::write(&path, vec![b'#'; MAX_FILE_SIZE as usize + 1]).unwrap();
+        assert!(failure().contains("exceeds the limit"));
+    }
+}

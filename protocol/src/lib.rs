@@ -1,5 +1,6 @@
 //! Apache Spark's network protocol as a sans-IO state machine.
 
+pub mod blocks;
 pub mod connection;
 mod text;
 pub mod wire;

@@ -79,6 +79,13 @@ pub enum FieldError {
         /// The number found.
         value: i64,
     },
+    /// The bytes are not a RoaringBitmap in its portable format.
+    #[error("{field} is not a valid RoaringBitmap")]
+    #[non_exhaustive]
+    BadBitmap {
+        /// The field's name.
+        field: &'static str,
+    },
 }
 
 /// A message that is too large to send.

@@ -85,6 +85,6 @@ pub(crate) trait Cipher: Send {
     /// Appends what the cipher has to say for itself: its own handshake, an alert.
     fn flush(&mut self, _out: &mut BytesMut) {}
 
-    /// Queues a goodbye for [`Self::flush`], if the cipher has one.
+    /// Queues a goodbye for [`Self::flush`], if the cipher has one. It may be called again.
     fn close(&mut self) {}
 }

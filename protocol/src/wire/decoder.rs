@@ -169,7 +169,7 @@ impl Decoder {
 
         let limit = self.limits.of(message_type);
         let held = if self.comes_in_pieces(message_type) {
-            size.min(PREFIX_LEN + ChunkId::ENCODED_LEN)
+            size.min(ChunkId::HEAD_LEN)
         } else if size <= limit {
             size
         } else {

@@ -2,6 +2,7 @@ use std::fmt;
 
 use bytes::BufMut;
 
+use super::message::PREFIX_LEN;
 use super::{FieldError, Reader};
 
 /// One chunk of a chunk stream.
@@ -17,7 +18,8 @@ pub struct ChunkId {
 }
 
 impl ChunkId {
-    pub(super) const ENCODED_LEN: usize = 12;
+    /// What precedes the body in the frame of a chunk.
+    pub(crate) const HEAD_LEN: usize = PREFIX_LEN + 12;
 
     /// Chunk `chunk_index` of stream `stream_id`.
     pub const fn new(stream_id: i64, chunk_index: i32) -> Self {

@@ -1,0 +1,127 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::wire::{EncodeError, FrameLimits, Message};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// The limits and timers of a [`Connection`](super::Connection).
+///
+/// The defaults accept what a default Spark sends. A limit on bytes may be passed by one message,
+/// so that it never rules out a message that [`FrameLimits`] allows. A limit of zero acts as one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ConnectionConfig {
+    pub(super) frame_limits: FrameLimits,
+    pub(super) idle_timeout: Option<Duration>,
+    pub(super) close_when_idle: bool,
+    pub(super) handshake_timeout: Option<Duration>,
+    pub(super) send_buffer: usize,
+    pub(super) max_outstanding_requests: usize,
+    pub(super) max_pending_requests: usize,
+    pub(super) max_pending_bytes: usize,
+    pub(super) max_parked_bytes: usize,
+}
+
+impl ConnectionConfig {
+    /// The largest frames to accept. RPCs beyond them are not sent either, since a like-minded
+    /// peer would close the connection on every request that shares it.
+    #[must_use]
+    pub fn frame_limits(mut self, limits: FrameLimits) -> Self {
+        self.frame_limits = limits;
+        self
+    }
+
+    /// How long no byte may move while something depends on the peer: a request awaits its answer,
+    /// output is unsent, or a message is half received. The default is Spark's 120 seconds.
+    #[must_use]
+    pub fn idle_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.idle_timeout = timeout;
+        self
+    }
+
+    /// Whether the idle timeout also closes a connection on which nothing is going on. Off by
+    /// default. A request that this end has yet to answer keeps the connection open.
+    #[must_use]
+    pub fn close_when_idle(mut self, close: bool) -> Self {
+        self.close_when_idle = close;
+        self
+    }
+
+    /// How long TLS and authentication may take together. The default is 30 seconds.
+    #[must_use]
+    pub fn handshake_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.handshake_timeout = timeout;
+        self
+    }
+
+    /// How much output may queue up: this much for this end's own messages, which are then
+    /// refused, and as much for its answers, which then hold back the peer's requests.
+    ///
+    /// The default, 256 KiB, fills a batch for the socket. A payload counts as 16 KiB.
+    #[must_use]
+    pub fn send_buffer(mut self, bytes: usize) -> Self {
+        self.send_buffer = bytes.max(1);
+        self
+    }
+
+    /// How many of this end's requests may await their answers. Each costs about 100 bytes; the
+    /// default is 65,536.
+    #[must_use]
+    pub fn max_outstanding_requests(mut self, count: usize) -> Self {
+        self.max_outstanding_requests = count.max(1);
+        self
+    }
+
+    /// How many of the peer's requests may be handed out and unanswered before the next ones wait.
+    /// Each costs about 100 bytes and whatever its handler holds; the default is 4,096.
+    #[must_use]
+    pub fn max_pending_requests(mut self, count: usize) -> Self {
+        self.max_pending_requests = count.max(1);
+        self
+    }
+
+    /// The same limit by the size of those requests, an upload counting as at most 1 MiB. The
+    /// default is 16 MiB.
+    #[must_use]
+    pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
+        self.max_pending_bytes = bytes.max(1);
+        self
+    }
+
+    /// How much of the peer's waiting requests to set aside in order to reach the answers behind
+    /// them. The default is 16 MiB.
+    ///
+    /// A connection that cannot take more requests stops reading, unless it awaits answers itself:
+    /// two such peers would deadlock. It then reads on up to this cap, and lets its own answers
+    /// queue up to the same size, so the cost is at most twice the cap.
+    #[must_use]
+    pub fn max_parked_bytes(mut self, bytes: usize) -> Self {
+        self.max_parked_bytes = bytes.max(1);
+        self
+    }
+
+    /// Checks that a one-way message of `len` bytes is within the limit, for a caller that queues
+    /// it elsewhere first and has nobody to tell later.
+    pub fn check_one_way(&self, len: usize) -> Result<(), EncodeError> {
+        let head = Message::OneWayMessage { body: Bytes::new() };
+        head.frame_len(len as u64, &self.frame_limits).map(drop)
+    }
+}
+
+impl Default for ConnectionConfig {
+    fn default() -> Self {
+        Self {
+            frame_limits: FrameLimits::default(),
+            idle_timeout: Some(Duration::from_secs(120)),
+            close_when_idle: false,
+            handshake_timeout: Some(Duration::from_secs(30)),
+            send_buffer: 256 * KIB,
+            max_outstanding_requests: 65_536,
+            max_pending_requests: 4096,
+            max_pending_bytes: 16 * MIB,
+            max_parked_bytes: 16 * MIB,
+        }
+    }
+}

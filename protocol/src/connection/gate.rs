@@ -1,0 +1,273 @@
+//! Runs the handshake, and lets nothing else in or out until it has succeeded.
+
+use std::time::Instant;
+
+use bytes::BytesMut;
+
+use super::inbound::{Arrival, ReplyTo};
+use super::seam::{Authenticator, ClientStep, ClientSteps, ServerStep, ServerSteps, Session};
+use super::{Connection, ConnectionError, Event, Request, SecurityError, SecurityErrorKind};
+use crate::wire::{Decoded, Fault, FrameLimits, Message};
+
+/// A handshake request is a few hundred bytes.
+const SERVER_LIMITS: FrameLimits = FrameLimits::uniform(8 * 1024);
+
+/// Spark refuses a handshake with a whole stack trace.
+const CLIENT_LIMITS: FrameLimits = FrameLimits::uniform(64 * 1024);
+
+/// No handshake takes more than three, and each one queues an answer.
+const MAX_ROUND_TRIPS: u8 = 4;
+
+const UNAUTHENTICATED: &str = "Authentication is required: set spark.authenticate and its secret.";
+
+const CIPHER_SETTINGS: &str = "check that spark.network.crypto.cipher and \
+    spark.network.crypto.authEngineVersion are the same at both ends";
+
+pub(super) struct Gate {
+    stage: Stage,
+    deadline: Option<Instant>,
+    app_id: Option<String>,
+}
+
+enum Stage {
+    /// Waiting for the handshake of a cipher that is in force from the first byte, if any.
+    Starting(Option<Authenticator>),
+    Asking {
+        steps: Box<dyn ClientSteps>,
+        request_id: i64,
+    },
+    Answering {
+        steps: Box<dyn ServerSteps>,
+        round_trips: u8,
+    },
+    /// A cipher has started, but nothing has come through it. Neither its kind nor its version is
+    /// on the wire, so only that will show that the two ends agree.
+    Unconfirmed {
+        /// Spark's client breaks on ciphertext that arrives with the end of the handshake, so a
+        /// server waits for it to speak first.
+        hold_output: bool,
+    },
+    Open,
+}
+
+impl Gate {
+    pub(super) fn new(authenticator: Option<Authenticator>, deadline: Option<Instant>) -> Self {
+        Self {
+            stage: Stage::Starting(authenticator),
+            deadline,
+            app_id: None,
+        }
+    }
+
+    /// The frame limits to start with, if they are not the configured ones.
+    pub(super) fn initial_limits(&self) -> Option<FrameLimits> {
+        match self.stage {
+            Stage::Starting(Some(Authenticator::Client { .. })) => Some(CLIENT_LIMITS),
+            Stage::Starting(Some(Authenticator::Server(_))) => Some(SERVER_LIMITS),
+            _ => None,
+        }
+    }
+
+    /// Whether a frame that has just been decoded is past the handshake.
+    pub(super) fn admit(&mut self) -> bool {
+        if matches!(self.stage, Stage::Unconfirmed { .. }) {
+            self.stage = Stage::Open;
+        }
+        self.is_established()
+    }
+
+    pub(super) fn is_established(&self) -> bool {
+        matches!(self.stage, Stage::Unconfirmed { .. } | Stage::Open)
+    }
+
+    pub(super) fn releases_output(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Unconfirmed { hold_output: false } | Stage::Open
+        )
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    pub(super) fn app_id(&self) -> Option<&str> {
+        self.app_id.as_deref()
+    }
+
+    /// Puts the likely cause in the place of an error that is only its symptom.
+    pub(super) fn explain(&self, error: ConnectionError, awaits_answers: bool) -> ConnectionError {
+        use ConnectionError::{Decode, Io, PeerClosed, Security};
+        let mismatch = |what| {
+            SecurityError::new(
+                SecurityErrorKind::Mismatch,
+                format!("{what}: {CIPHER_SETTINGS}"),
+            )
+        };
+        match (&self.stage, &error) {
+            (Stage::Asking { steps, .. }, PeerClosed | Io(_)) => steps.explain_close().into(),
+            (Stage::Answering { .. }, Decode(cause))
+                if matches!(cause.fault, Fault::TooLarge { .. }) =>
+            {
+                unauthenticated().into()
+            }
+            (Stage::Unconfirmed { .. }, Decode(_) | Security(_)) => {
+                mismatch("the peer's first encrypted message does not decode").into()
+            }
+            (Stage::Unconfirmed { hold_output: false }, PeerClosed | Io(_)) if awaits_answers => {
+                mismatch("the peer closed the connection at the first encrypted message").into()
+            }
+            _ => error,
+        }
+    }
+
+    pub(super) fn expired(&self, now: Instant) -> Option<SecurityError> {
+        let message = "the handshake timed out (spark.network.auth.rpcTimeout); check that \
+            spark.authenticate and spark.ssl.rpc.enabled are the same at both ends";
+        (self.deadline? <= now).then(|| SecurityError::new(SecurityErrorKind::TimedOut, message))
+    }
+}
+
+impl<P> Connection<P> {
+    /// Starts authentication, or opens the gate, once the cipher beneath is ready.
+    pub(super) fn advance_handshake(&mut self) -> Result<(), SecurityError> {
+        let Stage::Starting(authenticator) = &mut self.gate.stage else {
+            return Ok(());
+        };
+        if self
+            .cipher
+            .as_ref()
+            .is_some_and(|cipher| cipher.is_handshaking())
+        {
+            return Ok(());
+        }
+        match authenticator.take() {
+            None => self.establish(Stage::Open),
+            Some(Authenticator::Server(steps)) => {
+                self.gate.stage = Stage::Answering {
+                    steps,
+                    round_trips: 0,
+                }
+            }
+            Some(Authenticator::Client {
+                first_request: body,
+                steps,
+            }) => {
+                let request_id = self.outstanding.next_id().0;
+                self.gate.stage = Stage::Asking { steps, request_id };
+                self.send_handshake_frame(Message::RpcRequest { request_id, body })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_handshake_frame(&mut self, decoded: Decoded) -> Result<(), SecurityError> {
+        let Decoded::Message(message) = decoded else {
+            return Err(unauthenticated());
+        };
+        match (&mut self.gate.stage, message) {
+            (
+                Stage::Asking {
+                    steps,
+                    request_id: awaited,
+                },
+                message,
+            ) => {
+                let step = steps.handle_answer(match &message {
+                    Message::RpcResponse { request_id, body } if request_id == awaited => Ok(body),
+                    Message::RpcFailure { request_id, error } if request_id == awaited => {
+                        Err(error)
+                    }
+                    _ => return Err(unauthenticated()),
+                })?;
+                match step {
+                    ClientStep::Ask(body) => {
+                        let request_id = self.outstanding.next_id().0;
+                        *awaited = request_id;
+                        self.send_handshake_frame(Message::RpcRequest { request_id, body })
+                    }
+                    ClientStep::Done(session) => self.start_session(session, false),
+                }
+            }
+            (Stage::Answering { steps, round_trips }, message) => match Arrival::of(message) {
+                Some(Arrival::Request(ReplyTo::Rpc(request_id), Request::Rpc(body)))
+                    if *round_trips < MAX_ROUND_TRIPS =>
+                {
+                    *round_trips += 1;
+                    let step = steps.handle_request(&body);
+                    self.take_server_step(request_id, step)
+                }
+                Some(Arrival::Request(reply_to, _)) => {
+                    self.send_handshake_frame(reply_to.failure(UNAUTHENTICATED))?;
+                    Err(unauthenticated())
+                }
+                _ => Err(unauthenticated()),
+            },
+            _ => Err(unauthenticated()),
+        }
+    }
+
+    fn take_server_step(&mut self, request_id: i64, step: ServerStep) -> Result<(), SecurityError> {
+        match step {
+            ServerStep::Reply(body) => {
+                self.send_handshake_frame(Message::RpcResponse { request_id, body })
+            }
+            ServerStep::Decline(error) => {
+                self.send_handshake_frame(Message::RpcFailure { request_id, error })
+            }
+            ServerStep::Done(body, session) => {
+                self.send_handshake_frame(Message::RpcResponse { request_id, body })?;
+                self.start_session(session, true)
+            }
+            ServerStep::Reject(error, cause) => {
+                self.send_handshake_frame(Message::RpcFailure { request_id, error })?;
+                Err(cause)
+            }
+        }
+    }
+
+    /// The frame is staged at once, so a cipher that starts after it cannot touch it.
+    fn send_handshake_frame(&mut self, message: Message) -> Result<(), SecurityError> {
+        let mut frame = BytesMut::new();
+        message.encode(&mut frame).map_err(|error| {
+            SecurityError::new(SecurityErrorKind::Authentication, error.to_string())
+        })?;
+        self.totals.messages_sent += 1;
+        self.output.stage_now(frame.freeze(), &mut self.cipher)
+    }
+
+    fn start_session(&mut self, session: Session, is_server: bool) -> Result<(), SecurityError> {
+        let stage = match session.cipher {
+            None => Stage::Open,
+            Some(_) if self.cipher.is_some() => {
+                let message =
+                    "TLS and AES cannot be combined: turn off spark.network.crypto.enabled";
+                return Err(SecurityError::new(SecurityErrorKind::Mismatch, message));
+            }
+            Some(cipher) => {
+                self.cipher = Some(cipher);
+                self.input.rewind_for_cipher();
+                Stage::Unconfirmed {
+                    hold_output: is_server,
+                }
+            }
+        };
+        self.gate.app_id = Some(session.app_id);
+        self.establish(stage);
+        Ok(())
+    }
+
+    fn establish(&mut self, stage: Stage) {
+        self.gate.stage = stage;
+        self.gate.deadline = None;
+        self.input.set_limits(self.config.frame_limits);
+        self.events.push_back(Event::Established);
+    }
+}
+
+fn unauthenticated() -> SecurityError {
+    SecurityError::new(
+        SecurityErrorKind::Authentication,
+        "the peer sent a message before authenticating: check that spark.authenticate is the same at both ends",
+    )
+}

@@ -1,0 +1,333 @@
+//! The bytes on their way out: queued as plaintext, then staged for the wire a batch at a time.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::seam::Cipher;
+use super::{Body, ConnectionError, SecurityError, Transmit};
+use crate::wire::{EncodeError, FrameLimits, Message};
+
+/// Enough for one system call to be cheap per byte, and little enough to stay in the CPU's cache
+/// between the cipher and the socket.
+const BATCH: usize = 256 * 1024;
+
+/// A smaller body is cheaper to copy next to its header than to write as a segment of its own.
+const COPY_BELOW: usize = 8 * 1024;
+
+pub(super) struct Output<P> {
+    /// Whole messages in wire order, so nothing can come between a frame and its data.
+    queued: VecDeque<Item<P>>,
+    /// The end of the queue, where small messages gather.
+    tail: BytesMut,
+    tail_weight: Weight,
+    /// Of `queued` and `tail` together.
+    weight: Weight,
+    queued_len: u64,
+    /// Wire bytes, past the cipher.
+    staged: VecDeque<Bytes>,
+    staged_len: usize,
+}
+
+/// A message that is known to fit its frame.
+pub(super) struct Outgoing<P> {
+    /// With an empty body of its own.
+    head: Message,
+    frame_len: usize,
+    /// The in-frame body or the stream data: either way it follows the head.
+    body: Body<P>,
+}
+
+impl<P> Outgoing<P> {
+    pub(super) fn new(
+        head: Message,
+        body: Body<P>,
+        limits: &FrameLimits,
+    ) -> Result<Self, EncodeError> {
+        let in_frame = if head.byte_count().is_some() {
+            0
+        } else {
+            body.len()
+        };
+        Ok(Self {
+            frame_len: head.frame_len(in_frame, limits)?,
+            head,
+            body,
+        })
+    }
+
+    /// For a head whose fields are short by construction.
+    pub(super) fn bodiless(head: Message) -> Self {
+        Self {
+            frame_len: head.head_len(),
+            head,
+            body: Body::EMPTY,
+        }
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.head.head_len() + self.body.weight()
+    }
+}
+
+/// Memory held by the queue. The two kinds have separate limits, so that this end's own messages
+/// never keep it from taking the peer's requests.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Weight {
+    pub(super) own: usize,
+    pub(super) answers: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Origin {
+    Own,
+    Answer,
+}
+
+struct Item<P> {
+    body: Body<P>,
+    /// How much of a payload has been produced.
+    offset: u64,
+    weight: Weight,
+}
+
+impl<P> Output<P> {
+    pub(super) fn new() -> Self {
+        Self {
+            queued: VecDeque::new(),
+            tail: BytesMut::new(),
+            tail_weight: Weight::default(),
+            weight: Weight::default(),
+            queued_len: 0,
+            staged: VecDeque::new(),
+            staged_len: 0,
+        }
+    }
+
+    pub(super) fn push(&mut self, message: Outgoing<P>, origin: Origin) {
+        let Outgoing {
+            head,
+            frame_len,
+            body,
+        } = message;
+        let start = self.tail.len();
+        head.encode_head(frame_len, &mut self.tail);
+        let body = match body {
+            Body::Bytes(bytes) if bytes.len() < COPY_BELOW => {
+                self.tail.extend_from_slice(&bytes);
+                None
+            }
+            body => Some(body).filter(|body| body.len() > 0),
+        };
+        let written = self.tail.len() - start;
+        self.tail_weight.add(origin, written);
+        self.weight.add(origin, written);
+        self.queued_len = self.queued_len.saturating_add(written as u64);
+
+        if let Some(body) = body {
+            self.seal_tail();
+            let mut weight = Weight::default();
+            weight.add(origin, body.weight());
+            self.weight.add(origin, body.weight());
+            self.queued_len = self.queued_len.saturating_add(body.len());
+            self.queued.push_back(Item {
+                body,
+                offset: 0,
+                weight,
+            });
+        }
+    }
+
+    /// Moves queued bytes towards the wire, up to a batch or a payload.
+    pub(super) fn stage(
+        &mut self,
+        cipher: &mut Option<Box<dyn Cipher>>,
+    ) -> Result<(), SecurityError> {
+        while self.staged_len < BATCH {
+            if self.queued.is_empty() {
+                self.seal_tail();
+                // An idle connection holds no buffer.
+                self.tail = BytesMut::new();
+            }
+            let Some(Item {
+                body: Body::Bytes(bytes),
+                ..
+            }) = self.queued.front_mut()
+            else {
+                break;
+            };
+            let piece = match bytes.len() > BATCH {
+                true => bytes.split_to(BATCH),
+                false => {
+                    let piece = std::mem::take(bytes);
+                    self.pop_queued();
+                    piece
+                }
+            };
+            self.queued_len = self.queued_len.saturating_sub(piece.len() as u64);
+            self.stage_now(piece, cipher)?;
+        }
+        Ok(())
+    }
+
+    /// Stages `plaintext` ahead of everything queued, as a handshake must.
+    pub(super) fn stage_now(
+        &mut self,
+        plaintext: Bytes,
+        cipher: &mut Option<Box<dyn Cipher>>,
+    ) -> Result<(), SecurityError> {
+        let Some(cipher) = cipher else {
+            self.stage_wire_bytes(plaintext);
+            return Ok(());
+        };
+        let mut ciphertext = BytesMut::new();
+        cipher.encrypt(&plaintext, &mut ciphertext)?;
+        self.stage_wire_bytes(ciphertext.freeze());
+        Ok(())
+    }
+
+    pub(super) fn stage_wire_bytes(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.staged_len += bytes.len();
+            self.staged.push_back(bytes);
+        }
+    }
+
+    /// `released` says whether the queue may be drawn on, and `direct` that there is no cipher.
+    pub(super) fn transmit(&mut self, released: bool, direct: bool) -> Option<Transmit<'_, P>> {
+        let payload = match self.queued.front_mut() {
+            Some(Item {
+                body: Body::Payload { token, len },
+                offset,
+                ..
+            }) if released => Some((token, *offset, *len)),
+            _ => None,
+        };
+        if self.staged.is_empty() {
+            let (token, offset, len) = payload?;
+            return Some(Transmit::Payload {
+                token,
+                offset,
+                remaining: len - offset,
+                direct,
+            });
+        }
+        Some(Transmit::Bytes {
+            segments: self.staged.make_contiguous(),
+            next_payload: payload.map(|(token, ..)| &*token),
+        })
+    }
+
+    /// Drops the first `len` staged bytes.
+    pub(super) fn advance(&mut self, mut len: usize) -> Result<(), ConnectionError> {
+        self.staged_len = self
+            .staged_len
+            .checked_sub(len)
+            .ok_or(ConnectionError::Overrun)?;
+        while let Some(segment) = self.staged.front_mut() {
+            if len < segment.len() {
+                segment.advance(len);
+                break;
+            }
+            len -= segment.len();
+            self.staged.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Notes that `produced` more bytes of the payload at the head of the queue have been written.
+    pub(super) fn advance_payload(&mut self, produced: usize) -> Result<(), ConnectionError> {
+        match self.queued.front_mut() {
+            Some(Item {
+                body: Body::Payload { len, .. },
+                offset,
+                ..
+            }) if produced as u64 <= *len - *offset => {
+                *offset += produced as u64;
+                self.queued_len = self.queued_len.saturating_sub(produced as u64);
+                if offset == len {
+                    self.pop_queued();
+                }
+                Ok(())
+            }
+            _ => Err(ConnectionError::Overrun),
+        }
+    }
+
+    /// Puts `piece` in the place of the next bytes of the payload at the head of the queue.
+    pub(super) fn feed_payload(&mut self, piece: Bytes) -> Result<(), ConnectionError> {
+        self.advance_payload(piece.len())?;
+        self.queued_len = self.queued_len.saturating_add(piece.len() as u64);
+        self.queued.push_front(Item {
+            body: Body::Bytes(piece),
+            offset: 0,
+            weight: Weight::default(),
+        });
+        Ok(())
+    }
+
+    /// Keeps only what can go out with no more help from the caller, or nothing if the queue was
+    /// never `released`.
+    pub(super) fn close(&mut self, released: bool) {
+        self.seal_tail();
+        let in_memory = |item: &&Item<P>| released && matches!(item.body, Body::Bytes(_));
+        let kept = self.queued.iter().take_while(in_memory).count();
+        for item in self.queued.drain(kept..) {
+            self.weight.remove(item.weight);
+        }
+        self.queued_len = self.queued.iter().map(|item| item.body.len()).sum();
+    }
+
+    pub(super) fn weight(&self) -> Weight {
+        self.weight
+    }
+
+    pub(super) fn has_staged(&self) -> bool {
+        !self.staged.is_empty()
+    }
+
+    pub(super) fn has_queued(&self) -> bool {
+        !self.queued.is_empty() || !self.tail.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.has_staged() && !self.has_queued()
+    }
+
+    /// Every byte still to be written, payloads included.
+    pub(super) fn len(&self) -> u64 {
+        self.queued_len.saturating_add(self.staged_len as u64)
+    }
+
+    fn seal_tail(&mut self) {
+        if !self.tail.is_empty() {
+            let body = Body::Bytes(self.tail.split().freeze());
+            let weight = std::mem::take(&mut self.tail_weight);
+            self.queued.push_back(Item {
+                body,
+                offset: 0,
+                weight,
+            });
+        }
+    }
+
+    fn pop_queued(&mut self) {
+        if let Some(item) = self.queued.pop_front() {
+            self.weight.remove(item.weight);
+        }
+    }
+}
+
+impl Weight {
+    fn add(&mut self, origin: Origin, bytes: usize) {
+        match origin {
+            Origin::Own => self.own += bytes,
+            Origin::Answer => self.answers += bytes,
+        }
+    }
+
+    fn remove(&mut self, other: Self) {
+        self.own -= other.own;
+        self.answers -= other.answers;
+    }
+}

@@ -1,0 +1,151 @@
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use flintwire_protocol::wire::{ChunkId, Message};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn wire(messages: impl IntoIterator<Item = Message>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for message in messages {
+        message.encode(&mut bytes).unwrap();
+    }
+    bytes
+}
+
+fn hi() -> Message {
+    Message::OneWayMessage { body: "hi".into() }
+}
+
+fn stream(byte_count: u64) -> Message {
+    Message::StreamResponse {
+        stream_name: "s".into(),
+        byte_count,
+    }
+}
+
+fn objects(listing: &str) -> Vec<Value> {
+    let parse = |line| serde_json::from_str(line).unwrap();
+    listing.lines().map(parse).collect()
+}
+
+fn golden_field(field: &str) -> (&str, Value) {
+    let (name, text) = field.split_once('=').unwrap();
+    let value = match name {
+        "type" | "body" | "meta" | "data" => json!(text),
+        "stream_name" | "error" | "app_id" => {
+            json!(String::from_utf8(hex::decode(text).unwrap()).unwrap())
+        }
+        _ => json!(text.parse::<i64>().unwrap()),
+    };
+    (name, value)
+}
+
+#[test]
+fn every_golden_vector_gives_exactly_its_fields() {
+    let vectors = include_str!("../../../protocol/tests/vectors/transport.txt");
+    let (mut input, mut expected) = (Vec::new(), Vec::new());
+    for line in vectors.lines().filter(|line| !line.starts_with('#')) {
+        let columns: Vec<_> = line.split('\t').collect();
+        expected.push(Value::from_iter(columns[1].split(' ').map(golden_field)));
+        input.extend(hex::decode(columns[2]).unwrap());
+    }
+    assert_eq!(expected.len(), 47);
+    let output = run_with_input(&["decode", "--json"], &input);
+    assert_eq!(objects(success(&output)), expected);
+}
+
+#[test]
+fn the_readable_list_has_offsets_and_short_previews() {
+    let chunk = Message::ChunkFetchSuccess {
+        chunk: ChunkId::new(7, 0),
+        body: vec![0xab; 100_000].into(),
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let input = [wire([hi(), chunk, stream(3)]), b"a\"\n".into()].concat();
+    std::fs::write(&file, input).unwrap();
+    let output = run(&["decode", file.path().to_str().unwrap()]);
+    let head = "ab".repeat(32);
+    assert_eq!(
+        Vec::from_iter(success(&output).lines()),
+        [
+            r#"       0  OneWayMessage body="hi""#,
+            &format!(
+                "      15  ChunkFetchSuccess stream_id=7 chunk_index=0 body={head}... (100000 bytes)"
+            ),
+            r#"  100036  StreamResponse stream_name="s" byte_count=3 data="a\"\n""#,
+        ]
+    );
+}
+
+#[test]
+fn a_peers_text_stays_text() {
+    let stream_name = "\x1b[2J\n\u{9b}\u{202e}é";
+    let input = wire([Message::StreamRequest {
+        stream_name: stream_name.into(),
+    }]);
+    for args in [&["decode"][..], &["decode", "--json"]] {
+        let output = run_with_input(args, &input);
+        assert!(success(&output).contains(r#""\u001b[2J\n\u009b\u202eé""#));
+    }
+}
+
+#[test]
+fn a_fault_comes_after_what_precedes_it_and_gives_its_offset() {
+    for (tail, cause) in [
+        (&b"\0\0\0\0\0\0\0\x09\x63"[..], "unknown message type 99"),
+        (b"GET / HTTP/1.1\r\n", "HTTP"),
+        (b"\0\0\0\0\0\0\0\x20\x03\0", "ends inside a frame"),
+        (b"\0\0\0\0\x7f\0\0\0\x03", "exceeds the limit"),
+    ] {
+        let input = [&wire([hi()]), tail].concat();
+        let output = run_with_input(&["decode", "--json", "-"], &input);
+        assert_failure(&output, 1, cause);
+        assert_failure(&output, 1, "byte offset 15");
+        let before = json!({"type": "OneWayMessage", "body": "6869"});
+        assert_eq!(objects(stdout(&output)), [before]);
+    }
+}
+
+#[test]
+fn a_line_cut_in_its_data_is_still_json() {
+    let input = [wire([stream(5)]), b"ab".into()].concat();
+    let output = run_with_input(&["decode", "--json"], &input);
+    assert_failure(&output, 1, "3 bytes of data are missing");
+    let cut = json!({
+        "type": "StreamResponse", "stream_name": "s", "byte_count": 5,
+        "data": "6162", "truncated": true,
+    });
+    assert_eq!(objects(stdout(&output)), [cut]);
+
+    let output = run_with_input(&["decode"], &input);
+    assert!(stdout(&output).ends_with("data=\"ab\"... (truncated after 2 of 5 bytes)\n"));
+}
+
+#[test]
+fn lists_a_live_input_and_stops_quietly_when_the_reader_leaves() {
+    let mut command = flintwire(&["decode"]);
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    stdin.write_all(&wire([hi()])).unwrap();
+    let first = BufReader::new(child.stdout.take().unwrap()).lines().next();
+    assert!(first.unwrap().unwrap().contains("OneWayMessage"));
+
+    while stdin.write_all(&wire([hi()])).is_ok() {}
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &*output.stderr), (Some(0), &[][..]));
+}
+
+#[test]
+fn the_frame_limit_can_be_moved() {
+    let output = run_with_input(&["decode", "--max-frame", "14"], &wire([hi()]));
+    assert_failure(&output, 1, "15 bytes exceeds the limit of 14");
+}
+
+#[test]
+fn empty_input_is_no_fault_but_a_missing_file_is() {
+    assert_eq!(success(&run_with_input(&["decode"], b"")), "");
+    assert_failure(&run(&["decode", "no\nfile"]), 1, r"cannot open no\nfile: ");
+    assert_failure(&run(&["decode", "--jsno"]), 2, "'--json'");
+}

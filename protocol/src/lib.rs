@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod connection;
+pub mod security;
 mod text;
 pub mod wire;
 

@@ -1,0 +1,81 @@
+//! AuthEngine first, then SASL on the same connection if the peer knows nothing else.
+
+use super::engine::{self, Offer};
+use super::sasl::{self, SaslClient, SaslServer};
+use super::{AUTHENTICATION_FAILED, headline, mismatch, reject, wrong_secret};
+use crate::connection::SecurityError;
+use crate::connection::seam::{ClientStep, ClientSteps, ServerStep, ServerSteps};
+
+pub(super) enum AesClient {
+    Challenged(engine::Client, Option<SaslClient>),
+    FellBack(SaslClient),
+}
+
+impl AesClient {
+    pub(super) fn new(engine: engine::Client, fallback: Option<SaslClient>) -> Self {
+        Self::Challenged(engine, fallback)
+    }
+}
+
+impl ClientSteps for AesClient {
+    fn handle_answer(&mut self, answer: Result<&[u8], &str>) -> Result<ClientStep, SecurityError> {
+        let (engine, fallback) = match self {
+            Self::Challenged(engine, fallback) => (engine, fallback),
+            Self::FellBack(sasl) => return sasl.handle_answer(answer),
+        };
+        let refusal = match answer.map(Offer::parse).map_err(headline) {
+            Ok(Some(response)) => return engine.finish(&response).map(ClientStep::Done),
+            Err(failure) if failure.contains(AUTHENTICATION_FAILED) => {
+                return Err(wrong_secret("the server refused the challenge"));
+            }
+            Ok(None) => "its answer is of another kind",
+            Err(failure) => failure,
+        };
+        let sasl = fallback.take().ok_or_else(|| {
+            mismatch(format!(
+                "encryption is required, but the server does not offer AES (are \
+                 spark.authenticate and spark.network.crypto.enabled true there?): {refusal}"
+            ))
+        })?;
+        let request = sasl.first_request();
+        *self = Self::FellBack(sasl);
+        Ok(ClientStep::Ask(request))
+    }
+
+    fn explain_close(&self) -> SecurityError {
+        sasl::closed_by_server()
+    }
+}
+
+pub(super) struct AesServer {
+    /// Only the first request may be a challenge.
+    engine: Option<engine::Server>,
+    fallback: Option<SaslServer>,
+}
+
+impl AesServer {
+    pub(super) fn new(engine: engine::Server, fallback: Option<SaslServer>) -> Self {
+        Self {
+            engine: Some(engine),
+            fallback,
+        }
+    }
+}
+
+impl ServerSteps for AesServer {
+    fn handle_request(&mut self, request: &[u8]) -> ServerStep {
+        if let (Some(engine), Some(challenge)) = (self.engine.take(), Offer::parse(request)) {
+            return match engine.respond(&challenge) {
+                Ok((response, session)) => ServerStep::Done(response, session),
+                Err(error) => reject(error),
+            };
+        }
+        match &mut self.fallback {
+            Some(sasl) => sasl.handle_request(request),
+            None => reject(mismatch(
+                "the server requires AES encryption: set spark.authenticate and \
+                 spark.network.crypto.enabled to true on the client",
+            )),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `AES/GCM/NoPadding`: the stream is cut into records, each with a key of its own, and a record
+//! into segments, each with a tag.
+//!
+//! ```text
+//! record  = length:i64  header_size:u8  salt[key size]  nonce_prefix[7]  segment*
+//! segment = ciphertext[32752, or less in the last]  tag[16]
+//! ```
+
+use std::mem;
+
+use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+use super::keys::Key;
+use crate::connection::seam::Cipher;
+use crate::connection::{SecurityError, SecurityErrorKind};
+
+/// The salt and nonce prefix of a record. A 128-bit key uses only the start.
+pub(super) type RecordSalt = [u8; 32 + NONCE_PREFIX];
+
+pub(super) struct Gcm {
+    key: Key,
+    /// Salts need only be unique, so they count up from a random value.
+    next_salt: RecordSalt,
+    inbound: Option<Record>,
+    /// The start of a header or segment that the last input ended in.
+    partial: BytesMut,
+}
+
+impl Gcm {
+    pub(super) fn new(key: Key, first_salt: RecordSalt) -> Self {
+        Self {
+            key,
+            next_salt: first_salt,
+            inbound: None,
+            partial: BytesMut::new(),
+        }
+    }
+
+    fn header_len(&self) -> usize {
+        PREAMBLE + self.key.bytes().len() + NONCE_PREFIX
+    }
+
+    fn take_salt(&mut self) -> RecordSalt {
+        let salt = self.next_salt;
+        let counter = (&salt[..]).get_u64().wrapping_add(1);
+        (&mut self.next_salt[..]).put_u64(counter);
+        salt
+    }
+
+    fn read_header(&mut self, input: &mut BytesMut) -> Result<Option<Record>, SecurityError> {
+        let header_len = self.header_len();
+        let header = gather(&mut self.partial, input, header_len);
+        // Judged before it is whole: a peer with another cipher may never send that much.
+        let Some(preamble) = header.as_ref().unwrap_or(&self.partial).first_chunk() else {
+            return Ok(None);
+        };
+        let segments_len = segments_len(preamble, header_len)?;
+        Ok(header.map(|header| Record::new(&self.key, &header, segments_len)))
+    }
+}
+
+impl Cipher for Gcm {
+    fn encrypt(&mut self, plaintext: &[u8], out: &mut BytesMut) -> Result<(), SecurityError> {
+        let segments = plaintext.chunks(SEGMENT - TAG);
+        let (header_len, segments_len) =
+            (self.header_len(), plaintext.len() + segments.len() * TAG);
+        out.reserve(header_len + segments_len);
+
+        let start = out.len();
+        out.put_u64((header_len + segments_len) as u64);
+        out.put_u8((header_len - LENGTH) as u8);
+        out.put_slice(&self.take_salt()[..header_len - PREAMBLE]);
+
+        let mut record = Record::new(&self.key, &out[start..], segments_len as u64);
+        segments.for_each(|segment| record.seal(segment, out));
+        Ok(())
+    }
+
+    fn decrypt(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, SecurityError> {
+        while !input.is_empty() {
+            let Some(record) = &mut self.inbound else {
+                // Spark sends a record without segments for an empty file.
+                self.inbound = self.read_header(input)?.filter(|record| record.left > 0);
+                continue;
+            };
+            if let Some(segment) = gather(&mut self.partial, input, record.segment_len()) {
+                let plaintext = record.open(segment)?;
+                self.inbound.take_if(|record| record.left == 0);
+                return Ok(Some(plaintext));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_mid_record(&self) -> bool {
+        self.inbound.is_some() || !self.partial.is_empty()
+    }
+}
+
+/// The segments of one record that are still to be sealed or opened.
+struct Record {
+    key: LessSafeKey,
+    nonce_prefix: [u8; NONCE_PREFIX],
+    index: u32,
+    /// Their size on the wire.
+    left: u64,
+}
+
+impl Record {
+    fn new(key: &Key, header: &[u8], segments_len: u64) -> Self {
+        let (salt, nonce_prefix) = header[PREAMBLE..]
+            .split_last_chunk()
+            .expect("the header is whole");
+        Self {
+            key: key.derive(salt, &header[..LENGTH]).gcm(),
+            nonce_prefix: *nonce_prefix,
+            index: 0,
+            left: segments_len,
+        }
+    }
+
+    fn segment_len(&self) -> usize {
+        self.left.min(SEGMENT as u64) as usize
+    }
+
+    fn seal(&mut self, plaintext: &[u8], out: &mut BytesMut) {
+        let start = out.len();
+        out.put_bytes(0, self.segment_len());
+        let (ciphertext, tag) = out[start..].split_at_mut(plaintext.len());
+        let nonce = self.advance();
+        (self.key)
+            .seal_out_of_place_scatter(nonce, Aad::empty(), plaintext, ciphertext, &[], tag)
+            .expect("the sizes match");
+    }
+
+    fn open(&mut self, mut segment: BytesMut) -> Result<Bytes, SecurityError> {
+        let nonce = self.advance();
+        (self.key.open_in_place(nonce, Aad::empty(), &mut segment))
+            .map_err(|_| corrupt("a segment fails its integrity check"))?;
+        segment.truncate(segment.len() - TAG);
+        Ok(segment.freeze())
+    }
+
+    /// Steps over a segment, and gives its nonce.
+    fn advance(&mut self) -> Nonce {
+        self.left -= self.segment_len() as u64;
+        let mut nonce = [0; 12];
+        let mut fields = &mut nonce[..];
+        fields.put_slice(&self.nonce_prefix);
+        fields.put_u32(self.index);
+        fields.put_u8(u8::from(self.left == 0));
+        self.index += 1;
+        Nonce::assume_unique_for_key(nonce)
+    }
+}
+
+/// Checks the start of a header, and gives the size of the segments that follow the header.
+fn segments_len(preamble: &[u8; PREAMBLE], header_len: usize) -> Result<u64, SecurityError> {
+    let [length @ .., header_size] = *preamble;
+    if usize::from(header_size) != header_len - LENGTH {
+        return Err(corrupt("its header has the wrong size"));
+    }
+    u64::from_be_bytes(length)
+        .checked_sub(header_len as u64)
+        .filter(|&len| len <= MAX_SEGMENTS_LEN)
+        .filter(|&len| !(1..=TAG as u64).contains(&(len % SEGMENT as u64)))
+        .ok_or_else(|| corrupt("its length is impossible"))
+}
+
+/// Takes the next `len` bytes once they have all come. Only what straddles two inputs is copied.
+fn gather(partial: &mut BytesMut, input: &mut BytesMut, len: usize) -> Option<BytesMut> {
+    if partial.is_empty() && input.len() >= len {
+        return Some(input.split_to(len));
+    }
+    let missing = len - partial.len();
+    partial.reserve(missing);
+    partial.put(input.take(missing));
+    (partial.len() == len).then(|| mem::take(partial))
+}
+
+fn corrupt(cause: &str) -> SecurityError {
+    let message = format!("cannot decrypt an AES-GCM record: {cause}");
+    SecurityError::new(SecurityErrorKind::Integrity, message)
+}
+
+const LENGTH: usize = 8;
+/// The length and the header's size.
+const PREAMBLE: usize = LENGTH + 1;
+const NONCE_PREFIX: usize = 7;
+const TAG: usize = 16;
+/// A full segment on the wire, and so the most that a reader holds back.
+const SEGMENT: usize = 32 * 1024;
+/// Segments are numbered in 32 bits.
+const MAX_SEGMENTS_LEN: u64 = u32::MAX as u64 * SEGMENT as u64;

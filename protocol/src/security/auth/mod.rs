@@ -1,0 +1,172 @@
+//! The handshakes that rest on a shared secret, and the ciphers that follow them.
+
+mod ctr;
+mod digest;
+mod engine;
+mod fallback;
+mod gcm;
+mod keys;
+mod sasl;
+mod secret;
+#[cfg(test)]
+mod vectors;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use secret::{Secret, Secrets};
+
+use self::fallback::{AesClient, AesServer};
+use self::keys::Seed;
+use self::sasl::{SaslClient, SaslServer};
+use crate::connection::seam::{Authenticator, ServerStep};
+use crate::connection::{SecurityError, SecurityErrorKind};
+
+/// The settings of AES encryption. The default is Spark's: CTR, version 1, and SASL with a peer
+/// that does not encrypt.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Aes {
+    mode: AesMode,
+    version: EngineVersion,
+    required: bool,
+}
+
+impl Aes {
+    /// Neither setting is on the wire, so both must be the same at the two ends.
+    pub fn new(mode: AesMode, version: EngineVersion) -> Self {
+        Self {
+            mode,
+            version,
+            required: false,
+        }
+    }
+
+    /// Refuses a peer that speaks only SASL. Otherwise the connection falls back to SASL, and its
+    /// traffic is plaintext. The opposite of `spark.network.crypto.saslFallback`.
+    pub fn require_encryption(mut self, required: bool) -> Self {
+        self.required = required;
+        self
+    }
+}
+
+/// `spark.network.crypto.cipher`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AesMode {
+    /// `AES/CTR/NoPadding`: hides the traffic, but does not detect changes to it.
+    #[default]
+    Ctr,
+    /// `AES/GCM/NoPadding`: also detects changes within a record.
+    Gcm,
+}
+
+/// `spark.network.crypto.authEngineVersion`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EngineVersion {
+    /// The result of the key exchange is the AES-256 key.
+    #[default]
+    V1,
+    /// An AES-128 key is derived from that result and from the handshake.
+    V2,
+}
+
+#[derive(Clone)]
+pub(super) struct Authentication {
+    secrets: Arc<dyn Secrets>,
+    /// `None` is SASL alone.
+    aes: Option<Aes>,
+}
+
+impl Authentication {
+    pub(super) fn new(secrets: impl Secrets, aes: Option<Aes>) -> Self {
+        Self {
+            secrets: Arc::new(secrets),
+            aes,
+        }
+    }
+
+    pub(super) fn always_encrypts(&self) -> bool {
+        self.aes.is_some_and(|aes| aes.required)
+    }
+
+    pub(super) fn client(
+        &self,
+        app_id: &str,
+        seed: [u8; 32],
+    ) -> Result<Authenticator, SecurityError> {
+        let seed = Seed::new(seed, "client");
+        let secret = secret_of(&*self.secrets, app_id)?;
+        let sasl = SaslClient::new(app_id, secret.clone(), seed.sasl_nonce());
+        Ok(match self.aes {
+            None => Authenticator::Client {
+                first_request: sasl.first_request(),
+                steps: Box::new(sasl),
+            },
+            Some(aes) => {
+                let engine = engine::Client::new(aes, app_id, secret, seed.ephemeral());
+                Authenticator::Client {
+                    first_request: engine.challenge(),
+                    steps: Box::new(AesClient::new(engine, (!aes.required).then_some(sasl))),
+                }
+            }
+        })
+    }
+
+    pub(super) fn server(&self, seed: [u8; 32]) -> Authenticator {
+        let seed = Seed::new(seed, "server");
+        let sasl = SaslServer::new(self.secrets.clone(), seed.sasl_nonce());
+        Authenticator::Server(match self.aes {
+            None => Box::new(sasl),
+            Some(aes) => {
+                let engine = engine::Server::new(aes, self.secrets.clone(), seed.ephemeral());
+                Box::new(AesServer::new(engine, (!aes.required).then_some(sasl)))
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Authentication {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authentication")
+            .field("aes", &self.aes)
+            .finish_non_exhaustive()
+    }
+}
+
+fn secret_of(secrets: &dyn Secrets, app_id: &str) -> Result<Secret, SecurityError> {
+    (secrets.secret(app_id))
+        .ok_or_else(|| unproven(format!("there is no secret for application {app_id}")))
+}
+
+fn unproven(cause: impl fmt::Display) -> SecurityError {
+    let message = format!("authentication failed: {cause}");
+    SecurityError::new(SecurityErrorKind::Authentication, message)
+}
+
+fn wrong_secret(symptom: impl fmt::Display) -> SecurityError {
+    unproven(format!(
+        "{symptom} (is spark.authenticate.secret the same at both ends?)"
+    ))
+}
+
+fn mismatch(message: impl Into<String>) -> SecurityError {
+    SecurityError::new(SecurityErrorKind::Mismatch, message)
+}
+
+/// The first line of an `RpcFailure`, which from Spark is a whole stack trace.
+fn headline(failure: &str) -> &str {
+    failure.lines().next().unwrap_or_default()
+}
+
+/// A client learns what to set differently, but not whether its app id or its secret was wrong.
+fn reject(error: SecurityError) -> ServerStep {
+    let text = match error.kind() {
+        SecurityErrorKind::Mismatch => error.to_string(),
+        _ => AUTHENTICATION_FAILED.to_owned(),
+    };
+    ServerStep::Reject(text, error)
+}
+
+/// Spark's words for a challenge that it cannot open.
+const AUTHENTICATION_FAILED: &str = "Authentication failed.";

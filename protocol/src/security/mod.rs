@@ -1,0 +1,167 @@
+//! Authentication and encryption. A [`Security`] holds the settings of one end, and makes the
+//! [`Handshake`] of each of its connections.
+//!
+//! | Mode | Cargo features | Spark's settings |
+//! |---|---|---|
+//! | `Security::sasl` | `auth` | `spark.authenticate` |
+//! | `Security::aes` | `auth` | `spark.authenticate`, `spark.network.crypto.enabled` |
+//! | `Security::tls` | `tls` | `spark.ssl.rpc.enabled` |
+//! | `Security::tls_with_sasl` | `auth`, `tls` | `spark.authenticate`, `spark.ssl.rpc.enabled` |
+//!
+//! Nothing is negotiated: both ends must be given the same mode.
+
+#[cfg(feature = "auth")]
+mod auth;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::sync::Arc;
+
+#[cfg(feature = "auth")]
+pub use auth::{Aes, AesMode, EngineVersion, Secret, Secrets};
+#[cfg(feature = "tls")]
+pub use tls::{Identity, Tls, TlsBuilder, TlsVersion, Trust};
+
+use crate::connection::{Handshake, SecurityError};
+
+/// How one end authenticates and encrypts its connections. The default does neither.
+///
+/// It is cheap to clone, and its `Debug` output holds no secret.
+#[derive(Debug, Clone, Default)]
+pub struct Security {
+    app_id: Option<Arc<str>>,
+    #[cfg(feature = "auth")]
+    authentication: Option<auth::Authentication>,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
+}
+
+impl Security {
+    /// Both ends prove with SASL that they know the secret. Traffic is then plaintext.
+    ///
+    /// ```
+    /// use flintwire_protocol::security::{Secret, Security};
+    ///
+    /// let security = Security::sasl(Secret::new("correct horse"));
+    /// assert!(!security.always_encrypts());
+    /// ```
+    #[cfg(feature = "auth")]
+    pub fn sasl(secrets: impl Secrets) -> Self {
+        Self {
+            authentication: Some(auth::Authentication::new(secrets, None)),
+            ..Self::default()
+        }
+    }
+
+    /// Both ends use the secret to agree on a key, and encrypt with it.
+    ///
+    /// ```
+    /// use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret, Security};
+    ///
+    /// let aes = Aes::new(AesMode::Gcm, EngineVersion::V2).require_encryption(true);
+    /// let security = Security::aes(Secret::new("correct horse"), aes);
+    /// assert!(security.always_encrypts());
+    /// ```
+    #[cfg(feature = "auth")]
+    pub fn aes(secrets: impl Secrets, aes: Aes) -> Self {
+        Self {
+            authentication: Some(auth::Authentication::new(secrets, Some(aes))),
+            ..Self::default()
+        }
+    }
+
+    /// TLS alone, which admits any client unless
+    /// [`require_client_certificate`](TlsBuilder::require_client_certificate) is set.
+    #[cfg(feature = "tls")]
+    pub fn tls(tls: Tls) -> Self {
+        Self {
+            tls: Some(tls),
+            ..Self::default()
+        }
+    }
+
+    /// SASL inside TLS.
+    #[cfg(all(feature = "auth", feature = "tls"))]
+    pub fn tls_with_sasl(tls: Tls, secrets: impl Secrets) -> Self {
+        Self {
+            tls: Some(tls),
+            ..Self::sasl(secrets)
+        }
+    }
+
+    /// Sets the application that a client authenticates as. Block services expect the
+    /// application's own id; RPC endpoints expect the default, `sparkSaslUser`.
+    pub fn with_app_id(mut self, app_id: &str) -> Self {
+        self.app_id = Some(app_id.into());
+        self
+    }
+
+    /// The application that a client authenticates as.
+    pub fn app_id(&self) -> &str {
+        self.app_id.as_deref().unwrap_or(SPARK_USER)
+    }
+
+    /// Whether every connection is encrypted, whatever the peer asks for.
+    pub fn always_encrypts(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return true;
+        }
+        #[cfg(feature = "auth")]
+        if let Some(authentication) = &self.authentication {
+            return authentication.always_encrypts();
+        }
+        false
+    }
+
+    /// The handshake of a connection to `host`, the name or address that TLS expects in the
+    /// server's certificate.
+    ///
+    /// `seed` must come fresh from a secure random source for each connection: keys are made of it.
+    ///
+    /// # Errors
+    /// There is no secret for the app id, or `host` is not a name that a certificate can hold.
+    #[cfg_attr(
+        not(all(feature = "auth", feature = "tls")),
+        expect(unused_variables, reason = "each argument serves one feature")
+    )]
+    pub fn client(&self, host: &str, seed: [u8; 32]) -> Result<Handshake, SecurityError> {
+        Ok(Handshake {
+            #[cfg(feature = "tls")]
+            cipher: self.tls.as_ref().map(|tls| tls.client(host)).transpose()?,
+            #[cfg(not(feature = "tls"))]
+            cipher: None,
+            #[cfg(feature = "auth")]
+            authenticator: (self.authentication.as_ref())
+                .map(|authentication| authentication.client(self.app_id(), seed))
+                .transpose()?,
+            #[cfg(not(feature = "auth"))]
+            authenticator: None,
+        })
+    }
+
+    /// The handshake of an accepted connection. `seed` is as for [`Self::client`].
+    ///
+    /// # Errors
+    /// TLS has no certificate to present.
+    #[cfg_attr(
+        not(feature = "auth"),
+        expect(unused_variables, reason = "TLS has its own randomness")
+    )]
+    pub fn server(&self, seed: [u8; 32]) -> Result<Handshake, SecurityError> {
+        Ok(Handshake {
+            #[cfg(feature = "tls")]
+            cipher: self.tls.as_ref().map(Tls::server).transpose()?,
+            #[cfg(not(feature = "tls"))]
+            cipher: None,
+            #[cfg(feature = "auth")]
+            authenticator: (self.authentication.as_ref())
+                .map(|authentication| authentication.server(seed)),
+            #[cfg(not(feature = "auth"))]
+            authenticator: None,
+        })
+    }
+}
+
+/// Spark's one SASL user name, which is also the app id of its RPC environments.
+const SPARK_USER: &str = "sparkSaslUser";

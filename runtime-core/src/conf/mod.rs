@@ -2,6 +2,7 @@
 
 mod error;
 mod properties;
+mod security;
 mod value;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use error::ConfError;
+use zeroize::Zeroizing;
 
 /// Settings as Spark spells them: text values under `spark.*` keys.
 ///
@@ -32,8 +34,8 @@ pub use error::ConfError;
 /// ```
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct SparkConf {
-    /// Under keys that have been through [`fold`].
-    values: BTreeMap<String, String>,
+    /// Under keys that have been through [`fold`]. Any of them may be a secret.
+    values: BTreeMap<String, Zeroizing<String>>,
 }
 
 impl SparkConf {
@@ -50,7 +52,8 @@ impl SparkConf {
 
     /// Sets `key`, in place of any earlier value.
     pub fn set(&mut self, key: impl AsRef<str>, value: impl Into<String>) -> &mut Self {
-        self.values.insert(fold(key.as_ref()), value.into());
+        self.values
+            .insert(fold(key.as_ref()), Zeroizing::new(value.into()));
         self
     }
 
@@ -62,7 +65,7 @@ impl SparkConf {
 
     /// The value of `key`, as it was given.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.values.get(&fold(key)).map(String::as_str)
+        self.values.get(&fold(key)).map(|value| value.as_str())
     }
 
     /// A time such as `120s`: a whole number of `us`, `ms`, `s`, `m`, `min`, `h` or `d`, or of

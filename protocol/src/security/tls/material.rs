@@ -31,7 +31,7 @@ impl Identity {
         let key = match encrypted_section(key) {
             Some(section) => decrypt_key(section, password)?,
             // The parser's error may quote the file.
-            None => PrivateKeyDer::from_pem_slice(key)
+            None => PrivateKeyDer::from_pem_slice(without_mark(key))
                 .map_err(|_| failure("the file holds no private key in PEM form"))?,
         };
         Self::new(Trust::from_pem(chain)?.0, key)
@@ -85,7 +85,8 @@ impl Trust {
     /// # Errors
     /// The file cannot be read, or holds no certificate.
     pub fn from_pem(certificates: &[u8]) -> Result<Self, SecurityError> {
-        let certificates: Result<_, _> = CertificateDer::pem_slice_iter(certificates).collect();
+        let certificates: Result<_, _> =
+            CertificateDer::pem_slice_iter(without_mark(certificates)).collect();
         Self::new(certificates.map_err(|_| failure("the certificates are not valid PEM"))?)
     }
 
@@ -116,6 +117,11 @@ impl fmt::Debug for Trust {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Trust({} certificates)", self.0.len())
     }
+}
+
+/// After a byte order mark, the parser would skip the first section without a word.
+fn without_mark(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 
 /// The base64 of an encrypted PKCS#8 key, a kind of section that rustls skips.

@@ -1,0 +1,145 @@
+//! Spark's keys for authentication and encryption.
+
+#[cfg(feature = "auth")]
+mod auth;
+#[cfg(test)]
+mod tests;
+#[cfg(feature = "tls")]
+mod tls;
+
+use flintwire_protocol::security::Security;
+
+use super::{ConfError, SparkConf};
+
+impl SparkConf {
+    /// The security that these settings ask for, with secrets and passwords from Spark's
+    /// environment variables too. It reads the files that they name.
+    ///
+    /// A safeguard that cannot be provided is an error, and so is one whose Cargo feature is off.
+    ///
+    /// ```
+    /// use flintwire_runtime::SparkConf;
+    ///
+    /// let conf = SparkConf::from_iter([("spark.network.crypto.enabled", "true")]);
+    /// let error = conf.security().unwrap_err();
+    /// assert_eq!(error.reason(), "it needs spark.authenticate=true");
+    /// ```
+    pub fn security(&self) -> Result<Security, ConfError> {
+        let environment = &|name: &str| std::env::var(name).ok();
+        Sources {
+            conf: self,
+            environment,
+        }
+        .security()
+    }
+}
+
+struct Sources<'a> {
+    conf: &'a SparkConf,
+    #[cfg_attr(
+        not(any(feature = "auth", feature = "tls")),
+        expect(dead_code, reason = "it holds only secrets")
+    )]
+    environment: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Sources<'_> {
+    fn security(&self) -> Result<Security, ConfError> {
+        let (authenticate, aes, tls) = (self.on(AUTHENTICATE)?, self.on(AES)?, self.on(TLS)?);
+        if aes && !authenticate {
+            return Err(ConfError::invalid(AES, "it needs spark.authenticate=true"));
+        }
+        if aes && tls {
+            let reason = "AES cannot be combined with TLS: set it to false at both ends, since \
+                spark.ssl.rpc.enabled encrypts already";
+            return Err(ConfError::invalid(AES, reason));
+        }
+        // Spark uses a SASL cipher only where it authenticates, and only in place of AES.
+        for key in SASL_CIPHER {
+            if self.on(key)? && authenticate && !aes {
+                let reason = "SASL encryption (3DES or RC4) is not supported: at both ends, unset \
+                    it and set spark.network.crypto.enabled or spark.ssl.rpc.enabled";
+                return Err(ConfError::invalid(key, reason));
+            }
+        }
+        if self.on(REQUIRE_ENCRYPTION)? && !aes && !tls {
+            let reason = "it needs spark.network.crypto.enabled or spark.ssl.rpc.enabled";
+            return Err(ConfError::invalid(REQUIRE_ENCRYPTION, reason));
+        }
+
+        Ok(match (authenticate, tls) {
+            (false, false) => Security::default(),
+            #[cfg(feature = "auth")]
+            (true, false) if aes => Security::aes(self.secret()?, self.aes()?),
+            #[cfg(feature = "auth")]
+            (true, false) => Security::sasl(self.secret()?),
+            #[cfg(feature = "tls")]
+            (false, true) => Security::tls(self.tls()?),
+            #[cfg(all(feature = "auth", feature = "tls"))]
+            (true, true) => Security::tls_with_sasl(self.tls()?, self.secret()?),
+            #[cfg(not(all(feature = "auth", feature = "tls")))]
+            _ => {
+                let (key, feature) = match authenticate && !cfg!(feature = "auth") {
+                    true => (AUTHENTICATE, "auth"),
+                    false => (TLS, "tls"),
+                };
+                let reason = format!("this build lacks flintwire's Cargo feature `{feature}`");
+                return Err(ConfError::invalid(key, reason));
+            }
+        })
+    }
+
+    fn on(&self, key: &str) -> Result<bool, ConfError> {
+        Ok(self.conf.boolean(key)?.unwrap_or(false))
+    }
+}
+
+#[cfg(any(feature = "auth", feature = "tls"))]
+impl Sources<'_> {
+    /// The value of `key` without spaces around it, unless that is empty.
+    fn word(&self, key: &str) -> Option<&str> {
+        self.conf
+            .get(key)
+            .map(str::trim)
+            .filter(|word| !word.is_empty())
+    }
+
+    /// The one of `choices` that `key` names, in any letter case, or the default.
+    fn choice<T: Copy + Default>(&self, key: &str, choices: &[(&str, T)]) -> Result<T, ConfError> {
+        let Some(word) = self.word(key) else {
+            return Ok(T::default());
+        };
+        match choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(word))
+        {
+            Some(&(_, choice)) => Ok(choice),
+            None => {
+                let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+                Err(ConfError::invalid(
+                    key,
+                    format!("expected {}", names.join(" or ")),
+                ))
+            }
+        }
+    }
+
+    /// The contents of the file that `key` names.
+    fn file(&self, key: &str) -> Result<Option<zeroize::Zeroizing<Vec<u8>>>, ConfError> {
+        let read = |path| match std::fs::read(path) {
+            Ok(contents) if contents.is_empty() => Err(format!("{path} is empty")),
+            Ok(contents) => Ok(contents.into()),
+            Err(error) => Err(format!("cannot read {path}: {error}")),
+        };
+        (self.word(key).map(read).transpose()).map_err(|reason| ConfError::invalid(key, reason))
+    }
+}
+
+const AUTHENTICATE: &str = "spark.authenticate";
+const AES: &str = "spark.network.crypto.enabled";
+const TLS: &str = "spark.ssl.rpc.enabled";
+const REQUIRE_ENCRYPTION: &str = "spark.flintwire.requireEncryption";
+const SASL_CIPHER: [&str; 2] = [
+    "spark.authenticate.enableSaslEncryption",
+    "spark.network.sasl.serverAlwaysEncrypt",
+];

@@ -1,5 +1,6 @@
 //! `flintwire decode`: one direction of a connection as a list of messages.
 
+mod blocks;
 mod json;
 mod record;
 mod text;
@@ -22,6 +23,9 @@ pub(crate) struct Args {
     /// Print one JSON object a line, with bytes in full as hex
     #[arg(long)]
     json: bool,
+    /// Also read bodies as block messages, which shuffle services and executors exchange
+    #[arg(long)]
+    blocks: bool,
     /// Hold frames up to this size in memory [default: 129m with a body, 1m without]
     #[arg(long, value_name = "BYTES", value_parser = settings::size)]
     max_frame: Option<u64>,
@@ -29,8 +33,9 @@ pub(crate) struct Args {
 
 impl Args {
     /// What the flags make of the body of `message`, as fields to follow its own.
-    fn interpret(&self, _message: &Message) -> Vec<(&'static str, Value<'static>)> {
-        Vec::new()
+    fn interpret(&self, message: &Message) -> Vec<(&'static str, Value<'static>)> {
+        let block = self.blocks.then(|| blocks::interpret(message));
+        block.into_iter().flatten().collect()
     }
 
     fn limits(&self) -> FrameLimits {

@@ -149,3 +149,23 @@ fn empty_input_is_no_fault_but_a_missing_file_is() {
     assert_failure(&run(&["decode", "no\nfile"]), 1, r"cannot open no\nfile: ");
     assert_failure(&run(&["decode", "--jsno"]), 2, "'--json'");
 }
+
+#[test]
+fn blocks_shows_the_block_message_in_each_body() {
+    let answer = |body: &'static [u8]| Message::RpcResponse {
+        request_id: 1,
+        body: body.into(),
+    };
+    let input = wire([answer(b"\x08\0\0\0\x03"), answer(b""), answer(b"\x63")]);
+    let output = run_with_input(&["decode", "--blocks", "--json"], &input);
+    let listed = objects(success(&output));
+    assert_eq!(
+        listed[0]["block"],
+        json!({"type": "BlocksRemoved", "numRemovedBlocks": 3})
+    );
+    assert_eq!(
+        listed[1],
+        json!({"type": "RpcResponse", "request_id": 1, "body": ""})
+    );
+    assert_eq!(listed[2]["block_error"], "Unknown message type: 99");
+}

@@ -1,6 +1,7 @@
 //! The bodies of the fuzz targets. Each module has a `run` that panics if a property fails for its
 //! input, and a test that replays its seeds.
 
+pub mod block_message;
 pub mod frame_decoder;
 pub mod interceptor;
 

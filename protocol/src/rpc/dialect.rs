@@ -1,0 +1,163 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{JavaObject, JavaValue};
+
+/// What one JVM expects of the values written for it: its Scala version's form of a case object, and
+/// the `serialVersionUID`s of its classes, which change from one build of Spark to the next.
+///
+/// The default guesses Scala 2.13. A [`Probe`] finds the truth.
+#[derive(Debug, Clone, Default)]
+pub struct Dialect {
+    /// The UIDs that the peer has asked for.
+    corrected: BTreeMap<String, i64>,
+    /// The classes that the peer has read without complaint.
+    confirmed: BTreeSet<String>,
+}
+
+impl Dialect {
+    /// The first guess for a peer known to run Scala 2.12.
+    pub fn scala_2_12() -> Self {
+        Self {
+            corrected: [(CHECK_EXISTENCE.to_owned(), CHECK_EXISTENCE_2_12 as i64)].into(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether `value` can be written without a guess.
+    pub fn knows(&self, value: &JavaValue) -> bool {
+        value
+            .open_classes()
+            .all(|(class, _)| self.confirmed.contains(class))
+    }
+
+    pub(super) fn proxies_case_objects(&self) -> bool {
+        self.corrected.get(CHECK_EXISTENCE) != Some(&(CHECK_EXISTENCE_2_12 as i64))
+    }
+
+    pub(super) fn uid(&self, class: &str) -> i64 {
+        let guess = || {
+            let (_, old, new) = GUESSES.iter().find(|(name, ..)| *name == class)?;
+            Some(*if self.proxies_case_objects() {
+                new
+            } else {
+                old
+            } as i64)
+        };
+        let corrected = self.corrected.get(class).copied();
+        corrected.or_else(guess).unwrap_or(0)
+    }
+}
+
+/// A look-up, which also learns the peer's [`Dialect`].
+///
+/// A JVM refuses a class with the wrong UID and names the right one. So a probe asks
+/// [`VERIFIER`](super::VERIFIER) whether an endpoint exists, with the classes in doubt in a field that
+/// the JVM reads and discards, and asks again for as long as it is corrected. The message that needs
+/// those classes is then sent only once.
+///
+/// ```
+/// use flintwire_protocol::rpc::{Dialect, JavaValue, Probe};
+///
+/// let (mut dialect, message) = (Dialect::default(), JavaValue::case_object("com.example.Ping"));
+/// let mut probe = Probe::new("pinged").with_classes_of(&message);
+/// # let ask_verifier = |_| Ok::<bool, String>(true);
+/// while let Err(failure) = ask_verifier(probe.request(&dialect)) {
+///     if !probe.handle_failure(&failure, &mut dialect) {
+///         break;
+///     }
+/// }
+/// probe.finish(&mut dialect);
+/// assert!(dialect.knows(&message));
+/// ```
+#[derive(Debug)]
+pub struct Probe {
+    name: String,
+    /// Each class in doubt, and whether it is that of a case object.
+    classes: BTreeMap<String, bool>,
+    corrections: usize,
+}
+
+impl Probe {
+    /// Asks whether the endpoint `name` exists.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            classes: BTreeMap::new(),
+            corrections: 0,
+        }
+    }
+
+    /// Also learns what it takes to write `value`.
+    #[must_use]
+    pub fn with_classes_of(mut self, value: &JavaValue) -> Self {
+        for (class, is_case_object) in value.open_classes() {
+            self.classes.insert(class.to_owned(), is_case_object);
+        }
+        self
+    }
+
+    /// The name that a request asks about, if it is a look-up.
+    pub fn name_in(request: &JavaValue) -> Option<&str> {
+        let request = request.root().of_class(CHECK_EXISTENCE)?;
+        request.field("name")?.as_str()
+    }
+
+    /// What to ask next. The answer is a `Boolean`.
+    pub fn request(&self, dialect: &Dialect) -> JavaValue {
+        let request = JavaObject::new(CHECK_EXISTENCE).field("name", self.name.as_str());
+        let classes: Vec<_> = (self.classes.iter())
+            .filter(|&(_, &is_case_object)| !(is_case_object && dialect.proxies_case_objects()))
+            .map(|(class, _)| JavaValue::class(class))
+            .collect();
+        if classes.is_empty() {
+            return request.into();
+        }
+        let classes = JavaValue::array("java.lang.Class", classes);
+        request.field("classes", classes).into()
+    }
+
+    /// Takes in the text of an `RpcFailure`. Returns whether it was a correction, so that asking
+    /// again will get further.
+    pub fn handle_failure(&mut self, text: &str, dialect: &mut Dialect) -> bool {
+        let Some((class, uid)) = correction(text) else {
+            return false;
+        };
+        let was_sent = class == CHECK_EXISTENCE || self.classes.contains_key(class);
+        if !was_sent || self.corrections > self.classes.len() {
+            return false;
+        }
+        self.corrections += 1;
+        dialect.corrected.insert(class.to_owned(), uid);
+        true
+    }
+
+    /// Records that the peer has answered with something other than a correction.
+    pub fn finish(self, dialect: &mut Dialect) {
+        dialect.confirmed.extend(self.classes.into_keys());
+    }
+}
+
+fn correction(failure: &str) -> Option<(&str, i64)> {
+    let line = failure.lines().next()?;
+    let line = line.strip_prefix("java.io.InvalidClassException: ")?;
+    let (class, rest) = line.split_once("; local class incompatible: ")?;
+    let (_, uid) = rest.split_once("local class serialVersionUID = ")?;
+    Some((class, uid.parse().ok()?))
+}
+
+const CHECK_EXISTENCE: &str = "org.apache.spark.rpc.netty.RpcEndpointVerifier$CheckExistence";
+const CHECK_EXISTENCE_2_12: u64 = 0x6c19_1eae_8e40_c01f;
+
+/// The UIDs of Spark 3.5 on Scala 2.12 and of Spark 4.3 on 2.13. A right guess saves a round trip,
+/// and an error in the JVM's log.
+#[rustfmt::skip]
+const GUESSES: [(&str, u64, u64); 8] = [
+    (CHECK_EXISTENCE, CHECK_EXISTENCE_2_12, 0x4aa5_1e9e_e4c1_9ac4),
+    ("org.apache.spark.rpc.RpcAddress", 0xec0a_0950_b549_8bc8, 0x2b6a_5679_f51c_5dc4),
+    ("org.apache.spark.rpc.RpcEndpointAddress", 0x1339_6d2c_e391_455d, 0x9efd_c9fe_a547_a6d2),
+    ("org.apache.spark.rpc.RpcEndpointRef", 0xe1af_4d9d_287e_8ebd, 0xabdf_2be7_8a22_e2ee),
+    ("org.apache.spark.rpc.RpcTimeout", 0xb584_49ce_fd9b_5015, 0x1832_b8d0_551b_69aa),
+    ("org.apache.spark.rpc.netty.NettyRpcEndpointRef", 0xa520_0a58_1a04_1ff8, 0xa520_0a58_1a04_1ff8),
+    ("scala.Some", 0x1122_f269_5ea1_8b74, 0x1122_f269_5ea1_8b74),
+    ("scala.concurrent.duration.FiniteDuration", 0xc03c_652a_84a4_0d8b, 0xa59a_5211_4cf8_ca03),
+];

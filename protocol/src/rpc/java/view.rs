@@ -1,0 +1,263 @@
+use std::fmt;
+
+use super::graph::{ENDPOINT_REF, Graph, Instance, MODULE_PROXY, Node, Primitive, Slot};
+use crate::Printable;
+use crate::rpc::{EndpointAddress, RpcAddress, utf};
+
+/// A place in a [`JavaValue`](super::JavaValue). Each `as_` method gives `None` for a value of
+/// another kind, and none tells a primitive from its box.
+///
+/// `Debug` shows one level only, since a graph may have cycles.
+#[derive(Clone, Copy)]
+pub struct JavaRef<'a> {
+    pub(super) graph: &'a Graph,
+    pub(super) slot: Slot,
+}
+
+impl<'a> JavaRef<'a> {
+    /// Whether it is `null`.
+    pub fn is_null(self) -> bool {
+        matches!(self.slot, Slot::Null)
+    }
+
+    /// Whether both are the same object, as with Java's `==`.
+    pub fn is(self, other: JavaRef<'_>) -> bool {
+        matches!((self.slot, other.slot), (Slot::Node(a), Slot::Node(b)) if a == b)
+            && std::ptr::eq(self.graph, other.graph)
+    }
+
+    /// A `boolean`.
+    pub fn as_bool(self) -> Option<bool> {
+        match self.primitive()? {
+            (Primitive::Boolean, bits) => Some(bits != 0),
+            _ => None,
+        }
+    }
+
+    /// A `byte`, `short`, `int` or `long`, or the number of a `char`.
+    pub fn as_i64(self) -> Option<i64> {
+        match self.primitive()? {
+            (Primitive::Byte, bits) => Some((bits as i8).into()),
+            (Primitive::Short, bits) => Some((bits as i16).into()),
+            (Primitive::Int, bits) => Some((bits as i32).into()),
+            (Primitive::Long | Primitive::Char, bits) => Some(bits as i64),
+            _ => None,
+        }
+    }
+
+    /// A `float` or a `double`.
+    pub fn as_f64(self) -> Option<f64> {
+        match self.primitive()? {
+            (Primitive::Float, bits) => Some(f32::from_bits(bits as u32).into()),
+            (Primitive::Double, bits) => Some(f64::from_bits(bits)),
+            _ => None,
+        }
+    }
+
+    /// A `String`.
+    pub fn as_str(self) -> Option<&'a str> {
+        match self.node()? {
+            Node::String(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// A `byte[]`, or a block of [custom data](Self::custom_data).
+    pub fn as_bytes(self) -> Option<&'a [u8]> {
+        match self.node()? {
+            Node::Block(bytes) | Node::Instance(_, Instance::Packed(Primitive::Byte, bytes)) => {
+                Some(bytes)
+            }
+            _ => None,
+        }
+    }
+
+    /// The name of an enum's constant.
+    pub fn as_enum(self) -> Option<&'a str> {
+        match self.instance()? {
+            Instance::Enum(name) => self.at(Slot::Node(*name)).as_str(),
+            _ => None,
+        }
+    }
+
+    /// The name of the class that a `java.lang.Class` stands for.
+    pub fn as_class(self) -> Option<&'a str> {
+        match self.node()? {
+            Node::Instance(class, Instance::Class) => Some(&self.graph.class(*class).name),
+            Node::Descriptor(class) => Some(&class.name),
+            _ => None,
+        }
+    }
+
+    /// The class of a Scala `case object` without its final `$`, in the form of either Scala version.
+    pub fn as_case_object(self) -> Option<&'a str> {
+        match (self.class_name()?, self.instance()?) {
+            (MODULE_PROXY, _) => self.field("moduleClass")?.as_class()?.strip_suffix('$'),
+            (class, Instance::Object { fields, .. }) if fields.is_empty() => {
+                class.strip_suffix('$')
+            }
+            _ => None,
+        }
+    }
+
+    /// A Scala `Option`.
+    pub fn as_option(self) -> Option<Option<Self>> {
+        match self.class_name()? {
+            "scala.Some" => self.field("value").map(Some),
+            _ => (self.as_case_object()? == "scala.None").then_some(None),
+        }
+    }
+
+    /// The endpoint that an `RpcEndpointRef` refers to.
+    pub fn as_endpoint(self) -> Option<EndpointAddress> {
+        let endpoint = self.of_class(ENDPOINT_REF)?.field("endpointAddress")?;
+        let address = match endpoint.field("rpcAddress")? {
+            address if address.is_null() => None,
+            address => Some(RpcAddress::verbatim(
+                address.field("host")?.as_str()?,
+                address.field("port")?.as_i64()?.try_into().ok()?,
+            )),
+        };
+        let name = endpoint.field("name")?.as_str()?;
+        Some(EndpointAddress::new(name, address))
+    }
+
+    /// The class of an object, an array or an enum's constant.
+    pub fn class_name(self) -> Option<&'a str> {
+        match self.node()? {
+            Node::Instance(_, Instance::Class) => Some("java.lang.Class"),
+            Node::Instance(class, _) => Some(&self.graph.class(*class).name),
+            _ => None,
+        }
+    }
+
+    /// A field of an object. A subclass's hides a superclass's of the same name.
+    pub fn field(self, name: &str) -> Option<Self> {
+        let named = self.fields().filter(|&(field, _)| field == name);
+        named.last().map(|(_, value)| value)
+    }
+
+    /// The fields of an object, those of its superclasses first.
+    pub fn fields(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let (lineage, values) = match self.node() {
+            Some(Node::Instance(class, Instance::Object { fields, .. })) => {
+                (self.graph.lineage(*class), &fields[..])
+            }
+            _ => Default::default(),
+        };
+        let classes = lineage.into_iter().map(|id| self.graph.class(id));
+        let names = classes.flat_map(|class| class.fields.iter().map(|field| &*field.name));
+        names.zip(values.iter().map(move |&slot| self.at(slot)))
+    }
+
+    /// The elements of an array.
+    pub fn elements(self) -> Option<impl ExactSizeIterator<Item = Self>> {
+        let array = self.instance()?;
+        let len = match array {
+            Instance::Array(items) => items.len(),
+            Instance::Packed(primitive, bytes) => bytes.len() / primitive.width(),
+            _ => return None,
+        };
+        Some((0..len).map(move |index| {
+            self.at(match array {
+                Instance::Packed(primitive, bytes) => {
+                    primitive.slot(&bytes[index * primitive.width()..])
+                }
+                Instance::Array(items) => items[index],
+                _ => unreachable!("only an array has a length"),
+            })
+        }))
+    }
+
+    /// The values and blocks of bytes that an object's `writeObject` or `writeExternal` added.
+    /// Collections keep their elements there.
+    pub fn custom_data(self) -> impl Iterator<Item = Self> {
+        let custom = match self.instance() {
+            Some(Instance::Object { custom, .. }) => &custom[..],
+            _ => &[],
+        };
+        custom.iter().flatten().map(move |&slot| self.at(slot))
+    }
+
+    pub(super) fn new(graph: &'a Graph, slot: Slot) -> Self {
+        Self { graph, slot }
+    }
+
+    pub(in crate::rpc) fn of_class(self, class: &str) -> Option<Self> {
+        (self.class_name()? == class).then_some(self)
+    }
+
+    pub(super) fn primitive(self) -> Option<(Primitive, u64)> {
+        if let Slot::Primitive(primitive, bits) = self.slot {
+            return Some((primitive, bits));
+        }
+        match self.instance()? {
+            Instance::Object { fields, .. } => match fields[..] {
+                [Slot::Primitive(primitive, bits)] => self
+                    .of_class(primitive.boxed().0)
+                    .map(|_| (primitive, bits)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub(super) fn node(self) -> Option<&'a Node> {
+        match self.slot {
+            Slot::Node(id) => Some(&self.graph[id]),
+            _ => None,
+        }
+    }
+
+    fn instance(self) -> Option<&'a Instance> {
+        match self.node()? {
+            Node::Instance(_, instance) => Some(instance),
+            _ => None,
+        }
+    }
+
+    fn at(self, slot: Slot) -> Self {
+        Self::new(self.graph, slot)
+    }
+
+    /// The value without anything that it refers to.
+    fn summarize(self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.as_case_object().or(self.as_enum()).or(self.as_class());
+        if let Some(value) = self.as_bool() {
+            write!(f, "{value}")
+        } else if let Some(value) = self.as_i64() {
+            write!(f, "{value}")
+        } else if let Some(value) = self.as_f64() {
+            write!(f, "{value:?}")
+        } else if let Some(text) = self.as_str() {
+            let rest = if clip(text) == text { "" } else { "…" };
+            write!(f, "{:?}{rest}", clip(text))
+        } else if let Some(bytes) = self.as_bytes() {
+            write!(f, "{} bytes", bytes.len())
+        } else {
+            let name = name.or(self.class_name()).unwrap_or("null");
+            write!(f, "{}", Printable(clip(name)))
+        }
+    }
+}
+
+impl fmt::Debug for JavaRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.summarize(f)?;
+        if self.primitive().is_some() || self.as_case_object().is_some() {
+            return Ok(());
+        }
+        let mut separator = "(";
+        for (name, value) in self.fields() {
+            write!(f, "{separator}{} = ", Printable(name))?;
+            value.summarize(f)?;
+            separator = ", ";
+        }
+        f.write_str(if separator == "(" { "" } else { ")" })
+    }
+}
+
+/// Every field may share one huge string.
+fn clip(text: &str) -> &str {
+    utf::clip(text, 200)
+}

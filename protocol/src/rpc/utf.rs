@@ -1,0 +1,38 @@
+//! Java's `writeUTF`: a 16-bit byte count, then modified UTF-8.
+
+use std::borrow::Cow;
+
+use bytes::BufMut;
+use simd_cesu8::mutf8;
+
+use crate::wire::{FieldError, Reader};
+
+/// Half a surrogate pair, which a Java string may hold, becomes U+FFFD.
+pub(super) fn read<'a>(
+    r: &mut Reader<'a>,
+    field: &'static str,
+) -> Result<Cow<'a, str>, FieldError> {
+    let len = u16::from_be_bytes(r.array(field)?);
+    r.take(len.into(), field).map(mutf8::decode_lossy)
+}
+
+pub(super) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Result<(), FieldError> {
+    let bytes = mutf8::encode(text);
+    out.put_u16(count(bytes.len(), field)?);
+    out.put_slice(&bytes);
+    Ok(())
+}
+
+/// `len`, if it fits the 16 or 32 bits that `field` has for it.
+pub(super) fn count<T: TryFrom<usize>>(len: usize, field: &'static str) -> Result<T, FieldError> {
+    T::try_from(len).map_err(|_| FieldError::OutOfRange {
+        field,
+        value: len as i64,
+    })
+}
+
+/// The start of `text`, in at most `max` bytes.
+pub(super) fn clip(text: &str, max: usize) -> &str {
+    let mut ends = (0..=max.min(text.len())).rev();
+    &text[..ends.find(|&end| text.is_char_boundary(end)).unwrap_or(0)]
+}

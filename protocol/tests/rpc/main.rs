@@ -1,0 +1,18 @@
+//! Envelopes, addresses, Java values and the decisions of the endpoint layer.
+
+mod hostile;
+mod payloads;
+mod queueing;
+mod vectors;
+
+use flintwire_protocol::rpc::{Dialect, JavaLimits, JavaValue, Payload};
+
+fn read(bytes: &[u8]) -> JavaValue {
+    JavaValue::decode(bytes, &JavaLimits::default()).unwrap()
+}
+
+fn write(payload: &impl Payload, dialect: &Dialect) -> Vec<u8> {
+    let mut out = Vec::new();
+    payload.encode(dialect, &mut out).unwrap();
+    out
+}

@@ -2,8 +2,10 @@
 //! input, and a test that replays its seeds.
 
 pub mod block_message;
+pub mod envelope;
 pub mod frame_decoder;
 pub mod interceptor;
+pub mod java_reader;
 
 use std::fs;
 use std::path::Path;

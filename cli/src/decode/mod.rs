@@ -1,6 +1,7 @@
 //! `flintwire decode`: one direction of a connection as a list of messages.
 
 mod blocks;
+mod envelopes;
 mod json;
 mod record;
 mod text;
@@ -26,6 +27,9 @@ pub(crate) struct Args {
     /// Also read bodies as block messages, which shuffle services and executors exchange
     #[arg(long)]
     blocks: bool,
+    /// Also read bodies as the envelopes and values that RPC endpoints exchange
+    #[arg(long)]
+    envelopes: bool,
     /// Hold frames up to this size in memory [default: 129m with a body, 1m without]
     #[arg(long, value_name = "BYTES", value_parser = settings::size)]
     max_frame: Option<u64>,
@@ -35,7 +39,9 @@ impl Args {
     /// What the flags make of the body of `message`, as fields to follow its own.
     fn interpret(&self, message: &Message) -> Vec<(&'static str, Value<'static>)> {
         let block = self.blocks.then(|| blocks::interpret(message));
-        block.into_iter().flatten().collect()
+        let envelope = self.envelopes.then(|| envelopes::interpret(message));
+        let envelope = envelope.into_iter().flatten();
+        block.into_iter().flatten().chain(envelope).collect()
     }
 
     fn limits(&self) -> FrameLimits {

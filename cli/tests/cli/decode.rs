@@ -169,3 +169,33 @@ fn blocks_shows_the_block_message_in_each_body() {
     );
     assert_eq!(listed[2]["block_error"], "Unknown message type: 99");
 }
+
+#[test]
+fn envelopes_shows_the_endpoint_and_the_content() {
+    let one_way = |body: &'static [u8]| Message::OneWayMessage { body: body.into() };
+    let input = wire([
+        one_way(b"\0\x01\0\x01h\0\0\0\x07\0\x04echo\xac\xed\0\x05\x74\0\x02hi"),
+        one_way(b"\0\0\0\x01e\xf1\x17\0\x01\x81\xa3Add\x02"),
+        one_way(b"\x01"),
+        Message::RpcResponse {
+            request_id: 1,
+            body: b"\xac\xed\0\x05\x79"[..].into(),
+        },
+    ]);
+    let output = run_with_input(&["decode", "--envelopes", "--json"], &input);
+    let listed = objects(success(&output));
+    assert_eq!(
+        listed[0]["envelope"],
+        json!({"sender": null, "receiver": "h:7", "endpoint": "echo"})
+    );
+    assert_eq!(listed[0]["content"], "hi");
+    assert_eq!(listed[1]["content"], json!({"Add": 2}));
+    assert_eq!(
+        listed[2]["envelope_error"],
+        "invalid RPC envelope: the sender's address is cut short"
+    );
+    assert_eq!(
+        listed[3]["content_error"],
+        "invalid Java value: a reset of the handles is not supported"
+    );
+}

@@ -3,7 +3,7 @@
 use arbitrary::{Arbitrary, Unstructured};
 use bytes::Bytes;
 use flintwire_protocol::wire::{ChunkId, Decoded, Decoder, Message};
-use flintwire_sim::{Transcript, cut, encode};
+use flintwire_sim::{Transcript, cut, encode, pattern};
 
 /// Checks that exactly the announced bytes come out as data, whatever they look like, and that
 /// data which is cut short never ends.
@@ -50,11 +50,7 @@ impl Data<'_> {
     fn bytes(&self) -> Bytes {
         match *self {
             Self::Raw(bytes) => Bytes::copy_from_slice(bytes),
-            Self::Long(len) => {
-                let mut bytes = Vec::from_iter(0..251).repeat(usize::from(len) / 251 + 1);
-                bytes.truncate(len.into());
-                bytes.into()
-            }
+            Self::Long(len) => pattern(0, len.into()),
             Self::Frame(byte_count) => Bytes::from(encode(&Message::StreamResponse {
                 stream_name: String::new(),
                 byte_count: byte_count.into(),

@@ -3,6 +3,7 @@
 
 pub mod block_message;
 pub mod envelope;
+pub mod connection;
 pub mod frame_decoder;
 pub mod interceptor;
 pub mod java_reader;

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod memory;
+mod properties;
 mod vectors;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -44,9 +44,14 @@ fn parse(bytes: &[u8]) -> Result<SparkConf, (usize, &'static str)> {
 
 /// Refuses a line that was meant as a setting, but would pass for a key of someone else's.
 fn check_key(key: &str) -> Result<(), &'static str> {
-    match key.contains('\0') {
-        true => Err("not UTF-8 text"),
-        false => Ok(()),
+    let is_unseen =
+        |c: char| matches!(c, '\u{200b}' | '\u{feff}') || (c.is_whitespace() && !c.is_ascii());
+    if key.contains('\0') {
+        Err("not UTF-8 text")
+    } else if key.trim().contains(is_unseen) {
+        Err("the key holds a no-break space or an invisible character; retype it")
+    } else {
+        Ok(())
     }
 }
 
@@ -89,6 +94,9 @@ mod tests {
 
         std::fs::write(&path, "a\0 \x001\0").unwrap();
         assert!(failure().ends_with("line 1: not UTF-8 text"));
+
+        std::fs::write(&path, "spark.authenticate\u{a0}true").unwrap();
+        assert!(failure().contains("line 1: the key holds a no-break space"));
 
         std::fs::write(&path, vec![b'#'; MAX_FILE_SIZE as usize + 1]).unwrap();
         assert!(failure().contains("exceeds the limit"));

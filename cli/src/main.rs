@@ -4,6 +4,7 @@
 mod decode;
 
 // What the commands share.
+mod address;
 mod failure;
 mod logging;
 mod output;

@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod connection;
+pub mod files;
 pub mod rpc;
 pub mod security;
 mod text;

@@ -187,7 +187,7 @@ pub struct AddressError {
 }
 
 impl AddressError {
-    fn new(text: &str, reason: &'static str) -> Self {
+    pub(crate) fn new(text: &str, reason: &'static str) -> Self {
         let text = text.to_owned();
         Self { text, reason }
     }

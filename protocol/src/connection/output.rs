@@ -18,6 +18,8 @@ const COPY_BELOW: usize = 8 * 1024;
 pub(super) struct Output<P> {
     /// Whole messages in wire order, so nothing can come between a frame and its data.
     queued: VecDeque<Item<P>>,
+    /// How many of the first items are pieces of a payload that have been fed and not yet staged.
+    fed: usize,
     /// The end of the queue, where small messages gather.
     tail: BytesMut,
     tail_weight: Weight,
@@ -95,6 +97,7 @@ impl<P> Output<P> {
     pub(super) fn new() -> Self {
         Self {
             queued: VecDeque::new(),
+            fed: 0,
             tail: BytesMut::new(),
             tail_weight: Weight::default(),
             weight: Weight::default(),
@@ -160,7 +163,8 @@ impl<P> Output<P> {
                 true => bytes.split_to(BATCH),
                 false => {
                     let piece = std::mem::take(bytes);
-                    self.pop_queued();
+                    self.remove_queued(0);
+                    self.fed = self.fed.saturating_sub(1);
                     piece
                 }
             };
@@ -235,34 +239,25 @@ impl<P> Output<P> {
         Ok(())
     }
 
-    /// Notes that `produced` more bytes of the payload at the head of the queue have been written.
-    pub(super) fn advance_payload(&mut self, produced: usize) -> Result<(), ConnectionError> {
-        match self.queued.front_mut() {
-            Some(Item {
-                body: Body::Payload { len, .. },
-                offset,
-                ..
-            }) if produced as u64 <= *len - *offset => {
-                *offset += produced as u64;
-                self.queued_len = self.queued_len.saturating_sub(produced as u64);
-                if offset == len {
-                    self.pop_queued();
-                }
-                Ok(())
-            }
-            _ => Err(ConnectionError::Overrun),
-        }
+    /// Notes that `len` more bytes of the payload at the head of the queue have been written.
+    pub(super) fn advance_payload(&mut self, len: usize) -> Result<(), ConnectionError> {
+        self.produce(0, len as u64)
     }
 
-    /// Puts `piece` in the place of the next bytes of the payload at the head of the queue.
+    /// Puts `piece` in the place of the next bytes of the payload that is due.
     pub(super) fn feed_payload(&mut self, piece: Bytes) -> Result<(), ConnectionError> {
-        self.advance_payload(piece.len())?;
+        if piece.is_empty() {
+            return Ok(());
+        }
+        self.produce(self.fed, piece.len() as u64)?;
         self.queued_len = self.queued_len.saturating_add(piece.len() as u64);
-        self.queued.push_front(Item {
+        let item = Item {
             body: Body::Bytes(piece),
             offset: 0,
             weight: Weight::default(),
-        });
+        };
+        self.queued.insert(self.fed, item);
+        self.fed += 1;
         Ok(())
     }
 
@@ -311,8 +306,27 @@ impl<P> Output<P> {
         }
     }
 
-    fn pop_queued(&mut self) {
-        if let Some(item) = self.queued.pop_front() {
+    /// Takes `produced` bytes off the payload at `index`.
+    fn produce(&mut self, index: usize, produced: u64) -> Result<(), ConnectionError> {
+        match self.queued.get_mut(index) {
+            Some(Item {
+                body: Body::Payload { len, .. },
+                offset,
+                ..
+            }) if produced <= *len - *offset => {
+                *offset += produced;
+                self.queued_len = self.queued_len.saturating_sub(produced);
+                if offset == len {
+                    self.remove_queued(index);
+                }
+                Ok(())
+            }
+            _ => Err(ConnectionError::Overrun),
+        }
+    }
+
+    fn remove_queued(&mut self, index: usize) {
+        if let Some(item) = self.queued.remove(index) {
             self.weight.remove(item.weight);
         }
     }

@@ -238,7 +238,8 @@ impl<P> Connection<P> {
     /// Whether to read from the socket. While this is false, earlier input is waiting for its
     /// events to be polled or for room; reading on would make memory grow without bound.
     pub fn wants_read(&self) -> bool {
-        self.closed.is_none() && self.input.is_drained()
+        // One event is decoded ahead; more pile up when timers fire and nobody polls.
+        self.closed.is_none() && self.input.is_drained() && self.events.len() <= 1
     }
 
     /// Whether nothing is under way in either direction, so that closing would lose nothing.

@@ -312,7 +312,9 @@ impl<P> Connection<P> {
     fn depends_on_peer(&self) -> bool {
         !self.outstanding.is_empty()
             || !self.output.is_empty()
-            || (self.input.is_drained() && !self.input.is_between_messages())
+            || (self.input.is_drained()
+                && !self.input.is_between_messages()
+                && self.inbound.parked_weight() == 0)
     }
 
     fn watch(&self) -> Watch {

@@ -67,11 +67,12 @@ impl<P> Connection<P> {
         })
     }
 
-    /// Answers any request with a failure. The peer gets the first 16 KiB of `error`.
+    /// Answers any request with a failure. The peer gets up to 16 KiB of `error`.
     pub fn fail(&mut self, id: InboundId, error: &str) -> Result<(), AnswerError> {
         let reply_to = self.inbound.take(id).ok_or(AnswerError::NotPending)?;
         let is_stream = matches!(reply_to, ReplyTo::Stream(_));
-        self.send_answer(id, is_stream, Outgoing::bodiless(reply_to.failure(error)));
+        let failure = reply_to.failure(error, &self.config.frame_limits);
+        self.send_answer(id, is_stream, Outgoing::bodiless(failure));
         Ok(())
     }
 
@@ -93,7 +94,7 @@ impl<P> Connection<P> {
         let (answer, result) = match build(&reply_to) {
             Ok(success) => (success, Ok(())),
             Err(error) => (
-                Outgoing::bodiless(reply_to.failure(&error.to_string())),
+                Outgoing::bodiless(reply_to.failure(&error.to_string(), &self.config.frame_limits)),
                 Err(error),
             ),
         };

@@ -47,6 +47,12 @@ impl<P> Connection<P> {
     pub fn download(&mut self, stream_name: impl Into<String>) -> Result<RequestId, SendError> {
         self.check_room()?;
         let stream_name = stream_name.into();
+        // The answer repeats the name in a longer frame, which this end must be able to take.
+        let answer = Message::StreamResponse {
+            stream_name: stream_name.clone(),
+            byte_count: 0,
+        };
+        answer.frame_len(0, &self.config.frame_limits)?;
         self.send_own(
             Message::StreamRequest {
                 stream_name: stream_name.clone(),

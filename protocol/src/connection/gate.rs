@@ -198,7 +198,7 @@ impl<P> Connection<P> {
                     self.take_server_step(request_id, step)
                 }
                 Some(Arrival::Request(reply_to, _)) => {
-                    self.send_handshake_frame(reply_to.failure(UNAUTHENTICATED))?;
+                    self.send_handshake_frame(reply_to.failure(UNAUTHENTICATED, &CLIENT_LIMITS))?;
                     Err(unauthenticated())
                 }
                 _ => Err(unauthenticated()),

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::output::Outgoing;
 use super::{Event, InboundId, Request};
-use crate::wire::{ChunkId, Message};
+use crate::wire::{ChunkId, FrameLimits, Message};
 
 /// What parking an arrival costs besides its content, so that empty ones are bounded too.
 const ARRIVAL_OVERHEAD: usize = size_of::<Arrival>();
@@ -15,7 +15,7 @@ const ARRIVAL_OVERHEAD: usize = size_of::<Arrival>();
 /// An upload is not held whole, but its handler will buffer some of it.
 const MAX_UPLOAD_WEIGHT: u64 = 1 << 20;
 
-/// Error texts are cut to this, so that a failure always fits the peer's limit.
+/// Error texts are cut to this, well within any sensible limit of the peer's.
 const MAX_ERROR_LEN: usize = 16 * 1024;
 
 pub(super) struct Inbound<P> {
@@ -213,15 +213,27 @@ impl Arrival {
 }
 
 impl ReplyTo {
-    pub(super) fn failure(self, error: &str) -> Message {
-        let end = (0..=MAX_ERROR_LEN.min(error.len())).rfind(|&end| error.is_char_boundary(end));
-        let error = error[..end.unwrap_or(0)].to_owned();
-        match self {
+    /// Cuts `error` so that a peer with the same `limits` takes the frame.
+    pub(super) fn failure(&self, error: &str, limits: &FrameLimits) -> Message {
+        let bare = self.failure_with(String::new());
+        let room = limits
+            .of(bare.message_type())
+            .saturating_sub(bare.head_len());
+        let end = (0..=room.min(MAX_ERROR_LEN).min(error.len()))
+            .rfind(|&end| error.is_char_boundary(end));
+        self.failure_with(error[..end.unwrap_or(0)].to_owned())
+    }
+
+    fn failure_with(&self, error: String) -> Message {
+        match *self {
             Self::Rpc(request_id) | Self::MergedBlockMeta(request_id) => {
                 Message::RpcFailure { request_id, error }
             }
             Self::Chunk(chunk) => Message::ChunkFetchFailure { chunk, error },
-            Self::Stream(stream_name) => Message::StreamFailure { stream_name, error },
+            Self::Stream(ref name) => Message::StreamFailure {
+                stream_name: name.clone(),
+                error,
+            },
         }
     }
 }

@@ -106,14 +106,22 @@ impl<P> Connection<P> {
             .extend(self.outstanding.complete(id, Err(RequestError::Cancelled)));
     }
 
-    /// How much more may be sent before [`SendError::Full`]. Room returns as output is written and
-    /// as requests complete.
+    /// How much more to send. That much is never refused with [`SendError::Full`], whatever arrives
+    /// in the meantime. Room returns as output is written and as requests complete.
+    ///
+    /// While the peer's requests pile up, it offers one message at a time. Two ends that go by it
+    /// then answer faster than they ask, and so stay clear of
+    /// [`max_parked_bytes`](super::ConnectionConfig::max_parked_bytes).
     pub fn capacity(&self) -> Capacity {
+        match self.inbound.parked_weight() > self.config.max_parked_bytes / 4 {
+            true => self.capacity_within(1),
+            false => self.capacity_within(self.config.send_buffer),
+        }
+    }
+
+    fn capacity_within(&self, send_buffer: usize) -> Capacity {
         Capacity {
-            bytes: self
-                .config
-                .send_buffer
-                .saturating_sub(self.output.weight().own),
+            bytes: send_buffer.saturating_sub(self.output.weight().own),
             requests: self
                 .config
                 .max_outstanding_requests
@@ -148,7 +156,9 @@ impl<P> Connection<P> {
     fn check_room(&self) -> Result<(), SendError> {
         match &self.closed {
             Some(cause) => Err(SendError::Closed(cause.clone())),
-            None if self.capacity().is_exhausted() => Err(SendError::Full),
+            None if self.capacity_within(self.config.send_buffer).is_exhausted() => {
+                Err(SendError::Full)
+            }
             None => Ok(()),
         }
     }
@@ -176,7 +186,7 @@ impl Capacity {
     /// No header is longer than this, besides the content that it carries.
     const MAX_HEAD_LEN: usize = 33;
 
-    /// Whether the next message would be refused.
+    /// Whether the next message should wait.
     pub fn is_exhausted(&self) -> bool {
         self.bytes == 0 || self.requests == 0
     }

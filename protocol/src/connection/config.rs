@@ -93,9 +93,10 @@ impl ConnectionConfig {
     /// How much of the peer's waiting requests to set aside in order to reach the answers behind
     /// them. The default is 16 MiB.
     ///
-    /// A connection that cannot take more requests stops reading, unless it awaits answers itself:
-    /// two such peers would deadlock. It then reads on up to this cap, and lets its own answers
-    /// queue up to the same size, so the cost is at most twice the cap.
+    /// A connection that cannot take more requests stops reading, unless it is owed answers itself:
+    /// two such peers would deadlock. It then reads on up to this cap and two messages more, and
+    /// lets its own answers queue up to the cap as well. Two ends that both get that far wait for
+    /// the idle timeout, so raise it if both send many requests of this size at once.
     #[must_use]
     pub fn max_parked_bytes(mut self, bytes: usize) -> Self {
         self.max_parked_bytes = bytes.max(1);

@@ -71,7 +71,7 @@ impl<P> Inbound<P> {
         if self.parked.is_empty() && (has_room || arrival.continues_upload()) {
             return self.hand_out(arrival);
         }
-        self.parked_weight += arrival.weight() + ARRIVAL_OVERHEAD;
+        self.parked_weight += arrival.parked_weight();
         self.parked.push_back(arrival);
         None
     }
@@ -80,7 +80,7 @@ impl<P> Inbound<P> {
     pub(super) fn unpark(&mut self, has_room: bool) -> Option<Event> {
         while has_room || self.parked.front()?.continues_upload() {
             let arrival = self.parked.pop_front()?;
-            self.parked_weight -= arrival.weight() + ARRIVAL_OVERHEAD;
+            self.parked_weight -= arrival.parked_weight();
             if self.parked.is_empty() {
                 self.parked.shrink_to_fit();
             }
@@ -122,6 +122,10 @@ impl<P> Inbound<P> {
 
     pub(super) fn parked_weight(&self) -> usize {
         self.parked_weight
+    }
+
+    pub(super) fn parked_weight_before_latest(&self) -> usize {
+        self.parked_weight - self.parked.back().map_or(0, Arrival::parked_weight)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -197,6 +201,10 @@ impl Arrival {
     /// The rest of an upload needs no room of its own: its handler cannot finish without it.
     fn continues_upload(&self) -> bool {
         matches!(self, Self::UploadData(_) | Self::UploadEnd)
+    }
+
+    fn parked_weight(&self) -> usize {
+        self.weight() + ARRIVAL_OVERHEAD
     }
 
     fn weight(&self) -> usize {

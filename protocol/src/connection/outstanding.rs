@@ -21,6 +21,8 @@ pub(super) struct Outstanding {
     streams: VecDeque<(RequestId, String)>,
     deadlines: BTreeSet<(Instant, RequestId)>,
     sink: Sink,
+    /// Answers that the peer has yet to send, including those that nobody waits for any more.
+    owed: usize,
 }
 
 struct Entry {
@@ -57,6 +59,7 @@ impl Outstanding {
     }
 
     pub(super) fn insert(&mut self, id: RequestId, expects: Expects) {
+        self.owed = self.owed.saturating_add(1);
         if let Expects::WholeChunk(chunk) | Expects::ChunkInPieces(chunk) = expects {
             self.chunks.insert(chunk, id);
         }
@@ -215,6 +218,16 @@ impl Outstanding {
             id,
             outcome: Err(RequestError::Closed(cause.clone())),
         })
+    }
+
+    /// Notes that the last byte of an answer has come, wanted or not.
+    pub(super) fn count_answer(&mut self) {
+        self.owed = self.owed.saturating_sub(1);
+    }
+
+    /// Whether the peer may be stuck with an answer until this end reads it.
+    pub(super) fn is_owed_answers(&self) -> bool {
+        self.owed > 0 || !self.is_empty()
     }
 
     pub(super) fn awaits_chunk(&self, chunk: ChunkId) -> bool {

@@ -46,13 +46,13 @@ impl<P> Connection<P> {
     }
 
     fn may_decode(&self, has_room: bool) -> bool {
-        let parked = self.inbound.parked_weight();
         if !self.gate.is_established() {
             true
-        } else if self.outstanding.is_empty() {
-            parked == 0 && (has_room || !self.input.is_between_messages())
+        } else if self.outstanding.is_owed_answers() {
+            // One large request must not hide the answers behind it.
+            self.inbound.parked_weight_before_latest() < self.config.max_parked_bytes
         } else {
-            parked < self.config.max_parked_bytes
+            self.inbound.parked_weight() == 0 && (has_room || !self.input.is_between_messages())
         }
     }
 
@@ -68,6 +68,9 @@ impl<P> Connection<P> {
         if !self.gate.admit() {
             self.handle_handshake_frame(decoded)?;
             return Ok(true);
+        }
+        if self.ends_answer(&decoded) {
+            self.outstanding.count_answer();
         }
         let event = match decoded {
             Decoded::Message(message) => self.handle_message(message, has_room)?,
@@ -87,6 +90,22 @@ impl<P> Connection<P> {
         };
         self.events.extend(event);
         Ok(true)
+    }
+
+    fn ends_answer(&self, decoded: &Decoded) -> bool {
+        use MessageType::*;
+        match decoded {
+            Decoded::Message(message) => matches!(
+                message.message_type(),
+                RpcResponse
+                    | RpcFailure
+                    | MergedBlockMetaSuccess
+                    | ChunkFetchFailure
+                    | StreamFailure
+            ),
+            Decoded::End => !self.receiving_upload,
+            Decoded::ChunkStart { .. } | Decoded::Data(_) => false,
+        }
     }
 
     fn handle_message(

@@ -1,8 +1,15 @@
 //! The transport without I/O: frames, and connections on a simulated link.
 
+mod answering;
+mod backpressure;
+mod closing;
 mod decoder;
+mod limits;
+mod matching;
 mod memory;
 mod properties;
+mod scripted;
+mod timers;
 mod vectors;
 
 use proptest::test_runner::{Config, RngSeed};

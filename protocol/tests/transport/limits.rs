@@ -1,0 +1,267 @@
+//! Each limit, at its edge.
+
+use allocation_counter::measure;
+use bytes::Bytes;
+use flintwire_protocol::connection::*;
+use flintwire_protocol::wire::{FrameLimits, Message};
+use flintwire_sim::{Pair, encode, pattern};
+
+use crate::scripted::*;
+
+fn with_limits(limits: FrameLimits) -> Scripted {
+    Scripted::new(config().frame_limits(limits))
+}
+
+#[test]
+fn a_request_beyond_the_frame_limit_is_refused_and_sends_nothing() {
+    let config = config().frame_limits(FrameLimits::default().max_rpc_size(100));
+    assert!(config.check_one_way(87).is_ok() && config.check_one_way(88).is_err());
+    let mut end = Scripted::new(config);
+    let error = end.connection.send_rpc(pattern(0, 80)).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "RpcRequest of 101 bytes exceeds the limit of 100"
+    );
+    assert!(end.connection.is_quiet());
+    assert!(end.connection.send_rpc(pattern(0, 79)).is_ok());
+}
+
+#[test]
+fn an_answer_beyond_the_frame_limit_becomes_a_failure() {
+    let mut end = with_limits(FrameLimits::default().max_rpc_size(100));
+    let requests = [
+        rpc_request(1, ""),
+        encode(&Message::ChunkFetchRequest { chunk: CHUNK }),
+    ];
+    let [rpc, chunk] = end.requests(&requests.concat());
+    let (token, len) = ([].into(), 1 << 32);
+    for (id, body) in [
+        (rpc, pattern(0, 80).into()),
+        (chunk, Body::Payload { token, len }),
+    ] {
+        assert!(matches!(
+            end.connection.respond(id, body),
+            Err(AnswerError::TooLarge(_))
+        ));
+    }
+    let sent = end.sent();
+    assert!(matches!(
+        sent[..],
+        [
+            Message::RpcFailure { .. },
+            Message::ChunkFetchFailure { .. }
+        ]
+    ));
+    end.assert_healthy();
+}
+
+#[test]
+fn a_whole_chunk_beyond_its_limit_fails_alone_and_one_in_pieces_has_none() {
+    let mut end = with_limits(FrameLimits::default().max_chunk_size(100));
+    let id = end.connection.fetch_chunk(CHUNK).unwrap();
+    let fitting = Response::Chunk(pattern(0, 79));
+    assert_eq!(
+        end.receive(&chunk_success(CHUNK, pattern(0, 79))),
+        [succeeded(id, fitting)]
+    );
+
+    let large = chunk_success(CHUNK, pattern(0, 80));
+    end.connection.fetch_chunk(CHUNK).unwrap();
+    let events = end.receive(&large[..21]);
+    assert!(matches!(
+        events[..],
+        [Event::Completed {
+            outcome: Err(RequestError::ChunkTooLarge {
+                size: 101,
+                limit: 100,
+                ..
+            }),
+            ..
+        }]
+    ));
+    assert_eq!(end.receive(&large[21..]), []);
+
+    let id = end.connection.download_chunk(CHUNK).unwrap();
+    assert_eq!(
+        end.receive(&large).pop(),
+        Some(succeeded(id, Response::Downloaded))
+    );
+    end.assert_healthy();
+}
+
+#[test]
+fn a_whole_chunk_costs_what_has_arrived_and_is_not_copied_if_it_came_at_once() {
+    let mut end = Scripted::default();
+    end.connection.fetch_chunk(CHUNK).unwrap();
+    let start = [
+        &crate::decoder::header(200 << 20, 1),
+        &chunk_success(CHUNK, "abc")[9..],
+    ]
+    .concat();
+    assert!(measure(|| assert_eq!(end.receive(&start), [])).bytes_max < 1024);
+
+    let mut end = Scripted::default();
+    end.connection.fetch_chunk(CHUNK).unwrap();
+    let read = bytes::BytesMut::from(&chunk_success(CHUNK, pattern(0, 1 << 16))[..]);
+    let body = read[21..].as_ptr();
+    end.connection.handle_input(read, end.now);
+    let events = end.events();
+    assert!(
+        matches!(&events[..], [Event::Completed { outcome: Ok(Response::Chunk(chunk)), .. }] if chunk.as_ptr() == body)
+    );
+}
+
+#[test]
+fn an_error_text_is_cut_between_characters() {
+    let mut end = Scripted::default();
+    let [id] = end.requests(&rpc_request(1, ""));
+    end.connection.fail(id, &"€".repeat(10_000)).unwrap();
+    assert_eq!(end.written(), rpc_failure(1, &"€".repeat(16 * 1024 / 3)));
+}
+
+#[test]
+fn no_name_or_error_text_makes_an_answer_that_a_like_minded_peer_would_refuse() {
+    let limits = FrameLimits::default().max_control_size(100);
+    let mut pair = Pair::new(config().frame_limits(limits));
+    let name = |len| "n".repeat(len);
+    let too_long = pair.client.connection.download(name(80));
+    assert!(matches!(too_long, Err(SendError::TooLarge(_))));
+
+    pair.client.connection.download(name(79)).unwrap();
+    pair.client.connection.download(name(79)).unwrap();
+    pair.client.connection.send_rpc("").unwrap();
+    pair.settle();
+    for (index, event) in pair.server.events.drain(1..).enumerate() {
+        let Event::Request { id, .. } = event else {
+            panic!("{event:?}");
+        };
+        match index {
+            0 => pair.server.connection.respond(id, "").unwrap(),
+            _ => pair.server.connection.fail(id, &name(1000)).unwrap(),
+        }
+    }
+    pair.settle();
+    let refusals = pair.client.events.iter().filter_map(|event| match event {
+        Event::Completed {
+            outcome: Err(RequestError::Remote(error)),
+            ..
+        } => Some(error.text().len()),
+        _ => None,
+    });
+    assert_eq!(refusals.collect::<Vec<_>>(), [4, 79]);
+}
+
+#[test]
+fn the_send_buffer_refuses_messages_until_some_are_written() {
+    let mut end = Scripted::new(config().send_buffer(26));
+    end.connection.send_one_way("").unwrap();
+    end.connection.send_one_way("").unwrap();
+    assert_eq!(end.connection.send_one_way(""), Err(SendError::Full));
+    assert_eq!(end.connection.download("s"), Err(SendError::Full));
+    assert_eq!(end.sent().len(), 2);
+    assert_eq!(end.connection.send_one_way(pattern(0, 1 << 20)), Ok(()));
+}
+
+#[test]
+fn payloads_count_against_the_send_buffer() {
+    let mut end = Scripted::default();
+    let queued = (0..100).take_while(|_| end.connection.upload("", payload(b"x")).is_ok());
+    assert_eq!(queued.count(), 16);
+}
+
+#[test]
+fn a_copy_of_the_capacity_never_promises_too_much() {
+    for (buffer, requests) in [(1, 9), (1000, 3), (1000, 99), (40_000, 99)] {
+        let mut end = Scripted::new(
+            config()
+                .send_buffer(buffer)
+                .max_outstanding_requests(requests),
+        );
+        let mut capacity = end.connection.capacity();
+        assert!(!capacity.is_exhausted());
+        while !capacity.is_exhausted() {
+            let has_payload = buffer > 1000;
+            capacity.deduct(3, has_payload);
+            match has_payload {
+                true => end.connection.upload("abc", payload(b"x")).unwrap(),
+                false => end.connection.fetch_merged_block_meta(block()).unwrap(),
+            };
+        }
+        assert!(end.connection.capacity().is_exhausted());
+    }
+}
+
+#[test]
+fn outstanding_requests_are_limited_and_cancelled_streams_count_until_answered() {
+    let mut end = Scripted::new(config().max_outstanding_requests(2));
+    for _ in 0..2 {
+        let id = end.connection.download("s").unwrap();
+        end.connection.cancel(id);
+    }
+    assert_eq!(end.connection.send_rpc(""), Err(SendError::Full));
+    end.receive(&stream_failure("s", "").repeat(2));
+
+    end.connection.send_rpc("").unwrap();
+    end.connection.fetch_chunk(CHUNK).unwrap();
+    assert_eq!(end.connection.send_rpc(""), Err(SendError::Full));
+    end.receive(&chunk_success(CHUNK, ""));
+    assert!(end.connection.send_rpc("").is_ok());
+}
+
+#[test]
+fn the_peers_requests_wait_at_either_pending_limit() {
+    let meta = encode(&Message::MergedBlockMetaRequest {
+        request_id: 1,
+        block: block(),
+    });
+    for (config, request) in [
+        (config().max_pending_requests(2), rpc_request(1, "")),
+        (
+            config().max_pending_bytes(20),
+            rpc_request(1, pattern(0, 10)),
+        ),
+        (config().max_pending_bytes(20), stream_request("12345")),
+        (config().max_pending_bytes(6), meta),
+    ] {
+        let mut end = Scripted::new(config);
+        let [first, _] = end.requests(&request.repeat(4));
+        assert!(!end.connection.wants_read());
+        end.connection.fail(first, "").unwrap();
+        let [_] = end.requests(b"");
+    }
+}
+
+#[test]
+fn an_upload_counts_as_at_most_a_mebibyte_and_its_data_flows_at_the_limit() {
+    let mut end = Scripted::new(config().max_pending_bytes(2 << 20));
+    let upload = [&upload_header(1, 3 << 20), &pattern(0, 3 << 20)[..]].concat();
+    let events = end.receive(&upload.repeat(3));
+    let ends = events
+        .iter()
+        .filter(|event| matches!(event, Event::UploadEnd { .. }));
+    assert_eq!((events.len(), ends.count()), (6, 2));
+}
+
+#[test]
+fn stream_answers_that_wait_their_turn_count_as_pending() {
+    let mut end = Scripted::new(config().max_pending_bytes(1000));
+    let [first, second] = end.requests(&stream_request("").repeat(2));
+    end.connection.respond(second, pattern(0, 979)).unwrap();
+    assert_eq!(end.receive(&one_way("")), []);
+    end.connection.respond(first, "").unwrap();
+    assert_eq!(end.events(), [Event::OneWay(Bytes::new())]);
+}
+
+#[test]
+fn a_limit_of_zero_acts_as_one() {
+    let config = config()
+        .send_buffer(0)
+        .max_outstanding_requests(0)
+        .max_pending_requests(0)
+        .max_pending_bytes(0)
+        .max_parked_bytes(0);
+    let mut end = Scripted::new(config);
+    let [id] = end.requests(&rpc_request(1, "body"));
+    end.connection.respond(id, "").unwrap();
+    end.assert_healthy();
+}

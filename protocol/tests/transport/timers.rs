@@ -1,0 +1,157 @@
+//! The idle timer and request deadlines, on a virtual clock.
+
+use std::time::Duration;
+
+use flintwire_protocol::connection::*;
+
+use crate::scripted::*;
+
+const TIMED_OUT: ConnectionError = ConnectionError::TimedOut(Duration::from_secs(120));
+
+#[test]
+fn a_silent_peer_times_out_a_full_timeout_after_the_request() {
+    let mut end = Scripted::default();
+    assert_eq!(end.connection.poll_timeout(), None);
+    assert_eq!(end.wait(1000), []);
+    let id = end.connection.send_rpc("").unwrap();
+    assert_eq!(end.wait(119), []);
+    assert_eq!(end.wait(1), closed(&[id], TIMED_OUT));
+}
+
+#[test]
+fn a_peer_that_stops_reading_or_stops_mid_message_times_out() {
+    let stalls: [fn(&mut Scripted); 3] = [
+        |end| end.connection.send_one_way("").unwrap(),
+        |end| end.push(&one_way("")[..3]),
+        |end| _ = end.receive(&upload_header(1, 1)),
+    ];
+    for stall in stalls {
+        let mut end = Scripted::default();
+        stall(&mut end);
+        assert_eq!(end.wait(119), []);
+        assert_eq!(end.wait(1), closed(&[], TIMED_OUT));
+    }
+}
+
+#[test]
+fn a_slow_download_lives_as_long_as_bytes_arrive() {
+    let mut end = Scripted::default();
+    let id = end.connection.fetch_chunk(CHUNK).unwrap();
+    let mut events = Vec::new();
+    for byte in chunk_success(CHUNK, "slow") {
+        events.extend(end.wait(119));
+        events.extend(end.receive(&[byte]));
+    }
+    assert_eq!(events, [succeeded(id, Response::Chunk("slow".into()))]);
+}
+
+#[test]
+fn a_slow_upload_lives_as_long_as_bytes_leave() {
+    let mut end = Scripted::default();
+    end.connection.upload("", payload(b"slow")).unwrap();
+    while end.connection.stats().unsent_bytes > 0 {
+        assert_eq!(end.wait(119), []);
+        end.connection.handle_written(1, end.now);
+    }
+}
+
+#[test]
+fn a_read_or_a_write_of_nothing_is_not_activity() {
+    let mut end = Scripted::default();
+    let id = end.connection.send_rpc("").unwrap();
+    end.wait(119);
+    end.push(b"");
+    end.connection.handle_written(0, end.now);
+    assert_eq!(end.wait(1), closed(&[id], TIMED_OUT));
+}
+
+#[test]
+fn an_unused_connection_is_closed_on_request_but_not_while_it_owes_an_answer() {
+    let mut end = Scripted::new(config().close_when_idle(true));
+    let [id] = end.requests(&rpc_request(1, ""));
+    assert_eq!(end.wait(1000), []);
+    end.connection.respond(id, "").unwrap();
+    end.written();
+    assert_eq!(end.wait(119), []);
+    assert_eq!(end.wait(1), closed(&[], ConnectionError::Idle));
+}
+
+#[test]
+fn the_peer_is_not_blamed_for_what_this_end_holds_back() {
+    for input in [
+        one_way("").repeat(2),
+        upload_header(1, 0),
+        [upload_header(1, 1), vec![0]].concat(),
+    ] {
+        for split in 0..input.len() {
+            let mut end = Scripted::new(config().close_when_idle(true));
+            assert!(end.receive(&input[..split]).len() <= 1);
+            end.connection.pause_requests(true);
+            end.receive(&input[split..]);
+            assert_eq!(end.wait(1000), [], "{input:?} split at {split}");
+        }
+    }
+}
+
+#[test]
+fn timeouts_are_real_durations() {
+    for timeout in [Duration::from_millis(1), Duration::from_secs(100 * 86_400)] {
+        let mut end = Scripted::new(config().idle_timeout(Some(timeout)));
+        let id = end.connection.send_rpc("").unwrap();
+        end.written();
+        let due = end.now + timeout;
+        assert_eq!(end.connection.poll_timeout(), Some(due));
+        end.connection.handle_timeout(due - Duration::from_nanos(1));
+        assert_eq!(end.events(), []);
+        end.connection.handle_timeout(due);
+        assert_eq!(
+            end.events(),
+            closed(&[id], ConnectionError::TimedOut(timeout))
+        );
+    }
+    for never in [None, Some(Duration::MAX)] {
+        let mut end = Scripted::new(config().idle_timeout(never).handshake_timeout(never));
+        end.connection.send_rpc("").unwrap();
+        assert_eq!(end.connection.poll_timeout(), None);
+    }
+}
+
+#[test]
+fn a_deadline_fails_one_request_however_busy_the_connection() {
+    let mut end = Scripted::default();
+    let [id, other] = [(); 2].map(|()| end.connection.send_rpc("").unwrap());
+    end.connection
+        .set_deadline(id, end.now + Duration::from_secs(300));
+    for _ in 0..2 {
+        assert_eq!(end.wait(100), []);
+        end.receive(&one_way("busy"));
+    }
+    assert_eq!(end.wait(100), [failed(id, RequestError::TimedOut)]);
+    let answers = [rpc_response(1, "late"), rpc_response(2, "")];
+    assert_eq!(end.receive(&answers.concat()), [answered(other, "")]);
+    end.assert_healthy();
+}
+
+#[test]
+fn a_deadline_can_be_moved_and_goes_with_its_request() {
+    let mut end = Scripted::new(config().idle_timeout(None));
+    let id = end.connection.send_rpc("").unwrap();
+    for seconds in [5, 9, 1] {
+        let deadline = end.now + Duration::from_secs(seconds);
+        end.connection.set_deadline(id, deadline);
+        assert_eq!(end.connection.poll_timeout(), Some(deadline));
+    }
+    assert_eq!(end.receive(&rpc_response(1, "")), [answered(id, "")]);
+    end.connection.set_deadline(id, end.now);
+    assert_eq!(end.connection.poll_timeout(), None);
+}
+
+#[test]
+fn an_answer_that_came_in_time_wins_although_it_was_not_polled() {
+    let mut end = Scripted::default();
+    let id = end.connection.send_rpc("").unwrap();
+    end.connection
+        .set_deadline(id, end.now + Duration::from_secs(1));
+    end.push(&[one_way(""), rpc_response(1, "")].concat());
+    assert_eq!(end.wait(5), [Event::OneWay("".into()), answered(id, "")]);
+}

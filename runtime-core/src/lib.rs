@@ -1,5 +1,41 @@
-//! Spark's network stack, written once for any async runtime.
+//! Apache Spark's network stack, written once for any async runtime.
+//!
+//! Depend on `flintwire-tokio` or `flintwire-async-std`: each makes a [`Transport`] for its runtime
+//! and re-exports all of this crate. From a transport come a [`Client`], a [`Server`] that runs a
+//! [`Handler`], and a [`Pool`].
 
+mod body;
+mod chunk_streams;
+mod client;
 mod conf;
+mod config;
+mod disk;
+mod driver;
+mod error;
+mod handler;
+mod incoming;
+mod pool;
+pub mod runtime;
+mod server;
+mod sync;
+mod tcp;
+mod transport;
 
+pub use body::Body;
+pub use bytes::Bytes;
+pub use chunk_streams::ChunkStreams;
+pub use client::{Client, ConnectionId, ResponseFuture};
 pub use conf::{ConfError, SparkConf};
+pub use config::{Config, Module};
+pub use disk::Dir;
+pub use error::{ConnectError, Error, Failure};
+pub use flintwire_protocol as protocol;
+pub use flintwire_protocol::connection::{
+    ConnectionConfig, ConnectionError, MergedBlockMeta, Stats,
+};
+pub use flintwire_protocol::wire::{ChunkId, FrameLimits, MergedBlockId};
+pub use handler::Handler;
+pub use incoming::Incoming;
+pub use pool::Pool;
+pub use server::Server;
+pub use transport::Transport;

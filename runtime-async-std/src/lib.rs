@@ -1,0 +1,135 @@
+//! Apache Spark's network stack on async-std. Start with [`transport`]; the rest is re-exported from
+//! `flintwire-runtime`.
+//!
+//! async-std is discontinued upstream. This adapter is for programs that already run on it, and
+//! nothing else in flintwire depends on it.
+//!
+//! ```
+//! use flintwire_async_std::{Bytes, Client, Config, Failure, Handler};
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     async fn rpc(&self, _peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
+//!         Ok(body)
+//!     }
+//! }
+//!
+//! async_std::task::block_on(async {
+//!     let transport = flintwire_async_std::transport(Config::default());
+//!     let server = transport.listen("127.0.0.1:0", Echo).await?;
+//!     let client = transport.connect(server.local_addr()).await?;
+//!     assert_eq!(client.rpc("hello").await?, "hello");
+//!     Ok::<(), Box<dyn std::error::Error>>(())
+//! })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use std::io::{self, IoSlice, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use async_io::{Async, Timer};
+use flintwire_runtime::runtime::{AsyncIo, BoxFuture, Listener, Runtime, Socket, WriteFd};
+pub use flintwire_runtime::*;
+use rustix::buffer::spare_capacity;
+use rustix::net::{RecvFlags, recv};
+
+/// A transport on async-std's global executor.
+pub fn transport(config: Config) -> Transport {
+    Transport::new(AsyncStd, config)
+}
+
+/// Makes any async-std stream fit [`Transport::dial_over`] and [`Transport::accept_over`].
+pub fn socket(
+    stream: impl async_std::io::Read + async_std::io::Write + Unpin + Send + 'static,
+) -> impl Socket {
+    AsyncIo(stream)
+}
+
+#[derive(Debug)]
+struct AsyncStd;
+
+impl Runtime for AsyncStd {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        async_std::task::spawn(task);
+    }
+
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        async_std::task::spawn_blocking(job);
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            Timer::at(deadline).await;
+        })
+    }
+
+    fn socket(&self, stream: TcpStream) -> io::Result<Box<dyn Socket>> {
+        Ok(Box::new(Tcp(Async::new_nonblocking(stream)?)))
+    }
+
+    fn listener(&self, listener: TcpListener) -> io::Result<Box<dyn Listener>> {
+        Ok(Box::new(Tcp(Async::new_nonblocking(listener)?)))
+    }
+}
+
+/// On async-std's reactor directly, since its own sockets do not tell when they are writable.
+struct Tcp<T>(Async<T>);
+
+impl<T> Tcp<T> {
+    fn retry<R>(
+        &self,
+        cx: &mut Context<'_>,
+        wait: fn(&Async<T>, &mut Context<'_>) -> Poll<io::Result<()>>,
+        mut attempt: impl FnMut(&T) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        loop {
+            match attempt(self.0.get_ref()) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    ready!(wait(&self.0, cx))?
+                }
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+}
+
+impl Listener for Tcp<TcpListener> {
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
+        self.retry(cx, Async::poll_readable, TcpListener::accept)
+    }
+}
+
+impl Socket for Tcp<TcpStream> {
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<()>> {
+        self.retry(cx, Async::poll_readable, |stream| {
+            recv(stream, spare_capacity(buffer), RecvFlags::empty())?;
+            Ok(())
+        })
+    }
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        segments: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.retry(cx, Async::poll_writable, |mut stream| {
+            stream.write_vectored(segments)
+        })
+    }
+
+    fn poll_shutdown(&mut self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.0.get_ref().shutdown(Shutdown::Write))
+    }
+
+    fn poll_write_fd(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: &mut WriteFd<'_>,
+    ) -> Option<Poll<io::Result<usize>>> {
+        Some(self.retry(cx, Async::poll_writable, |stream| write(stream.as_fd())))
+    }
+}

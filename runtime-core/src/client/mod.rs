@@ -1,0 +1,246 @@
+//! The handle through which callers use a connection.
+
+mod outbox;
+mod response;
+mod shared;
+mod slot;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub(crate) use self::outbox::{Ask, Command, Order};
+pub use self::response::ResponseFuture;
+pub(crate) use self::shared::{Session, Shared, Stop};
+pub(crate) use self::slot::{Answer, Completer};
+use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stats, Transport};
+
+/// Makes requests on one connection, from either end. Cloning is cheap.
+///
+/// A request is queued by the call itself, so requests leave in the order of the calls however their
+/// futures are polled. When the connection is short of room they wait, inside those futures. Dropping
+/// a future withdraws a request that is waiting; the wire cannot recall one that has gone, so its
+/// answer is discarded.
+///
+/// A connection that was dialled closes once the client that it gave and all its clones are dropped
+/// and nothing is under way. The client that a [`Handler`](crate::Handler) gets does not keep it open.
+///
+/// ```
+/// # use flintwire_tokio::*;
+/// # use std::time::Duration;
+/// # struct Files;
+/// # impl Handler for Files {
+/// #     async fn stream(&self, _: &Client, _: &str) -> Result<Body, Failure> { Ok("text".into()) }
+/// # }
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let transport = transport(Config::default());
+/// # let server = transport.listen("127.0.0.1:0", Files).await?;
+/// let client = transport.connect(server.local_addr()).await?;
+/// let mut data = client.with_timeout(Duration::from_secs(60)).download("/files/a.txt").await?;
+/// while let Some(piece) = data.next_piece().await? {
+///     println!("{} of {} bytes", piece.len(), data.len());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) shared: Arc<Shared>,
+    timeout: Option<Duration>,
+    owner: Option<Arc<Owner>>,
+}
+
+/// Tells a connection from every other in this process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(u64);
+
+/// Stops the connection when the last client that owns it has gone.
+struct Owner(Arc<Shared>);
+
+/// # Requests
+impl Client {
+    /// Sends an RPC, and gives the body of its answer.
+    pub fn rpc(&self, body: impl Into<Bytes>) -> ResponseFuture<Bytes> {
+        self.submit(Ask::Rpc(body.into()), bytes)
+    }
+
+    /// Sends a message that is never answered. Success means that it is queued, not that it has
+    /// arrived; [`shutdown`](Self::shutdown) waits for the queue to empty.
+    pub fn send(&self, body: impl Into<Bytes>) -> ResponseFuture<()> {
+        let body = body.into();
+        match self
+            .transport()
+            .config()
+            .connection
+            .check_one_way(body.len())
+        {
+            Ok(()) => self.submit(Ask::OneWay(body), |_| Some(())),
+            Err(error) => ResponseFuture::failed(Error::NotSent(error.into())),
+        }
+    }
+
+    /// Fetches a chunk whole.
+    ///
+    /// A chunk stream belongs to its connection, so use the client whose RPC opened the stream.
+    pub fn fetch_chunk(&self, chunk: ChunkId) -> ResponseFuture<Bytes> {
+        self.submit(Ask::Chunk(chunk), bytes)
+    }
+
+    /// Fetches a chunk of any size piece by piece. The future resolves when it starts to arrive.
+    pub fn download_chunk(&self, chunk: ChunkId) -> ResponseFuture<Incoming> {
+        self.submit(Ask::ChunkInPieces(chunk), data)
+    }
+
+    /// Downloads a named stream. The future resolves when it starts to arrive.
+    pub fn download(&self, stream_name: impl Into<String>) -> ResponseFuture<Incoming> {
+        self.submit(Ask::Stream(stream_name.into()), data)
+    }
+
+    /// Uploads `data`, described by `meta`, and gives the body of the answer.
+    ///
+    /// The wire cannot abort an upload: once queued, all of it is sent, even if the request ends first.
+    pub fn upload(&self, meta: impl Into<Bytes>, data: impl Into<Body>) -> ResponseFuture<Bytes> {
+        self.submit(Ask::Upload(Box::new((meta.into(), data.into()))), bytes)
+    }
+
+    /// Asks which chunks a push-merged shuffle block has.
+    pub fn merged_block_meta(&self, block: MergedBlockId) -> ResponseFuture<MergedBlockMeta> {
+        self.submit(Ask::MergedBlockMeta(block), |answer| match answer {
+            Answer::MergedBlockMeta(meta) => Some(meta),
+            _ => None,
+        })
+    }
+
+    /// A client for the same connection whose requests each fail with [`Error::TimedOut`] after
+    /// `timeout`. It runs from the call to the last byte of the answer, so it covers connecting and
+    /// waiting for room. Without one, only the connection's idle timeout applies.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self {
+            timeout: Some(timeout),
+            ..self.clone()
+        }
+    }
+
+    fn submit<T>(&self, ask: Ask, extract: fn(Answer) -> Option<T>) -> ResponseFuture<T> {
+        let deadline = self
+            .timeout
+            .and_then(|timeout| self.transport().now().checked_add(timeout));
+        ResponseFuture::submit(&self.shared, ask, deadline, extract)
+    }
+}
+
+/// # The connection
+impl Client {
+    /// Waits until the connection has been established, or has failed to be.
+    pub async fn ready(&self) -> Result<(), Error> {
+        self.shared.ready().await
+    }
+
+    /// Closes once nothing is under way in either direction, or after `grace`, and waits for that.
+    ///
+    /// A handler must not await this for its own connection, which would be waiting for the handler.
+    pub async fn shutdown(&self, grace: Duration) {
+        self.shared.stop(self.transport().now().checked_add(grace));
+        self.closed().await;
+    }
+
+    /// Closes now. Whatever is under way fails, and handlers that are still running are dropped.
+    pub fn close(&self) {
+        self.shared.stop(Some(self.transport().now()));
+    }
+
+    /// Waits until the connection has ended, and says why.
+    pub async fn closed(&self) -> Error {
+        self.shared.released().await
+    }
+
+    /// Whether the connection has ended, or has failed to open.
+    pub fn is_closed(&self) -> bool {
+        self.shared.closure().is_some()
+    }
+
+    /// Which connection this is.
+    pub fn id(&self) -> ConnectionId {
+        self.shared.id
+    }
+
+    /// The other end of the socket; `None` before it is connected, or if the stream is the caller's.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.shared.peer_addr.get().copied()
+    }
+
+    /// The application id that the connection authenticated as, if it did.
+    pub fn app_id(&self) -> Option<&str> {
+        self.shared.session.get()?.app_id.as_deref()
+    }
+
+    /// Whether the connection has been established under AES or TLS.
+    pub fn is_encrypted(&self) -> bool {
+        self.shared
+            .session
+            .get()
+            .is_some_and(|session| session.is_encrypted)
+    }
+
+    /// The connection's counters, as of its latest turn.
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+
+    /// The transport that made the connection.
+    pub fn transport(&self) -> &Transport {
+        &self.shared.transport
+    }
+
+    pub(crate) fn new(transport: Transport) -> Self {
+        Self {
+            shared: Arc::new(Shared::new(transport)),
+            timeout: None,
+            owner: None,
+        }
+    }
+
+    /// Makes the connection close when this client and its clones have gone.
+    pub(crate) fn owning(mut self) -> Self {
+        self.owner = Some(Arc::new(Owner(self.shared.clone())));
+        self
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("id", &self.id())
+            .field("peer_addr", &self.peer_addr())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for ConnectionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.stop(None);
+    }
+}
+
+fn bytes(answer: Answer) -> Option<Bytes> {
+    match answer {
+        Answer::Bytes(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+fn data(answer: Answer) -> Option<Incoming> {
+    match answer {
+        Answer::Data(data) => Some(data),
+        _ => None,
+    }
+}

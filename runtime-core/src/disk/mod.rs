@@ -1,0 +1,54 @@
+//! Files, used so that a slow disk never stalls the event loop and cached data never pays for a
+//! thread hop: each operation is tried from the kernel's caches first, and only then on a thread.
+
+mod dir;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+pub(crate) mod os;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use self::dir::Dir;
+use crate::Transport;
+
+impl Transport {
+    /// Reads exactly `len` bytes of `file` from `offset`: at once if they are in the page cache, and
+    /// otherwise on a blocking thread.
+    pub async fn read_file(&self, file: &Arc<File>, offset: u64, len: usize) -> io::Result<Bytes> {
+        let mut buffer = vec![0; len];
+        let cached = os::read_cached(file, &mut buffer, offset);
+        if cached == len {
+            return Ok(buffer.into());
+        }
+        let file = file.clone();
+        self.blocking(move || {
+            match file.read_exact_at(&mut buffer[cached..], offset + cached as u64) {
+                Ok(()) => Ok(buffer.into()),
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    Err(too_short(offset, len as u64))
+                }
+                Err(error) => Err(error),
+            }
+        })
+        .await
+    }
+}
+
+pub(crate) fn check_range(file: &File, start: u64, len: u64) -> io::Result<()> {
+    match file.metadata()?.len() >= start + len {
+        true => Ok(()),
+        false => Err(too_short(start, len)),
+    }
+}
+
+fn too_short(start: u64, len: u64) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::UnexpectedEof,
+        format!("the file is too short for {len} bytes at offset {start}"),
+    )
+}

@@ -1,0 +1,186 @@
+//! Bodies that are produced while they are sent.
+
+use std::fs::File;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use flintwire_protocol::connection::Body as CoreBody;
+use futures::future::BoxFuture;
+use futures::{AsyncRead, FutureExt};
+
+use crate::body::Source;
+use crate::disk::{self, os};
+use crate::runtime::Socket;
+use crate::{Body, Transport};
+
+/// Up to this size, a copy into the batch costs less than system calls of the range's own.
+const BATCH_UP_TO: u64 = 64 * 1024;
+
+/// How much of a file is read into memory at a time, and how far apart it is probed.
+const FILE_PIECE: u64 = 256 * 1024;
+
+/// How much is read from a reader at a time.
+const READER_PIECE: u64 = 64 * 1024;
+
+/// How much one `sendfile` may move, which bounds a connection's turn.
+const SENDFILE_WINDOW: u64 = 1024 * 1024;
+
+/// Boxed, since the core's queues hold mostly bytes and should not pay for this.
+pub(super) type Token = Box<Payload>;
+
+pub(super) enum Payload {
+    File(FileRange),
+    Reader {
+        reader: Pin<Box<dyn AsyncRead + Send>>,
+        buffer: Vec<u8>,
+    },
+}
+
+pub(super) struct FileRange {
+    file: Arc<File>,
+    start: u64,
+    /// The offset in the range up to which it has been found in the page cache.
+    cached_until: u64,
+    sendfile_works: bool,
+    reading: Option<BoxFuture<'static, io::Result<Bytes>>>,
+}
+
+/// How a payload moved on.
+pub(super) enum Produced {
+    Written(usize),
+    Read(Bytes),
+}
+
+impl Body {
+    /// Reads a small file range now, so that it joins the batch.
+    pub(super) async fn load(self, transport: &Transport) -> io::Result<CoreBody<Token>> {
+        match &self.source {
+            Source::File { file, start } if self.len <= BATCH_UP_TO => transport
+                .read_file(file, *start, self.len as usize)
+                .await
+                .map(CoreBody::Bytes),
+            _ => self.check(),
+        }
+    }
+
+    /// A file must be known to be long enough before its header goes: after that, only a close is left.
+    pub(super) fn check(self) -> io::Result<CoreBody<Token>> {
+        let payload = match self.source {
+            Source::Memory(bytes) => return Ok(CoreBody::Bytes(bytes)),
+            Source::File { file, start } => {
+                disk::check_range(&file, start, self.len)?;
+                Payload::File(FileRange {
+                    file,
+                    start,
+                    cached_until: 0,
+                    sendfile_works: true,
+                    reading: None,
+                })
+            }
+            Source::Reader(reader) => Payload::Reader {
+                reader,
+                buffer: Vec::new(),
+            },
+        };
+        Ok(CoreBody::Payload {
+            token: Box::new(payload),
+            len: self.len,
+        })
+    }
+}
+
+impl Payload {
+    /// Produces some of the `remaining` bytes from `offset`: straight into `socket`, if there is one
+    /// and that can be done. An error is the payload's own, never the socket's.
+    pub(super) fn poll_produce(
+        &mut self,
+        cx: &mut Context<'_>,
+        transport: &Transport,
+        socket: Option<&mut dyn Socket>,
+        (offset, remaining): (u64, u64),
+    ) -> Poll<io::Result<Produced>> {
+        match self {
+            Self::File(range) => {
+                match socket.and_then(|socket| range.poll_sendfile(cx, socket, offset, remaining)) {
+                    Some(sent) => sent.map(|len| Ok(Produced::Written(len))),
+                    None => range
+                        .poll_read(cx, transport, offset, remaining)
+                        .map_ok(Produced::Read),
+                }
+            }
+            Self::Reader { reader, buffer } => {
+                buffer.resize(remaining.min(READER_PIECE) as usize, 0);
+                Poll::Ready(match ready!(reader.as_mut().poll_read(cx, buffer))? {
+                    0 => Err(io::Error::new(
+                        io::ErrorKind::UnexpectedEof,
+                        format!("the reader ended {remaining} bytes early"),
+                    )),
+                    len => Ok(Produced::Read(Bytes::copy_from_slice(&buffer[..len]))),
+                })
+            }
+        }
+    }
+}
+
+impl FileRange {
+    /// `None` leaves this piece to [`Self::poll_read`].
+    fn poll_sendfile(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut dyn Socket,
+        offset: u64,
+        remaining: u64,
+    ) -> Option<Poll<usize>> {
+        if !self.sendfile_works || self.reading.is_some() {
+            return None;
+        }
+        if self.cached_until <= offset {
+            let end = offset + remaining.min(SENDFILE_WINDOW);
+            self.cached_until = self.looks_cached(offset, end).then_some(end)?;
+        }
+        let len = (self.cached_until - offset) as usize;
+        match socket.poll_write_fd(cx, &mut |fd| {
+            os::sendfile(fd, &self.file, self.start + offset, len)
+        }) {
+            Some(Poll::Pending) => Some(Poll::Pending),
+            Some(Poll::Ready(Ok(sent @ 1..))) => Some(Poll::Ready(sent)),
+            // A read and a write will tell whether it is the file or the socket that is at fault.
+            _ => {
+                self.sendfile_works = false;
+                None
+            }
+        }
+    }
+
+    /// `sendfile` has no way to decline to wait for a disk. The cache fills and empties in long runs,
+    /// so a few bytes speak for the range.
+    fn looks_cached(&self, start: u64, end: u64) -> bool {
+        let mut probes = (start..end).step_by(FILE_PIECE as usize).chain([end - 1]);
+        probes.all(|offset| os::read_cached(&self.file, &mut [0], self.start + offset) == 1)
+    }
+
+    fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        transport: &Transport,
+        offset: u64,
+        remaining: u64,
+    ) -> Poll<io::Result<Bytes>> {
+        let reading = self.reading.get_or_insert_with(|| {
+            let (transport, file, offset) =
+                (transport.clone(), self.file.clone(), self.start + offset);
+            async move {
+                transport
+                    .read_file(&file, offset, remaining.min(FILE_PIECE) as usize)
+                    .await
+            }
+            .boxed()
+        });
+        let piece = ready!(reading.poll_unpin(cx));
+        self.reading = None;
+        Poll::Ready(piece)
+    }
+}

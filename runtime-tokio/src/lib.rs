@@ -1,0 +1,159 @@
+//! Apache Spark's network stack on tokio. Start with [`transport`]; the rest is re-exported from
+//! `flintwire-runtime`.
+//!
+//! ```
+//! use flintwire_tokio::{Bytes, Client, Config, Failure, Handler};
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     async fn rpc(&self, _peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
+//!         Ok(body)
+//!     }
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let transport = flintwire_tokio::transport(Config::default());
+//!     let server = transport.listen("127.0.0.1:0", Echo).await?;
+//!     let client = transport.connect(server.local_addr()).await?;
+//!     assert_eq!(client.rpc("hello").await?, "hello");
+//!     Ok(())
+//! }
+//! ```
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use flintwire_runtime::runtime::{AsyncIo, BoxFuture, Listener, Runtime, Socket, WriteFd};
+pub use flintwire_runtime::*;
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, Interest};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+
+/// A transport on the current tokio runtime, which must have IO and time enabled.
+///
+/// # Panics
+///
+/// Outside a tokio runtime; [`transport_on`] works there.
+pub fn transport(config: Config) -> Transport {
+    transport_on(Handle::current(), config)
+}
+
+/// A transport on the given tokio runtime.
+pub fn transport_on(runtime: Handle, config: Config) -> Transport {
+    Transport::new(Tokio(runtime), config)
+}
+
+/// Makes any tokio stream fit [`Transport::dial_over`] and [`Transport::accept_over`].
+///
+/// ```
+/// use flintwire_tokio::{Config, socket, transport};
+///
+/// # #[tokio::main] async fn main() {
+/// let (near, far) = tokio::io::duplex(4096);
+/// let transport = transport(Config::default());
+/// transport.accept_over(socket(far), ());
+/// let client = transport.dial_over(socket(near), "in-memory:0", ());
+/// assert!(client.rpc("refused by the empty handler").await.is_err());
+/// # }
+/// ```
+pub fn socket(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> impl Socket {
+    AsyncIo(stream.compat())
+}
+
+/// [`Body::reader`] for a tokio reader.
+pub fn body_from_reader(reader: impl AsyncRead + Send + 'static, len: u64) -> Body {
+    Body::reader(reader.compat(), len)
+}
+
+/// A download or an upload as a tokio reader, for `tokio::io::copy` and the like.
+pub fn into_reader(data: Incoming) -> impl AsyncBufRead + Send + Unpin {
+    data.compat()
+}
+
+#[derive(Debug)]
+struct Tokio(Handle);
+
+impl Runtime for Tokio {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.0.spawn(task);
+    }
+
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        self.0.spawn_blocking(job);
+    }
+
+    fn now(&self) -> Instant {
+        tokio::time::Instant::now().into_std()
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
+        let _context = self.0.enter();
+        Box::pin(tokio::time::sleep_until(deadline.into()))
+    }
+
+    fn socket(&self, stream: std::net::TcpStream) -> io::Result<Box<dyn Socket>> {
+        let _context = self.0.enter();
+        Ok(Box::new(Tcp(TcpStream::from_std(stream)?)))
+    }
+
+    fn listener(&self, listener: std::net::TcpListener) -> io::Result<Box<dyn Listener>> {
+        let _context = self.0.enter();
+        Ok(Box::new(Tcp(TcpListener::from_std(listener)?)))
+    }
+}
+
+struct Tcp<T>(T);
+
+impl Listener for Tcp<TcpListener> {
+    fn poll_accept(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<(std::net::TcpStream, SocketAddr)>> {
+        let (stream, peer_addr) = ready!(self.0.poll_accept(cx))?;
+        Poll::Ready(Ok((stream.into_std()?, peer_addr)))
+    }
+}
+
+impl Socket for Tcp<TcpStream> {
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<()>> {
+        tokio_util::io::poll_read_buf(Pin::new(&mut self.0), cx, buffer).map_ok(drop)
+    }
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        segments: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let stream = Pin::new(&mut self.0);
+        match segments {
+            [segment] => stream.poll_write(cx, segment),
+            _ => stream.poll_write_vectored(cx, segments),
+        }
+    }
+
+    fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+
+    fn poll_write_fd(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: &mut WriteFd<'_>,
+    ) -> Option<Poll<io::Result<usize>>> {
+        let mut attempt = || loop {
+            ready!(self.0.poll_write_ready(cx))?;
+            match self.0.try_io(Interest::WRITABLE, || write(self.0.as_fd())) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        };
+        Some(attempt())
+    }
+}

@@ -8,6 +8,7 @@ use crate::wire::{ChunkId, MergedBlockId};
 #[non_exhaustive]
 pub enum Event {
     /// The handshake, if there is one, has succeeded. Nothing from the peer comes before this.
+    /// For a server under AES it comes with the client's first message, which is the proof.
     Established,
     /// The peer asks for something, and is owed one answer.
     Request {

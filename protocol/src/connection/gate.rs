@@ -43,9 +43,10 @@ enum Stage {
     /// A cipher has started, but nothing has come through it. Neither its kind nor its version is
     /// on the wire, so only that will show that the two ends agree.
     Unconfirmed {
-        /// Spark's client breaks on ciphertext that arrives with the end of the handshake, so a
-        /// server waits for it to speak first.
-        hold_output: bool,
+        /// A server waits for the client to speak first. Spark's client breaks on ciphertext that
+        /// arrives with the end of the handshake, and a challenge proves nothing: it may be a
+        /// recording.
+        is_server: bool,
     },
     Open,
 }
@@ -68,14 +69,6 @@ impl Gate {
         }
     }
 
-    /// Whether a frame that has just been decoded is past the handshake.
-    pub(super) fn admit(&mut self) -> bool {
-        if matches!(self.stage, Stage::Unconfirmed { .. }) {
-            self.stage = Stage::Open;
-        }
-        self.is_established()
-    }
-
     pub(super) fn is_established(&self) -> bool {
         matches!(self.stage, Stage::Unconfirmed { .. } | Stage::Open)
     }
@@ -83,7 +76,7 @@ impl Gate {
     pub(super) fn releases_output(&self) -> bool {
         matches!(
             self.stage,
-            Stage::Unconfirmed { hold_output: false } | Stage::Open
+            Stage::Unconfirmed { is_server: false } | Stage::Open
         )
     }
 
@@ -92,33 +85,7 @@ impl Gate {
     }
 
     pub(super) fn app_id(&self) -> Option<&str> {
-        self.app_id.as_deref()
-    }
-
-    /// Puts the likely cause in the place of an error that is only its symptom.
-    pub(super) fn explain(&self, error: ConnectionError, awaits_answers: bool) -> ConnectionError {
-        use ConnectionError::{Decode, Io, PeerClosed, Security};
-        let mismatch = |what| {
-            SecurityError::new(
-                SecurityErrorKind::Mismatch,
-                format!("{what}: {CIPHER_SETTINGS}"),
-            )
-        };
-        match (&self.stage, &error) {
-            (Stage::Asking { steps, .. }, PeerClosed | Io(_)) => steps.explain_close().into(),
-            (Stage::Answering { .. }, Decode(cause))
-                if matches!(cause.fault, Fault::TooLarge { .. }) =>
-            {
-                unauthenticated().into()
-            }
-            (Stage::Unconfirmed { .. }, Decode(_) | Security(_)) => {
-                mismatch("the peer's first encrypted message does not decode").into()
-            }
-            (Stage::Unconfirmed { hold_output: false }, PeerClosed | Io(_)) if awaits_answers => {
-                mismatch("the peer closed the connection at the first encrypted message").into()
-            }
-            _ => error,
-        }
+        self.app_id.as_deref().filter(|_| self.releases_output())
     }
 
     pub(super) fn expired(&self, now: Instant) -> Option<SecurityError> {
@@ -159,6 +126,53 @@ impl<P> Connection<P> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a frame that has just been decoded is past the handshake.
+    pub(super) fn admit(&mut self) -> bool {
+        match self.gate.stage {
+            Stage::Unconfirmed { is_server: true } => self.establish(Stage::Open),
+            Stage::Unconfirmed { is_server: false } => self.gate.stage = Stage::Open,
+            _ => {}
+        }
+        self.gate.is_established()
+    }
+
+    /// Puts the likely cause in the place of an error that is only its symptom.
+    pub(super) fn explain(&self, error: ConnectionError) -> ConnectionError {
+        use ConnectionError::{Decode, Io, PeerClosed, Security, TimedOut};
+        let mismatch = |symptom, advice| {
+            SecurityError::new(SecurityErrorKind::Mismatch, format!("{symptom}: {advice}"))
+        };
+        // A peer that has heard nothing has refused nothing.
+        let hung_up = matches!(error, PeerClosed | Io(_)) && self.totals.bytes_sent > 0;
+        let awaits_answers = !self.outstanding.is_empty();
+        let cause = match (&self.gate.stage, &error) {
+            (Stage::Starting(_), _) if hung_up => mismatch(
+                "the peer closed the connection during the TLS handshake",
+                "check that spark.ssl.rpc.enabled is the same at both ends",
+            ),
+            (Stage::Asking { steps, .. }, _) if hung_up => steps.explain_close(),
+            (Stage::Answering { .. }, Decode(cause))
+                if matches!(cause.fault, Fault::TooLarge { .. }) =>
+            {
+                unauthenticated()
+            }
+            (Stage::Unconfirmed { .. }, Decode(_) | Security(_)) => mismatch(
+                "the peer's first encrypted message does not decode",
+                CIPHER_SETTINGS,
+            ),
+            (Stage::Unconfirmed { is_server: false }, _) if hung_up && awaits_answers => mismatch(
+                "the peer closed the connection at the first encrypted message",
+                CIPHER_SETTINGS,
+            ),
+            (Stage::Unconfirmed { is_server: false }, TimedOut(_)) if awaits_answers => {
+                let message = format!("{error}, and none was ever decrypted: {CIPHER_SETTINGS}");
+                SecurityError::new(SecurityErrorKind::TimedOut, message)
+            }
+            _ => return error,
+        };
+        cause.into()
     }
 
     pub(super) fn handle_handshake_frame(&mut self, decoded: Decoded) -> Result<(), SecurityError> {
@@ -247,9 +261,7 @@ impl<P> Connection<P> {
             Some(cipher) => {
                 self.cipher = Some(cipher);
                 self.input.rewind_for_cipher();
-                Stage::Unconfirmed {
-                    hold_output: is_server,
-                }
+                Stage::Unconfirmed { is_server }
             }
         };
         self.gate.app_id = Some(session.app_id);
@@ -261,7 +273,9 @@ impl<P> Connection<P> {
         self.gate.stage = stage;
         self.gate.deadline = None;
         self.input.set_limits(self.config.frame_limits);
-        self.events.push_back(Event::Established);
+        if self.gate.releases_output() {
+            self.events.push_back(Event::Established);
+        }
     }
 }
 

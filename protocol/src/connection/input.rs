@@ -2,8 +2,8 @@
 
 use bytes::{Bytes, BytesMut};
 
+use super::ConnectionError;
 use super::seam::Cipher;
-use super::{ConnectionError, SecurityError, SecurityErrorKind};
 use crate::wire::{Decoded, Decoder, Fault, FrameLimits};
 
 pub(super) struct Input {
@@ -69,10 +69,7 @@ impl Input {
             Err(error) if matches!(error.fault, Fault::Foreign(_)) => {
                 ConnectionError::Decode(error)
             }
-            _ if cipher.is_some_and(|cipher| cipher.is_mid_record()) => {
-                let message = "the peer closed the connection in the middle of an encrypted record";
-                SecurityError::new(SecurityErrorKind::Integrity, message).into()
-            }
+            _ if cipher.is_some_and(|cipher| cipher.is_mid_record()) => ConnectionError::Truncated,
             Err(_) => ConnectionError::Truncated,
             Ok(()) => ConnectionError::PeerClosed,
         }

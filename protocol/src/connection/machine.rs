@@ -147,7 +147,7 @@ impl<P> Connection<P> {
         if let Some(error) = self.gate.expired(now) {
             self.end(error.into());
         } else if let Some(error) = self.idle.expired(self.watch(), now) {
-            self.end(error);
+            self.end(self.explain(error));
         }
     }
 
@@ -302,7 +302,7 @@ impl<P> Connection<P> {
             (foreign @ ConnectionError::Decode(_), _) => foreign,
             (cause, io_error) => io_error.unwrap_or(cause),
         };
-        self.end(self.gate.explain(cause, !self.outstanding.is_empty()));
+        self.end(self.explain(cause));
     }
 
     fn receive_until_event(&mut self) {

@@ -180,7 +180,7 @@ impl<P> Output<P> {
         plaintext: Bytes,
         cipher: &mut Option<Box<dyn Cipher>>,
     ) -> Result<(), SecurityError> {
-        let Some(cipher) = cipher else {
+        let Some(cipher) = cipher.as_mut().filter(|_| !plaintext.is_empty()) else {
             self.stage_wire_bytes(plaintext);
             return Ok(());
         };

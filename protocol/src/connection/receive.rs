@@ -27,7 +27,7 @@ impl<P> Connection<P> {
             return false;
         }
         self.decode(has_room).unwrap_or_else(|error| {
-            self.end(self.gate.explain(error, !self.outstanding.is_empty()));
+            self.end(self.explain(error));
             false
         })
     }
@@ -65,7 +65,7 @@ impl<P> Connection<P> {
         if matches!(decoded, Decoded::Message(_) | Decoded::ChunkStart { .. }) {
             self.totals.messages_received += 1;
         }
-        if !self.gate.admit() {
+        if !self.admit() {
             self.handle_handshake_frame(decoded)?;
             return Ok(true);
         }

@@ -20,7 +20,7 @@ pub enum SecurityErrorKind {
     Mismatch,
     /// The handshake missed its deadline.
     TimedOut,
-    /// Ciphertext was altered or cut short.
+    /// Ciphertext was altered.
     Integrity,
     /// TLS failed, on a certificate for instance.
     Tls,

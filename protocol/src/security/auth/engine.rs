@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes};
 use zeroize::Zeroizing;
 
 use super::ctr::Ctr;
-use super::gcm::Gcm;
+use super::gcm::{Gcm, Salts};
 use super::keys::{Ephemeral, Key, hkdf};
 use super::{Aes, AesMode, EngineVersion, Secret, Secrets, secret_of, unproven, wrong_secret};
 use crate::connection::SecurityError;
@@ -166,7 +166,10 @@ impl Exchange {
         };
         Ok(match self.aes.mode {
             AesMode::Ctr => Box::new(Ctr::new(&key, *derive(outbound_iv), *derive(inbound_iv))),
-            AesMode::Gcm => Box::new(Gcm::new(key, self.ephemeral.record_salt)),
+            AesMode::Gcm => {
+                let salts = |label| Salts(*hkdf(&*shared, transcript, label));
+                Box::new(Gcm::new(key, salts(outbound_iv), salts(inbound_iv)))
+            }
         })
     }
 

@@ -5,6 +5,10 @@
 //! record  = length:i64  header_size:u8  salt[key size]  nonce_prefix[7]  segment*
 //! segment = ciphertext[32752, or less in the last]  tag[16]
 //! ```
+//!
+//! The format has no sequence number, and Spark's salts are random. Ours count up from a value that
+//! both ends derive. Spark cannot tell the difference, and a flintwire peer notices a record that
+//! has been dropped, repeated or moved.
 
 use std::mem;
 
@@ -15,23 +19,21 @@ use super::keys::Key;
 use crate::connection::seam::Cipher;
 use crate::connection::{SecurityError, SecurityErrorKind};
 
-/// The salt and nonce prefix of a record. A 128-bit key uses only the start.
-pub(super) type RecordSalt = [u8; 32 + NONCE_PREFIX];
-
 pub(super) struct Gcm {
     key: Key,
-    /// Salts need only be unique, so they count up from a random value.
-    next_salt: RecordSalt,
+    own_salts: Salts,
+    peer_salts: Salts,
     inbound: Option<Record>,
     /// The start of a header or segment that the last input ended in.
     partial: BytesMut,
 }
 
 impl Gcm {
-    pub(super) fn new(key: Key, first_salt: RecordSalt) -> Self {
+    pub(super) fn new(key: Key, own_salts: Salts, peer_salts: Salts) -> Self {
         Self {
             key,
-            next_salt: first_salt,
+            own_salts,
+            peer_salts,
             inbound: None,
             partial: BytesMut::new(),
         }
@@ -39,13 +41,6 @@ impl Gcm {
 
     fn header_len(&self) -> usize {
         PREAMBLE + self.key.bytes().len() + NONCE_PREFIX
-    }
-
-    fn take_salt(&mut self) -> RecordSalt {
-        let salt = self.next_salt;
-        let counter = (&salt[..]).get_u64().wrapping_add(1);
-        (&mut self.next_salt[..]).put_u64(counter);
-        salt
     }
 
     fn read_header(&mut self, input: &mut BytesMut) -> Result<Option<Record>, SecurityError> {
@@ -56,7 +51,17 @@ impl Gcm {
             return Ok(None);
         };
         let segments_len = segments_len(preamble, header_len)?;
-        Ok(header.map(|header| Record::new(&self.key, &header, segments_len)))
+        // Spark sends a record without segments for an empty file. Having no tag, it is anyone's.
+        let Some(header) = header.filter(|_| segments_len > 0) else {
+            return Ok(None);
+        };
+        let salt = &header[PREAMBLE..];
+        if self.own_salts.contains(salt)
+            || (self.peer_salts.contains(salt) && !self.peer_salts.advance().starts_with(salt))
+        {
+            return Err(corrupt("it is out of sequence"));
+        }
+        Ok(Some(Record::new(&self.key, &header, segments_len)))
     }
 }
 
@@ -70,7 +75,7 @@ impl Cipher for Gcm {
         let start = out.len();
         out.put_u64((header_len + segments_len) as u64);
         out.put_u8((header_len - LENGTH) as u8);
-        out.put_slice(&self.take_salt()[..header_len - PREAMBLE]);
+        out.put_slice(&self.own_salts.advance()[..header_len - PREAMBLE]);
 
         let mut record = Record::new(&self.key, &out[start..], segments_len as u64);
         segments.for_each(|segment| record.seal(segment, out));
@@ -80,8 +85,7 @@ impl Cipher for Gcm {
     fn decrypt(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, SecurityError> {
         while !input.is_empty() {
             let Some(record) = &mut self.inbound else {
-                // Spark sends a record without segments for an empty file.
-                self.inbound = self.read_header(input)?.filter(|record| record.left > 0);
+                self.inbound = self.read_header(input)?;
                 continue;
             };
             if let Some(segment) = gather(&mut self.partial, input, record.segment_len()) {
@@ -95,6 +99,22 @@ impl Cipher for Gcm {
 
     fn is_mid_record(&self) -> bool {
         self.inbound.is_some() || !self.partial.is_empty()
+    }
+}
+
+/// The next salt and nonce prefix of one direction: a counter, then bytes that mark the sequence.
+/// A 128-bit key uses only the start.
+pub(super) struct Salts(pub(super) [u8; 32 + NONCE_PREFIX]);
+
+impl Salts {
+    fn advance(&mut self) -> [u8; 32 + NONCE_PREFIX] {
+        let salt = self.0;
+        (&mut self.0[..]).put_u64((&salt[..]).get_u64().wrapping_add(1));
+        salt
+    }
+
+    fn contains(&self, salt: &[u8]) -> bool {
+        self.0[size_of::<u64>()..].starts_with(&salt[size_of::<u64>()..])
     }
 }
 

@@ -78,7 +78,6 @@ impl Seed {
             private_key: self.draw("private key"),
             salt: *self.draw("salt"),
             nonce: *self.draw("nonce"),
-            record_salt: *self.draw("record salt"),
         }
     }
 
@@ -92,5 +91,4 @@ pub(super) struct Ephemeral {
     pub(super) private_key: Zeroizing<[u8; 32]>,
     pub(super) salt: [u8; 16],
     pub(super) nonce: [u8; 12],
-    pub(super) record_salt: super::gcm::RecordSalt,
 }

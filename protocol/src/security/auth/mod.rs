@@ -56,7 +56,7 @@ pub enum AesMode {
     /// `AES/CTR/NoPadding`: hides the traffic, but does not detect changes to it.
     #[default]
     Ctr,
-    /// `AES/GCM/NoPadding`: also detects changes within a record.
+    /// `AES/GCM/NoPadding`: also detects changes to it.
     Gcm,
 }
 

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 use super::ctr::Ctr;
 use super::engine::{self, Offer};
-use super::gcm::{Gcm, RecordSalt};
+use super::gcm::{Gcm, Salts};
 use super::keys::{Ephemeral, Key};
 use super::sasl::{SaslClient, SaslServer};
 use super::{Aes, AesMode, EngineVersion, Secret};
@@ -28,7 +28,7 @@ fn every_vector_holds() {
             "sasl" => sasl_cipher_is_refused(&case),
             "engine" => engine(&case),
             "gcm-record" => gcm_record(&case),
-            "gcm-open" => case.opens(&mut Gcm::new(case.key(), [0; _]), "s2c"),
+            "gcm-open" => case.opens(&mut case.gcm(&[]), "s2c"),
             "ctr" => {
                 let mut cipher = Ctr::new(&case.key(), case.array("iv"), case.array("iv"));
                 case.seals(&mut cipher, "c2s");
@@ -87,50 +87,45 @@ fn engine(case: &Case) {
     // Bytes after the last field enter no hash.
     let padded = |offer: &[u8]| [offer, b"padding"].concat();
 
-    let ephemeral = case.ephemeral("client", "c2s_wire1");
+    let seals = |cipher: &mut dyn Cipher, direction| match mode {
+        AesMode::Ctr => case.seals(cipher, direction),
+        AesMode::Gcm => {
+            for (plain, wire) in case.messages(direction) {
+                assert_eq!(seal(&mut case.gcm(&wire), &plain), wire);
+            }
+        }
+    };
+
+    let ephemeral = case.ephemeral("client");
     let client = engine::Client::new(aes, case.text("app_id"), case.secret(), ephemeral);
     assert_eq!(client.challenge(), challenge);
     let session = client.finish(&Offer::parse(&padded(&response)).unwrap());
     let mut cipher = session.unwrap().cipher.unwrap();
     case.opens(&mut *cipher, "s2c");
-    match mode {
-        AesMode::Ctr => case.seals(&mut *cipher, "c2s"),
-        // Each record was given its own salt.
-        AesMode::Gcm => (case.messages("c2s").into_iter()).for_each(|(plain, wire)| {
-            assert_eq!(
-                seal(&mut Gcm::new(case.key(), salt_of(&wire)), &plain),
-                wire
-            );
-        }),
-    }
+    seals(&mut *cipher, "c2s");
 
     if case.fields.contains_key("server_private") {
-        let ephemeral = case.ephemeral("server", "s2c_wire1");
+        let ephemeral = case.ephemeral("server");
         let server = engine::Server::new(aes, Arc::new(case.secret()), ephemeral);
         let answer = server.respond(&Offer::parse(&padded(&challenge)).unwrap());
         let (ours, session) = answer.unwrap();
         assert_eq!(ours, response);
         let mut cipher = session.cipher.unwrap();
         case.opens(&mut *cipher, "c2s");
-        case.seals(&mut *cipher, "s2c");
+        seals(&mut *cipher, "s2c");
     }
 }
 
 fn gcm_record(case: &Case) {
     let mut plain = case.bytes("plain_head");
     plain.extend((0..=250).cycle().take(case.int("plain_len") - plain.len()));
-    let mut cipher = Gcm::new(case.key(), salt_of(&case.bytes("record_head")));
-    let record = seal(&mut cipher, &plain);
+    let record = seal(&mut case.gcm(&case.bytes("record_head")), &plain);
     assert_eq!(record.len(), case.int("record_len"));
     assert_eq!(
         digest(&SHA256, &record).as_ref(),
         case.bytes("record_sha256")
     );
-    assert_eq!(open(&mut cipher, &record), plain);
-    assert_ne!(
-        salt_of(&seal(&mut cipher, &plain))[..16],
-        salt_of(&record)[..16]
-    );
+    assert_eq!(open(&mut case.gcm(&[]), &record), plain);
 }
 
 fn seal(cipher: &mut dyn Cipher, plain: &[u8]) -> Vec<u8> {
@@ -148,10 +143,6 @@ fn open(cipher: &mut dyn Cipher, wire: &[u8]) -> Vec<u8> {
     }
     assert!(!cipher.is_mid_record());
     plain
-}
-
-fn salt_of(record: &[u8]) -> RecordSalt {
-    std::array::from_fn(|i| record.get(9 + i).copied().unwrap_or_default())
 }
 
 struct Case {
@@ -199,12 +190,17 @@ impl Case {
         }
     }
 
-    fn ephemeral(&self, role: &str, first_record: &str) -> Ephemeral {
+    /// A cipher whose first salt is that of `record`.
+    fn gcm(&self, record: &[u8]) -> Gcm {
+        let salt = std::array::from_fn(|i| record.get(9 + i).copied().unwrap_or_default());
+        Gcm::new(self.key(), Salts(salt), Salts([0; _]))
+    }
+
+    fn ephemeral(&self, role: &str) -> Ephemeral {
         Ephemeral {
             private_key: Zeroizing::new(self.array(&format!("{role}_private"))),
             salt: self.array(&format!("{role}_salt")),
             nonce: self.array(&format!("{role}_nonce")),
-            record_salt: salt_of(&self.bytes(first_record)),
         }
     }
 

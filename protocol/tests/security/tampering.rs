@@ -1,0 +1,146 @@
+//! Under GCM and TLS, altered or cut ciphertext never becomes plaintext.
+
+use bytes::BytesMut;
+use flintwire_sim::pattern;
+
+use super::*;
+
+/// Downloads `len` bytes, with `tamper` applied to all that the server sends for them. Gives how
+/// many arrived, having checked that they are the right ones and that the download failed.
+fn download_fails(mode: &Security, len: usize, tamper: impl FnOnce(&mut BytesMut)) -> usize {
+    let mut pair = pair(mode, mode);
+    pair.link_size = usize::MAX;
+    pair.client.connection.download("/files/a").unwrap();
+    pair.settle();
+    let Some(Event::Request { id, .. }) = pair.server.events.pop_back() else {
+        panic!("the request is lost");
+    };
+    let content = pattern(1, len);
+    pair.server.connection.respond(id, content.clone()).unwrap();
+    while pair.write(Side::Server, usize::MAX, true) {}
+    tamper(&mut pair.server.wire);
+
+    pair.read(Side::Client, usize::MAX);
+    pair.client.connection.handle_eof();
+    pair.poll(Side::Client, usize::MAX);
+    let mut received = Vec::new();
+    for event in &pair.client.events {
+        match event {
+            Event::DownloadData { data, .. } => received.extend_from_slice(data),
+            Event::Completed { outcome, .. } => assert!(outcome.is_err()),
+            _ => {}
+        }
+    }
+    cause_of_close(&pair, Side::Client);
+    assert!(content.starts_with(&received) && received.len() < len);
+    received.len()
+}
+
+#[test]
+fn no_byte_of_a_record_can_be_changed_or_cut() {
+    for mode in tamper_evident_modes() {
+        let mut record = BytesMut::new();
+        download_fails(&mode, 10, |wire| record = wire.split());
+        // In TLS 1.3 a record's outer type and version are fixed values that mean nothing.
+        let first = if record[0] == 0x17 { 3 } else { 0 };
+        for at in first..record.len() {
+            assert_eq!(
+                download_fails(&mode, 10, |wire| wire[at] ^= 1 << (at % 8)),
+                0
+            );
+            assert_eq!(download_fails(&mode, 10, |wire| wire.truncate(at)), 0);
+        }
+    }
+}
+
+#[test]
+fn a_large_body_stops_at_the_damage() {
+    for mode in tamper_evident_modes() {
+        for at in (40_000..300_000).step_by(32_749) {
+            let changed = download_fails(&mode, 300_000, |wire| wire[at] ^= 1);
+            let cut = download_fails(&mode, 300_000, |wire| wire.truncate(at));
+            assert_eq!(changed, cut);
+            assert!(
+                (at - 34_000..at).contains(&cut),
+                "{cut} bytes came before {at}"
+            );
+        }
+    }
+}
+
+#[test]
+fn segments_cannot_change_places() {
+    for mode in tamper_evident_modes() {
+        // The last segment is short, so these are the two before it.
+        let swap = |wire: &mut BytesMut| {
+            let end = wire.len() - (100_000 % 32_752 + 16);
+            wire[end - 2 * 32_768..end].rotate_left(32_768);
+        };
+        assert!(download_fails(&mode, 100_000, swap) <= 32_768);
+    }
+}
+
+#[test]
+fn records_cannot_be_dropped_repeated_moved_or_sent_back() {
+    for mode in tamper_evident_modes() {
+        let [first, second, echo] = [0, 1, 2];
+        for (order, delivered) in [
+            ([first, second], 2),
+            ([second, first], 0),
+            ([first, first], 1),
+            ([echo, first], 0),
+        ] {
+            let mut pair = pair(&mode, &mode);
+            assert!(echoes(&mut pair));
+            pair.server.events.clear();
+            let records = [Side::Client, Side::Client, Side::Server].map(|side| {
+                pair[side].connection.send_one_way("pay").unwrap();
+                pair.write(side, usize::MAX, true);
+                pair[side].wire.split()
+            });
+            pair.client
+                .wire
+                .extend(order.map(|i| records[i].clone()).concat());
+            pair.settle();
+            let is_message = |event: &&Event| matches!(event, Event::OneWay(_));
+            assert_eq!(
+                pair.server.events.iter().filter(is_message).count(),
+                delivered
+            );
+            assert_eq!(pair.server.connection.wants_read(), delivered == 2);
+        }
+    }
+}
+
+/// The client's verdict on a GCM header, in the middle of a session with a 128-bit key.
+fn verdict_on_header(length: u64, header_size: u8) -> Option<String> {
+    let mode = aes(Aes::new(AesMode::Gcm, EngineVersion::V2));
+    let mut pair = pair(&mode, &mode);
+    assert!(echoes(&mut pair));
+    let header = [&length.to_be_bytes()[..], &[header_size], &[0; 23]].concat();
+    let held = allocation_counter::measure(|| {
+        pair.client.connection.handle_input(&header[..], pair.now);
+    });
+    assert!(
+        held.bytes_max < 4096,
+        "memory must not follow a declared length"
+    );
+    pair.client
+        .connection
+        .poll_event()
+        .map(|event| format!("{event:?}"))
+}
+
+#[test]
+fn impossible_gcm_headers_are_refused_at_once() {
+    for length in [0, 31, 33, 48, 32 + 32_768 + 16, 1 << 48, u64::MAX] {
+        assert!(
+            verdict_on_header(length, 24).unwrap().contains("length"),
+            "{length}"
+        );
+    }
+    assert!(verdict_on_header(100, 40).unwrap().contains("header"));
+    for length in [32, 49, 32 + 32_768, 32 + 32_768 + 17, 1 << 40] {
+        assert_eq!(verdict_on_header(length, 24), None);
+    }
+}

@@ -2,9 +2,11 @@
 //! input, and a test that replays its seeds.
 
 pub mod block_message;
-pub mod envelope;
 pub mod connection;
+pub mod envelope;
 pub mod frame_decoder;
+pub mod gcm_records;
+pub mod handshake;
 pub mod interceptor;
 pub mod java_reader;
 

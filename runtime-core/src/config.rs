@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use flintwire_protocol::connection::ConnectionConfig;
+use flintwire_protocol::security::Security;
 use flintwire_protocol::wire::FrameLimits;
 
 use crate::{ConfError, SparkConf};
@@ -29,6 +30,7 @@ const MIB: usize = 1 << 20;
 #[derive(Debug, Clone)]
 pub struct Config {
     pub(crate) connection: ConnectionConfig,
+    pub(crate) security: Security,
     pub(crate) connect_timeout: Option<Duration>,
     pub(crate) connections_per_peer: usize,
     pub(crate) fast_fail_window: Duration,
@@ -53,7 +55,8 @@ pub enum Module {
 }
 
 impl Config {
-    /// Reads the keys of `module`, and those that every module shares. Others are ignored.
+    /// Reads the keys of `module`, and those that every module shares, [security](SparkConf::security)
+    /// among them. Others are ignored.
     pub fn from_spark(conf: &SparkConf, module: Module) -> Result<Self, ConfError> {
         let key = |suffix| module.key(conf, suffix);
         let defaults = Self::default();
@@ -68,6 +71,7 @@ impl Config {
         };
         Ok(Self {
             connection,
+            security: conf.security()?,
             connect_timeout,
             connections_per_peer: count(conf, &key("io.numConnectionsPerPeer"))?
                 .unwrap_or(defaults.connections_per_peer),
@@ -92,6 +96,13 @@ impl Config {
     #[must_use]
     pub fn connection(mut self, change: impl FnOnce(ConnectionConfig) -> ConnectionConfig) -> Self {
         self.connection = change(self.connection);
+        self
+    }
+
+    /// How connections authenticate and encrypt. By default they do neither.
+    #[must_use]
+    pub fn security(mut self, security: Security) -> Self {
+        self.security = security;
         self
     }
 
@@ -166,6 +177,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             connection: ConnectionConfig::default(),
+            security: Security::default(),
             connect_timeout: Some(120 * SECOND),
             connections_per_peer: 1,
             fast_fail_window: fast_fail_window(5 * SECOND),

@@ -33,6 +33,7 @@ pub use flintwire_protocol as protocol;
 pub use flintwire_protocol::connection::{
     ConnectionConfig, ConnectionError, MergedBlockMeta, Stats,
 };
+pub use flintwire_protocol::security::{self, Security};
 pub use flintwire_protocol::wire::{ChunkId, FrameLimits, MergedBlockId};
 pub use handler::Handler;
 pub use incoming::Incoming;

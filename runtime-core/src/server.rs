@@ -45,6 +45,8 @@ impl Server {
         listener: TcpListener,
         handler: Arc<impl Handler>,
     ) -> io::Result<Self> {
+        // TLS without a certificate is better refused now than at each connection.
+        driver::handshake(transport, None).map_err(io::Error::other)?;
         let local_addr = listener.local_addr()?;
         listener.set_nonblocking(true)?;
         let listener = transport.runtime().listener(listener)?;

@@ -60,6 +60,14 @@ impl Transport {
         }
     }
 
+    /// The same transport, but its clients authenticate as this application, as block services
+    /// expect. It makes no difference where there is no authentication.
+    #[must_use]
+    pub fn with_app_id(&self, app_id: &str) -> Self {
+        let security = self.config.security.clone().with_app_id(app_id);
+        self.with_config(self.config().clone().security(security))
+    }
+
     /// Its settings.
     pub fn config(&self) -> &Config {
         &self.config

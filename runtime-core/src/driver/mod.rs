@@ -9,6 +9,7 @@ mod turn;
 mod wire;
 
 use std::future::poll_fn;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -114,8 +115,23 @@ async fn open(
 }
 
 /// `dialled` is the address that this end connected to; `None` makes it the accepting end.
-fn handshake(_transport: &Transport, _dialled: Option<&str>) -> Result<Handshake, Error> {
-    Ok(Handshake::default())
+pub(crate) fn handshake(
+    transport: &Transport,
+    dialled: Option<&str>,
+) -> Result<Handshake, ConnectionError> {
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed)
+        .map_err(|error| ConnectionError::Io((&io::Error::from(error)).into()))?;
+    let security = &transport.config().security;
+    Ok(match dialled {
+        Some(address) => {
+            let host = address
+                .rsplit_once(':')
+                .map_or(address, |(host, _port)| host);
+            security.client(host.trim(), seed)?
+        }
+        None => security.server(seed)?,
+    })
 }
 
 async fn wind_down(shared: &Shared, driver: Box<Driver>, cause: ConnectionError) {

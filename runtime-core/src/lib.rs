@@ -12,6 +12,7 @@ mod config;
 mod disk;
 mod driver;
 mod error;
+mod files;
 mod handler;
 mod incoming;
 mod pool;
@@ -29,10 +30,12 @@ pub use conf::{ConfError, SparkConf};
 pub use config::{Config, Module};
 pub use disk::Dir;
 pub use error::{ConnectError, Error, Failure};
+pub use files::FileServer;
 pub use flintwire_protocol as protocol;
 pub use flintwire_protocol::connection::{
     ConnectionConfig, ConnectionError, MergedBlockMeta, Stats,
 };
+pub use flintwire_protocol::files::FileUri;
 pub use flintwire_protocol::security::{self, Security};
 pub use flintwire_protocol::wire::{ChunkId, FrameLimits, MergedBlockId};
 pub use handler::Handler;

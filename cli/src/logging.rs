@@ -15,11 +15,15 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn init(&self) -> Result<()> {
+    pub(crate) fn init(&self, listens: bool) -> Result<()> {
         let everything_at = |level| Targets::new().with_default(level);
         let filter = match (self.verbose, env::var("RUST_LOG")) {
             (0, Ok(levels)) if !levels.is_empty() => levels.parse().context("invalid RUST_LOG")?,
-            (0, _) => everything_at(Level::WARN),
+            (0, _) if listens => everything_at(Level::WARN),
+            // The end of a client's connection is told once, as the command's failure.
+            (0, _) => {
+                everything_at(Level::WARN).with_target("flintwire_runtime::driver", Level::ERROR)
+            }
             (1, _) => everything_at(Level::INFO),
             (2, _) => everything_at(Level::DEBUG),
             _ => everything_at(Level::TRACE),

@@ -1,17 +1,22 @@
 //! The `flintwire` program: arguments, output and exit codes over the libraries' public API.
 
 // One module a command.
+mod bench;
 mod decode;
+mod get;
+mod serve;
 
 // What the commands share.
 mod address;
 mod failure;
+mod listen;
 mod logging;
 mod output;
 mod settings;
 mod signal;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -28,8 +33,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve the files below a directory, as a driver serves its own
+    Serve(serve::Args),
+    /// Download a file from a driver or from `flintwire serve`
+    Get(get::Args),
+    /// Measure RPCs, chunk fetches or streams
+    Bench(bench::Args),
     /// List the messages in one direction of a captured connection
     Decode(decode::Args),
+}
+
+impl Command {
+    fn listens(&self) -> bool {
+        match self {
+            Self::Serve(_) => true,
+            Self::Bench(args) => args.listens(),
+            _ => false,
+        }
+    }
 }
 
 fn main() -> ExitCode {
@@ -41,8 +62,11 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
-    cli.logging.init()?;
+    cli.logging.init(cli.command.listens())?;
     match cli.command {
+        Command::Serve(args) => block_on(serve::run(args)),
+        Command::Get(args) => block_on(get::run(args)),
+        Command::Bench(args) => block_on(bench::run(args)),
         Command::Decode(args) => decode::run(&args),
     }
 }
@@ -50,7 +74,7 @@ fn run(cli: Cli) -> Result<()> {
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let result = runtime.block_on(command);
-    // A name look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
+    // Long enough for a disk job to tidy up, but a name look-up that hangs cannot hold up the exit.
+    runtime.shutdown_timeout(Duration::from_secs(1));
     result
 }

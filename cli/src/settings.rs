@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use flintwire_runtime::SparkConf;
+use flintwire_tokio::{Config, Module, SparkConf, Transport};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Spark settings")]
@@ -18,6 +18,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn transport(&self, module: Module) -> Result<Transport> {
+        let config = Config::from_spark(&self.load()?, module)?;
+        Ok(flintwire_tokio::transport(config))
+    }
+
     pub(crate) fn load(&self) -> Result<SparkConf> {
         let file = self.properties_file.as_ref();
         let file = file.map(SparkConf::from_properties_file).transpose()?;

@@ -4,10 +4,7 @@ use std::error::Error;
 use std::fmt;
 
 use anyhow::{Context, Result};
-#[cfg(unix)]
-use tokio::signal::unix::{Signal as Watch, SignalKind, signal};
-#[cfg(windows)]
-use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
+use tokio::signal::unix::{self, SignalKind};
 
 /// Runs a command that ends by itself. A signal drops it, so that it cleans up, and is its error.
 pub(crate) async fn interruptible<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
@@ -20,31 +17,23 @@ pub(crate) async fn interruptible<T>(command: impl Future<Output = Result<T>>) -
 
 /// Catches signals from the moment it is made, so make it before announcing an address.
 pub(crate) struct Signals {
-    #[cfg(unix)]
-    watches: (Watch, Watch),
-    #[cfg(windows)]
-    watches: (CtrlC, CtrlBreak),
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
 }
 
 impl Signals {
     pub(crate) fn watch() -> Result<Self> {
-        #[cfg(unix)]
-        let (interrupt, terminate) = (
-            signal(SignalKind::interrupt()),
-            signal(SignalKind::terminate()),
-        );
-        #[cfg(windows)]
-        let (interrupt, terminate) = (ctrl_c(), ctrl_break());
-        let watches = interrupt.and_then(|interrupt| Ok((interrupt, terminate?)));
-        let watches = watches.context("cannot watch for signals")?;
-        Ok(Self { watches })
+        let watch = |kind| unix::signal(kind).context("cannot watch for signals");
+        Ok(Self {
+            interrupt: watch(SignalKind::interrupt())?,
+            terminate: watch(SignalKind::terminate())?,
+        })
     }
 
     pub(crate) async fn next(&mut self) -> Signal {
-        let (interrupt, terminate) = &mut self.watches;
         tokio::select! {
-            _ = interrupt.recv() => Signal::Interrupt,
-            _ = terminate.recv() => Signal::Terminate,
+            _ = self.interrupt.recv() => Signal::Interrupt,
+            _ = self.terminate.recv() => Signal::Terminate,
         }
     }
 }

@@ -1,0 +1,68 @@
+//! What every command that listens does.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use flintwire_protocol::rpc::RpcAddress;
+use flintwire_tokio::{Handler, Server, Transport};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use crate::signal::Signals;
+use crate::{address, output};
+
+/// How long transfers get to finish after a signal: less than the ten seconds that `docker stop`
+/// waits.
+pub(crate) const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    /// Where to listen, as HOST:PORT; port 0 takes any free one
+    #[arg(short, long, value_name = "ADDR", value_parser = address::listen)]
+    #[arg(default_value = address::ANY_LOOPBACK_PORT)]
+    listen: RpcAddress,
+}
+
+impl Args {
+    /// Runs `handler` until a signal comes.
+    pub(crate) async fn serve(&self, transport: &Transport, handler: impl Handler) -> Result<()> {
+        let server = bind(transport, &self.listen, handler).await?;
+        until_signal(server.local_addr(), server.shutdown(GRACE)).await
+    }
+}
+
+pub(crate) async fn bind(
+    transport: &Transport,
+    address: &RpcAddress,
+    handler: impl Handler,
+) -> Result<Server> {
+    let server = transport.listen(address, handler).await;
+    server.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Announces `address`, waits for a signal, and then for `shutdown` or a second signal.
+pub(crate) async fn until_signal(
+    address: SocketAddr,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
+    allow_more_descriptors();
+    let mut signals = Signals::watch()?;
+    output::line(format_args!("listening on {address}"))?;
+    let signal = signals.next().await;
+    tracing::info!("{signal}: finishing what is under way");
+    tokio::select! {
+        () = shutdown => {}
+        _ = signals.next() => {}
+    }
+    Ok(())
+}
+
+/// As a JVM does, since the usual soft limit of 1,024 is a few hundred peers.
+fn allow_more_descriptors() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,3 +1,5 @@
+use flintwire_runtime::{Config, Transport};
+
 use crate::PATIENCE;
 
 /// One of the async runtimes.
@@ -12,6 +14,14 @@ pub enum Adapter {
 impl Adapter {
     /// Both of them.
     pub const ALL: [Self; 2] = [Self::Tokio, Self::AsyncStd];
+
+    /// A transport whose tasks run on this runtime, whichever runs the caller.
+    pub fn transport(self, config: Config) -> Transport {
+        match self {
+            Self::Tokio => flintwire_tokio::transport_on(tokio_runtime().handle().clone(), config),
+            Self::AsyncStd => flintwire_async_std::transport(config),
+        }
+    }
 
     /// Runs a test on this runtime, and fails it if it hangs.
     ///

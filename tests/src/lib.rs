@@ -3,6 +3,7 @@
 mod adapter;
 mod files;
 mod java_peer;
+mod peer;
 mod process;
 mod spark;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub use adapter::Adapter;
 pub use files::{Files, noise};
 pub use java_peer::JavaPeer;
+pub use peer::{Peer, assert_refused, exercise};
 pub use process::{Process, flintwire};
 pub use spark::Spark;
 

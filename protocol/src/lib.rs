@@ -1,5 +1,7 @@
 //! Apache Spark's network protocol as a sans-IO state machine.
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
+
 pub mod blocks;
 pub mod connection;
 pub mod files;

@@ -6,14 +6,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn wire(messages: impl IntoIterator<Item = Message>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for message in messages {
-        message.encode(&mut bytes).unwrap();
-    }
-    bytes
-}
-
 fn hi() -> Message {
     Message::OneWayMessage { body: "hi".into() }
 }

@@ -1,4 +1,8 @@
 //! The real binary, run as a user runs it.
 
+mod bench;
 mod decode;
+mod get;
+mod serve;
+mod settings;
 mod support;

@@ -1,6 +1,11 @@
-use std::io::Write;
-use std::process::{Command, Output, Stdio};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::process::{Child, Command, Output, Stdio};
 use std::thread;
+use std::time::{Duration, Instant};
+
+use flintwire_protocol::wire::{Decoded, Decoder, Message};
+use rustix::process::{Pid, Signal, kill_process};
 
 pub(crate) fn flintwire(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_flintwire"));
@@ -42,4 +47,77 @@ pub(crate) fn assert_failure(output: &Output, code: i32, cause: &str) {
     assert_eq!(complaint.lines().count(), 1, "{complaint}");
     assert!(complaint.starts_with("flintwire: "), "{complaint}");
     assert!(complaint.contains(cause), "{complaint}");
+}
+
+/// A command that listens, killed if the test does not stop it.
+pub(crate) struct Listener {
+    pub(crate) address: String,
+    child: Child,
+}
+
+impl Listener {
+    pub(crate) fn start(args: &[&str]) -> Self {
+        let mut child = flintwire(args).stderr(Stdio::inherit()).spawn().unwrap();
+        let mut line = String::new();
+        let mut stdout = BufReader::new(child.stdout.as_mut().unwrap());
+        stdout.read_line(&mut line).unwrap();
+        let address = line.trim_end().replace("listening on ", "");
+        let listener = Self { address, child };
+        assert!(line.starts_with("listening on 127.0.0.1:"), "{line}");
+        listener
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        send_signal(&self.child, signal);
+    }
+
+    pub(crate) fn exit_code(mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub(crate) fn send_signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(child), signal).unwrap();
+}
+
+pub(crate) fn wait_until(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub(crate) fn wire(messages: impl IntoIterator<Item = Message>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for message in messages {
+        message.encode(&mut bytes).unwrap();
+    }
+    bytes
+}
+
+/// A server that the test plays by hand, and its address.
+pub(crate) fn scripted_server() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    (listener, address)
+}
+
+/// Reads one frame, and no further.
+pub(crate) fn read_message(socket: &mut impl Read) -> Message {
+    let mut decoder = Decoder::default();
+    loop {
+        let mut byte = vec![0];
+        socket.read_exact(&mut byte).unwrap();
+        if let Some(Decoded::Message(message)) = decoder.decode(&mut byte.into()).unwrap() {
+            return message;
+        }
+    }
 }

@@ -89,7 +89,8 @@ fn answers_pass_requests_that_wait_and_those_keep_their_order() {
 
 #[test]
 fn an_end_reads_on_until_the_last_answer_has_come_even_an_unwanted_one() {
-    let cancelled: [(fn(&mut Connection<Token>) -> _, _); 4] = [
+    type Ask = fn(&mut Connection<Token>) -> Result<RequestId, SendError>;
+    let cancelled: [(Ask, _); 4] = [
         (|c| c.send_rpc(""), rpc_response(1, "")),
         (|c| c.send_rpc(""), rpc_failure(1, "")),
         (|c| c.fetch_chunk(CHUNK), chunk_success(CHUNK, "data")),

@@ -310,11 +310,18 @@ impl<P> Connection<P> {
     }
 
     fn depends_on_peer(&self) -> bool {
-        !self.outstanding.is_empty()
-            || !self.output.is_empty()
-            || (self.input.is_drained()
-                && !self.input.is_between_messages()
-                && self.inbound.parked_weight() == 0)
+        !self.outstanding.is_empty() || !self.output.is_empty() || self.awaits_rest_of_message()
+    }
+
+    /// Input that this end holds back does not count.
+    fn awaits_rest_of_message(&self) -> bool {
+        let is_mid_record = self
+            .cipher
+            .as_ref()
+            .is_some_and(|cipher| cipher.is_mid_record());
+        (is_mid_record || !self.input.is_between_messages())
+            && self.input.is_drained()
+            && self.inbound.parked_weight() == 0
     }
 
     fn watch(&self) -> Watch {

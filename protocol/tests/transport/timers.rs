@@ -34,6 +34,27 @@ fn a_peer_that_stops_reading_or_stops_mid_message_times_out() {
 }
 
 #[test]
+#[cfg(feature = "auth")]
+fn half_an_encrypted_record_is_half_a_message() {
+    use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret, Security};
+    use flintwire_sim::{Pair, Side};
+
+    let gcm = Security::aes(Secret::new("s"), Aes::new(AesMode::Gcm, EngineVersion::V2));
+    let handshakes = [gcm.client("", [1; 32]), gcm.server([2; 32])];
+    let mut pair = Pair::secured([config(), config()], handshakes.map(Result::unwrap));
+    pair.client.connection.send_one_way("whole").unwrap();
+    pair.settle();
+    assert!(pair.server.connection.is_quiet());
+
+    pair.client.connection.send_one_way("half").unwrap();
+    pair.write(Side::Client, 10, true);
+    pair.read(Side::Server, 10);
+    assert!(!pair.server.connection.is_quiet());
+    let due = pair.now + Duration::from_secs(120);
+    assert_eq!(pair.server.connection.poll_timeout(), Some(due));
+}
+
+#[test]
 fn a_slow_download_lives_as_long_as_bytes_arrive() {
     let mut end = Scripted::default();
     let id = end.connection.fetch_chunk(CHUNK).unwrap();

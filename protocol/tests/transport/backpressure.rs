@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use allocation_counter::measure;
 use flintwire_protocol::connection::*;
-use flintwire_sim::{Pair, Side, Token, pattern};
+use flintwire_protocol::wire::Message;
+use flintwire_sim::{Pair, Side, Token, encode, pattern};
 
 use crate::scripted::*;
 
@@ -90,10 +91,22 @@ fn answers_pass_requests_that_wait_and_those_keep_their_order() {
 #[test]
 fn an_end_reads_on_until_the_last_answer_has_come_even_an_unwanted_one() {
     type Ask = fn(&mut Connection<Token>) -> Result<RequestId, SendError>;
-    let cancelled: [(Ask, _); 4] = [
+    let chunk_failure = Message::ChunkFetchFailure {
+        chunk: CHUNK,
+        error: "".into(),
+    };
+    let meta = Message::MergedBlockMetaSuccess {
+        request_id: 1,
+        num_chunks: 0,
+        body: "".into(),
+    };
+    let cancelled: [(Ask, _); 7] = [
         (|c| c.send_rpc(""), rpc_response(1, "")),
         (|c| c.send_rpc(""), rpc_failure(1, "")),
         (|c| c.fetch_chunk(CHUNK), chunk_success(CHUNK, "data")),
+        (|c| c.fetch_chunk(CHUNK), encode(&chunk_failure)),
+        (|c| c.fetch_merged_block_meta(block()), encode(&meta)),
+        (|c| c.download("s"), stream_failure("s", "")),
         (|c| c.download("s"), stream_response("s", b"data")),
     ];
     for (ask, answer) in cancelled {

@@ -16,6 +16,7 @@ mod files;
 mod handler;
 mod incoming;
 mod pool;
+pub mod rpc;
 pub mod runtime;
 mod server;
 mod sync;

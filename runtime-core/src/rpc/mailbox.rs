@@ -1,0 +1,211 @@
+//! An [`Inbox`] shared between tasks: who sleeps, and who is woken.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use flintwire_protocol::Printable;
+use flintwire_protocol::rpc::{Admission, Inbox, Ticket};
+use tracing::error;
+
+use super::content::Content;
+use super::responder::ReplyTo;
+use super::{InboxLimits, Peer, RouteError, RpcAddress};
+use crate::sync::{lock, until, wake_unlocked};
+use crate::{Client, ConnectionError, Transport};
+
+pub(super) struct Mailbox {
+    pub(super) name: String,
+    /// How long the endpoint may handle nothing before waiting senders are refused.
+    patience: Duration,
+    handled: AtomicU64,
+    state: Mutex<State>,
+}
+
+struct State {
+    inbox: Inbox<Letter>,
+    senders: BTreeMap<Ticket, Waker>,
+    idle_workers: Vec<(usize, Waker)>,
+    /// How many letters found the backlog full since the endpoint was last told.
+    lost: usize,
+}
+
+pub(super) enum Letter {
+    Send(Content, Peer),
+    Ask(Content, Peer, ReplyTo),
+    Connected(RpcAddress),
+    Disconnected(RpcAddress),
+    NetworkError(Box<ConnectionError>, RpcAddress),
+    Lost(usize),
+}
+
+impl Mailbox {
+    pub(super) fn new(name: &str, limits: InboxLimits, patience: Duration) -> Self {
+        Self {
+            name: name.to_owned(),
+            patience,
+            handled: AtomicU64::new(0),
+            state: Mutex::new(State {
+                inbox: Inbox::new(limits),
+                senders: BTreeMap::new(),
+                idle_workers: Vec::new(),
+                lost: 0,
+            }),
+        }
+    }
+
+    /// Queues `letter`, or gives it a place in the line.
+    pub(super) fn post(self: &Arc<Self>, letter: Letter) -> Result<Option<Place>, RouteError> {
+        let (size, can_be_refused) = match &letter {
+            Letter::Ask(content, ..) => (content.size(), true),
+            Letter::Send(content, from) => (content.size(), from.link.is_none()),
+            _ => (0, false),
+        };
+        let mut state = lock(&self.state);
+        // A letter holds the user's values, so a refused one must outlive the lock.
+        if state.inbox.is_closed() {
+            return Err(RouteError::NotFound(self.name.clone()));
+        }
+        if can_be_refused && state.inbox.refuses() {
+            return Err(RouteError::Full(self.name.clone()));
+        }
+        if let Admission::Waiting(ticket) = state.inbox.push(letter, size) {
+            return Ok(Some(Place {
+                mailbox: self.clone(),
+                ticket,
+                is_left: false,
+            }));
+        }
+        wake_unlocked(state.idle_workers.pop().map(|(_, waker)| waker), state);
+        Ok(None)
+    }
+
+    /// Queues an event, which has no sender to hold back.
+    pub(super) fn announce(self: &Arc<Self>, event: Letter) {
+        if let Ok(Some(place)) = self.post(event) {
+            place.leave();
+        }
+    }
+
+    /// Fills `batch` with up to `max` letters. Says false once it is closed and empty.
+    pub(super) fn poll_take(
+        &self,
+        cx: &Context<'_>,
+        worker: usize,
+        max: usize,
+        batch: &mut Vec<Letter>,
+    ) -> Poll<bool> {
+        let mut state = lock(&self.state);
+        state.idle_workers.retain(|&(idle, _)| idle != worker);
+        state.inbox.take(max, batch);
+        if state.lost > 0 {
+            batch.push(Letter::Lost(std::mem::take(&mut state.lost)));
+        }
+        if batch.is_empty() && !state.inbox.is_closed() {
+            state.idle_workers.push((worker, cx.waker().clone()));
+            return Poll::Pending;
+        }
+        let mut woken = Vec::new();
+        while let Some((&ticket, _)) = state.senders.first_key_value()
+            && !state.inbox.is_waiting(ticket)
+        {
+            woken.extend(state.senders.remove(&ticket));
+        }
+        if !state.inbox.is_empty() {
+            woken.extend(state.idle_workers.pop().map(|(_, waker)| waker));
+        }
+        drop(state);
+        woken.into_iter().for_each(Waker::wake);
+        Poll::Ready(!batch.is_empty())
+    }
+
+    pub(super) fn count_handled(&self) {
+        self.handled.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(super) fn close(&self) {
+        let mut state = lock(&self.state);
+        state.inbox.close();
+        let workers = std::mem::take(&mut state.idle_workers);
+        drop(state);
+        workers.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+}
+
+/// A letter's place in the line. Dropping it withdraws the letter, unless that has got in.
+pub(super) struct Place {
+    mailbox: Arc<Mailbox>,
+    ticket: Ticket,
+    is_left: bool,
+}
+
+impl Place {
+    /// Waits for as long as the endpoint makes progress, and withdraws the letter if it stalls.
+    pub(super) async fn wait_or_refuse(self, transport: &Transport) -> Result<(), RouteError> {
+        let mailbox = &self.mailbox;
+        loop {
+            let handled = mailbox.handled.load(Ordering::Relaxed);
+            if transport
+                .timeout(mailbox.patience, self.admitted())
+                .await
+                .is_some()
+            {
+                return Ok(());
+            }
+            if mailbox.handled.load(Ordering::Relaxed) == handled {
+                let mut state = lock(&mailbox.state);
+                let Some(_letter) = state.inbox.withdraw(self.ticket) else {
+                    return Ok(());
+                };
+                state.inbox.handle_stall();
+                drop(state);
+                return Err(RouteError::Full(mailbox.name.clone()));
+            }
+        }
+    }
+
+    /// Holds back `sender`, which cannot be told of a refusal, for as long as it is connected.
+    pub(super) async fn wait_or_leave(self, sender: &Client) {
+        let gone = async { drop(sender.closed().await) };
+        if until(gone, self.admitted()).await.is_none() {
+            self.leave();
+        }
+    }
+
+    async fn admitted(&self) {
+        poll_fn(|cx| {
+            let mut state = lock(&self.mailbox.state);
+            if !state.inbox.is_waiting(self.ticket) {
+                return Poll::Ready(());
+            }
+            state.senders.insert(self.ticket, cx.waker().clone());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    fn leave(mut self) {
+        self.is_left = true;
+        let mut state = lock(&self.mailbox.state);
+        let lost = state.inbox.leave(self.ticket);
+        state.lost += usize::from(lost.is_some());
+        let is_first_loss = lost.is_some() && state.lost == 1;
+        drop(state);
+        if is_first_loss {
+            let endpoint = Printable(&self.mailbox.name);
+            error!(%endpoint, "the endpoint has stalled and its backlog is full: losing messages");
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut state = lock(&self.mailbox.state);
+        state.senders.remove(&self.ticket);
+        let _letter = (!self.is_left).then(|| state.inbox.withdraw(self.ticket));
+        drop(state);
+    }
+}

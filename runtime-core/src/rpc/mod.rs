@@ -1,0 +1,66 @@
+//! Named endpoints that exchange messages: Spark's `RpcEnv`.
+//!
+//! An [`RpcEnv`] runs [`Endpoint`]s and looks up those of others, be they Rust or a JVM. An
+//! [`EndpointRef`] sends and asks. Between Rust peers a message is any serde type; with a JVM it is a
+//! [`JavaValue`].
+//!
+//! ```
+//! use flintwire_tokio::rpc::{BoxError, Endpoint, EndpointRef, Peer, Responder, RpcConfig, RpcEnv};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! enum Count { Add(u64), Reset }
+//!
+//! struct Counter(u64);
+//!
+//! impl Endpoint for Counter {
+//!     type Message = Count;
+//!     type Reply = u64;
+//!
+//!     async fn receive_and_reply(&mut self, count: Count, _: &Peer, asker: Responder<u64>) -> Result<(), BoxError> {
+//!         match count {
+//!             Count::Add(n) => self.0 += n,
+//!             Count::Reset => self.0 = 0,
+//!         }
+//!         asker.reply(self.0);
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), BoxError> {
+//! let transport = flintwire_tokio::transport(Default::default());
+//! let server = RpcEnv::listen(&transport, "127.0.0.1:0", RpcConfig::default()).await?;
+//! let uri = server.register("counter", Counter(0))?.address().to_string();
+//!
+//! let client = RpcEnv::client(&transport, RpcConfig::default());
+//! let counter: EndpointRef<Count, u64> = client.lookup(&uri).await?;
+//! assert_eq!(counter.ask(Count::Add(2)).await?, 2);
+//! # Ok(()) }
+//! ```
+
+mod config;
+mod content;
+mod dispatcher;
+mod endpoint;
+mod env;
+mod error;
+mod link;
+mod mailbox;
+mod outboxes;
+mod reference;
+mod registration;
+mod responder;
+#[cfg(feature = "serde")]
+mod travel;
+mod worker;
+
+pub use config::RpcConfig;
+pub use endpoint::{BoxError, Endpoint, Peer};
+pub use env::RpcEnv;
+pub use error::RpcError;
+pub use flintwire_protocol::rpc::{
+    EndpointAddress, InboxLimits, JavaLimits, JavaObject, JavaRef, JavaValue, Payload,
+    PayloadError, RemoteException, RouteError, RpcAddress,
+};
+pub use reference::EndpointRef;
+pub use registration::Registration;
+pub use responder::Responder;

@@ -1,0 +1,209 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use event_listener::Event;
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::executor::block_on;
+use futures::future::join_all;
+
+use super::mailbox::Mailbox;
+use super::reference::Route;
+use super::worker::Worker;
+use super::{Endpoint, EndpointAddress, EndpointRef, InboxLimits, RouteError, RpcEnv};
+use crate::Transport;
+use crate::sync::{lock, until, wait_for};
+
+/// How many letters a serial endpoint takes from its inbox at once.
+const BATCH: usize = 64;
+
+/// An endpoint about to be registered, and how it is to run. See [`RpcEnv::registration`].
+///
+/// ```
+/// # use flintwire_tokio::rpc::*;
+/// #[derive(Clone)]
+/// struct Resizer;
+/// # impl Endpoint for Resizer { type Message = JavaValue; type Reply = JavaValue; }
+///
+/// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+/// # let env = RpcEnv::client(&flintwire_tokio::transport(Default::default()), RpcConfig::default());
+/// let resizer = env.registration("resizer", Resizer).concurrent(4).isolated().register()?;
+/// # Ok(()) }
+/// ```
+#[must_use = "nothing runs until `register` is called"]
+pub struct Registration<'a, E> {
+    env: &'a RpcEnv,
+    name: &'a str,
+    endpoint: E,
+    limits: InboxLimits,
+    patience: Duration,
+    is_isolated: bool,
+    /// Makes the copies that run beside the endpoint itself.
+    copy: Box<dyn FnOnce(&E) -> Vec<E> + Send>,
+}
+
+impl<'a, E: Endpoint> Registration<'a, E> {
+    /// Handles up to `bound` messages at once. They are taken in order, but may overlap.
+    ///
+    /// After `on_start`, the endpoint is cloned until there are `bound`, and each message or event
+    /// goes to one that is free. State that they share belongs behind an `Arc`. `on_stop` runs once,
+    /// when all have finished.
+    pub fn concurrent(mut self, bound: usize) -> Self
+    where
+        E: Clone,
+    {
+        self.copy = Box::new(move |endpoint| (1..bound).map(|_| endpoint.clone()).collect());
+        self
+    }
+
+    /// Gives it a thread of its own, or one for each clone if it is concurrent. It may then block,
+    /// and no other endpoint can keep it from running.
+    pub fn isolated(mut self) -> Self {
+        self.is_isolated = true;
+        self
+    }
+
+    /// How much its inbox holds before senders wait.
+    pub fn inbox(mut self, limits: InboxLimits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// How long it may finish no message, with a full inbox, before it counts as stalled. Asks and
+    /// local sends are then refused until it moves again. The default is one second.
+    pub fn stalled_after(mut self, patience: Duration) -> Self {
+        self.patience = patience;
+        self
+    }
+
+    /// Starts the endpoint. Fails if the name is taken or the environment has been shut down.
+    pub fn register(self) -> Result<EndpointRef<E::Message, E::Reply>, RouteError> {
+        let Self {
+            env,
+            name,
+            endpoint,
+            copy,
+            is_isolated,
+            ..
+        } = self;
+        let mailbox = Arc::new(Mailbox::new(name, self.limits, self.patience));
+        let life = Life::begin(&env.shared.running, mailbox.clone());
+        lock(&env.shared.router).register(name, mailbox)?;
+
+        let address = EndpointAddress::new(name, env.address().cloned());
+        let reference = EndpointRef::new(env.clone(), address, Route::Local);
+        let (this, transport) = (reference.clone(), env.transport().clone());
+        spawn(env.transport(), is_isolated, async move {
+            let life = life;
+            let mut worker = Worker {
+                endpoint,
+                mailbox: &life.mailbox,
+            };
+            worker.start(this).await;
+            let copies = copy(&worker.endpoint)
+                .into_iter()
+                .zip(1..)
+                .map(|(endpoint, id)| {
+                    let mailbox = life.mailbox.clone();
+                    let (done, ended) = oneshot::channel::<()>();
+                    spawn(&transport, is_isolated, async move {
+                        Worker {
+                            endpoint,
+                            mailbox: &mailbox,
+                        }
+                        .serve(id, 1)
+                        .await;
+                        drop(done);
+                    });
+                    ended
+                });
+            let copies: Vec<_> = copies.collect();
+            worker
+                .serve(0, if copies.is_empty() { BATCH } else { 1 })
+                .await;
+            join_all(copies).await;
+            worker.stop().await;
+        });
+        Ok(reference)
+    }
+
+    pub(super) fn new(env: &'a RpcEnv, name: &'a str, endpoint: E) -> Self {
+        Self {
+            env,
+            name,
+            endpoint,
+            limits: InboxLimits::default(),
+            patience: Duration::from_secs(1),
+            is_isolated: false,
+            copy: Box::new(|_| Vec::new()),
+        }
+    }
+}
+
+impl<E> fmt::Debug for Registration<'_, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registration")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+fn spawn(
+    transport: &Transport,
+    is_isolated: bool,
+    task: impl Future<Output = ()> + Send + 'static,
+) {
+    if !is_isolated {
+        return transport.spawn(task);
+    }
+    // The thread is the runtime's, so that its timers and sockets work there. A runtime that shuts
+    // down waits for such threads, but first drops its tasks, which tells this one to end.
+    let (mut runtime_lives, runtime_ended) = oneshot::channel::<()>();
+    transport.spawn(async move { runtime_lives.cancellation().await });
+    drop(transport.blocking(move || block_on(until(runtime_ended.map(drop), task))));
+}
+
+/// Counts the endpoints that have yet to finish `on_stop`.
+#[derive(Default)]
+pub(super) struct Running {
+    count: AtomicUsize,
+    ended: Event,
+}
+
+impl Running {
+    pub(super) async fn all_ended(&self) {
+        wait_for(&self.ended, || {
+            (self.count.load(Ordering::Acquire) == 0).then_some(())
+        })
+        .await;
+    }
+}
+
+/// Ends however the endpoint's task does, so that nobody is left waiting on its mailbox.
+struct Life {
+    running: Arc<Running>,
+    mailbox: Arc<Mailbox>,
+}
+
+impl Life {
+    fn begin(running: &Arc<Running>, mailbox: Arc<Mailbox>) -> Self {
+        running.count.fetch_add(1, Ordering::Relaxed);
+        Self {
+            running: running.clone(),
+            mailbox,
+        }
+    }
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.mailbox.close();
+        let cx = Context::from_waker(Waker::noop());
+        while self.mailbox.poll_take(&cx, 0, usize::MAX, &mut Vec::new()) == Poll::Ready(true) {}
+        self.running.count.fetch_sub(1, Ordering::Release);
+        self.running.ended.notify(usize::MAX);
+    }
+}

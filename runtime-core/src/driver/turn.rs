@@ -77,8 +77,11 @@ impl Driver {
     fn turn(&mut self, cx: &mut Context<'_>) -> bool {
         let now = self.shared.transport.now();
         let has_room = self.callers.has_room(cx) && self.responder.has_room(cx);
+        let wanted_read = self.core.wants_read();
         let mut progress = self.wire.read(cx, &mut self.core, has_room, now);
         progress |= self.handle_events();
+        // Parking requests uses up the input without an event, and the socket has not been polled.
+        progress |= !wanted_read && self.core.wants_read();
         progress |= self.responder.poll(cx, &mut self.core);
 
         let stop = self.shared.take_commands(&mut self.commands);

@@ -17,7 +17,7 @@ use super::{
     RpcError,
 };
 use crate::sync::lock;
-use crate::{Error, FileServer, FileUri, Incoming, Server, Transport, tcp};
+use crate::{Client, Error, FileServer, FileUri, Incoming, Server, Transport, tcp};
 
 /// A set of named [`Endpoint`]s, its connections to others, and a file server. Cloning is cheap.
 ///
@@ -88,6 +88,19 @@ impl RpcEnv {
     /// The address of its listener.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.shared.addresses.as_ref().map(|&(_, bound)| bound)
+    }
+
+    /// Its open connections in both directions, oldest first, to read their counters.
+    pub fn connections(&self) -> Vec<Client> {
+        let mut connections = self.shared.outboxes.clients();
+        connections.extend(
+            lock(&self.shared.server)
+                .iter()
+                .flat_map(|server| server.connections()),
+        );
+        connections.retain(|client| !client.is_closed());
+        connections.sort_unstable_by_key(Client::id);
+        connections
     }
 
     /// The transport that it runs on.

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::dispatcher::Dispatcher;
 use super::link::Link;
 use super::{RouteError, RpcAddress, RpcEnv};
+use crate::Client;
 use crate::sync::lock;
 
 /// `None` once stopped.
@@ -44,6 +45,15 @@ impl Outboxes {
         {
             links.remove(&failed.address);
         }
+    }
+
+    pub(super) fn clients(&self) -> Vec<Client> {
+        let links = lock(&self.0);
+        links
+            .iter()
+            .flat_map(HashMap::values)
+            .map(|link| link.client.clone())
+            .collect()
     }
 
     /// Refuses further messages, and hands back the connections.

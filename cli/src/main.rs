@@ -3,6 +3,7 @@
 // One module a command.
 mod bench;
 mod decode;
+mod endpoint;
 mod get;
 mod serve;
 
@@ -37,6 +38,10 @@ enum Command {
     Serve(serve::Args),
     /// Download a file from a driver or from `flintwire serve`
     Get(get::Args),
+    /// Check that an RPC endpoint exists, and time the round trip
+    Ping(endpoint::Target),
+    /// Ask an RPC endpoint a string or a case object, and print its reply as JSON
+    Ask(endpoint::AskArgs),
     /// Measure RPCs, chunk fetches or streams
     Bench(bench::Args),
     /// List the messages in one direction of a captured connection
@@ -66,6 +71,8 @@ fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Get(args) => block_on(get::run(args)),
+        Command::Ping(args) => block_on(endpoint::ping(args)),
+        Command::Ask(args) => block_on(endpoint::ask(args)),
         Command::Bench(args) => block_on(bench::run(args)),
         Command::Decode(args) => decode::run(&args),
     }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod decode;
+mod endpoint;
 mod get;
 mod serve;
 mod settings;

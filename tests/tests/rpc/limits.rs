@@ -1,0 +1,167 @@
+//! Stalled endpoints, and askers that give up.
+
+use std::time::Duration;
+
+use flintwire_runtime::Config;
+use flintwire_runtime::rpc::{InboxLimits, RpcConfig, RpcEnv, RpcError};
+use flintwire_tests::{Adapter, PATIENCE, on_each_adapter};
+use futures::future::{join_all, try_join_all};
+
+use crate::support::{
+    ActorRef, Order, SOON, Watch, actor, client, eventually, from, server, spawn,
+};
+
+on_each_adapter!(
+    a_stalled_endpoint_refuses_asks_and_spares_its_neighbours,
+    a_stalled_endpoint_holds_back_sends_and_still_gets_its_replies,
+    sends_whose_connection_has_gone_are_delivered_or_reported,
+    abandoned_asks_leave_the_tables_empty,
+);
+
+/// An actor that is busy with `first`, and has an inbox of four.
+async fn busy(env: &RpcEnv, first: Order, limits: InboxLimits) -> (ActorRef, Watch) {
+    let (actor, mut watch) = actor();
+    let registration = env
+        .registration("busy", actor)
+        .inbox(limits.max_messages(4));
+    let actor = registration.stalled_after(SOON).register().unwrap();
+    actor.send(first.clone()).await.unwrap();
+    watch.expect(&["start".into(), format!("{first:?}")]).await;
+    (actor, watch)
+}
+
+async fn a_stalled_endpoint_refuses_asks_and_spares_its_neighbours(adapter: Adapter) {
+    let (env, remote) = (server(adapter).await, client(adapter));
+    let neighbour = from(&remote, &spawn(&env).await.0);
+    // Connecting now keeps that event out of the small inbox.
+    assert_eq!(neighbour.ask(Order::Echo(0)).await, Ok(0));
+    let (local, mut watch) = busy(&env, Order::Stall, InboxLimits::default()).await;
+    let actor = from(&remote, &local);
+    let mut asks: Vec<_> = (0..6000).map(|n| actor.ask(Order::Echo(n))).collect();
+    assert_eq!(neighbour.ask(Order::Echo(1)).await, Ok(1));
+
+    let full = RpcError::Full(local.address().clone());
+    for refused in join_all(asks.split_off(4)).await {
+        assert_eq!(refused.as_ref(), Err(&full));
+    }
+    assert_eq!(local.send(Order::Fail).await, Err(full));
+    watch.open_gate();
+    assert_eq!(try_join_all(asks).await.unwrap(), [0, 1, 2, 3]);
+    assert_eq!(actor.ask(Order::Echo(4)).await, Ok(4));
+    watch
+        .expect(&["Echo(0)", "Echo(1)", "Echo(2)", "Echo(3)", "Echo(4)"])
+        .await;
+}
+
+async fn a_stalled_endpoint_holds_back_sends_and_still_gets_its_replies(adapter: Adapter) {
+    let (env, remote) = (server(adapter).await, client(adapter));
+    let (own, _own_watch) = spawn(&remote).await;
+    let (actor, mut watch) = actor();
+    let actor = from(&remote, &env.register("actor", actor).unwrap());
+
+    // The relay's reply comes down the same connection, behind the sends that wait for the relay.
+    let relayed = actor.ask(Order::Relay(own));
+    for n in 0..5000 {
+        actor.send(Order::Echo(n)).await.unwrap();
+    }
+    eventually(&env, || {
+        env.connections()[0].stats().messages_received > 2000
+    })
+    .await;
+    watch.open_gate();
+    assert_eq!(relayed.await, Ok(7));
+    watch
+        .expect(&["start", "Relay(EndpointRef(spark-client://actor))"])
+        .await;
+    for n in 0..5000 {
+        watch.expect(&[format!("Echo({n})")]).await;
+    }
+}
+
+async fn sends_whose_connection_has_gone_are_delivered_or_reported(adapter: Adapter) {
+    let (env, remote) = (server(adapter).await, client(adapter));
+    let (local, mut watch) =
+        busy(&env, Order::Stall, InboxLimits::default().max_backlog(2000)).await;
+    let actor = from(&remote, &local);
+    try_join_all((0..100).map(|n| actor.send(Order::Echo(n))))
+        .await
+        .unwrap();
+    remote.shutdown(PATIENCE).await;
+    eventually(&env, || env.connections().is_empty()).await;
+    env.stop("busy");
+
+    watch.open_gate();
+    let (mut delivered, mut lost) = (Vec::new(), 0);
+    loop {
+        match watch
+            .next()
+            .await
+            .split(['(', ')', ' '])
+            .collect::<Vec<_>>()[..]
+        {
+            ["Echo", n, ""] => delivered.push(n.parse::<usize>().unwrap()),
+            ["error:", count, ..] => lost += count.parse::<usize>().unwrap(),
+            _ => break,
+        }
+    }
+    assert!(delivered.is_sorted() && delivered.starts_with(&[0, 1, 2, 3]));
+    assert!(delivered.len() + lost >= 100, "{lost} reported as lost");
+}
+
+/// Makes `count` asks that are not answered in time. Half time out, and half are dropped.
+async fn abandon(actor: &ActorRef, count: usize) {
+    let hasty = actor.with_timeout(Duration::from_millis(1));
+    for _ in 0..count / 1000 {
+        let dropped: Vec<_> = (0..500).map(|_| actor.ask(Order::Later)).collect();
+        for outcome in join_all((0..500).map(|_| hasty.ask(Order::Later))).await {
+            assert!(
+                matches!(outcome, Err(RpcError::TimedOut { .. })),
+                "{outcome:?}"
+            );
+        }
+        drop(dropped);
+        assert_eq!(actor.ask(Order::Release(1)).await, Ok(0));
+    }
+}
+
+async fn abandoned_asks_leave_the_tables_empty(adapter: Adapter) {
+    let (env, remote) = (server(adapter).await, client(adapter));
+    let (local, mut watch) = spawn(&env).await;
+    watch.mute();
+    abandon(&from(&remote, &local), 100_000).await;
+    let (ours, theirs) = (&remote.connections()[0], &env.connections()[0]);
+    eventually(&env, || {
+        ours.stats().outstanding_requests + theirs.stats().pending_requests == 0
+    })
+    .await;
+}
+
+/// Both ends run on this thread, where allocations are counted.
+#[test]
+fn abandoned_asks_leave_memory_flat() {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let (remote, local) = runtime.block_on(async {
+        let transport = flintwire_tokio::transport(Config::default());
+        let env = RpcEnv::listen(&transport, "127.0.0.1:0", RpcConfig::default())
+            .await
+            .unwrap();
+        let (local, mut watch) = spawn(&env).await;
+        watch.mute();
+        (
+            from(&RpcEnv::client(&transport, RpcConfig::default()), &local),
+            local,
+        )
+    });
+    for (actor, count) in [(remote, 100_000), (local, 20_000)] {
+        runtime.block_on(abandon(&actor, 10_000));
+        let growth = allocation_counter::measure(|| runtime.block_on(abandon(&actor, count)));
+        // Buffers may still find their size, but eight bytes for each ask would show.
+        assert!(
+            growth.bytes_current < 4 * count as i64 + 65_536,
+            "{growth:?}"
+        );
+    }
+}

@@ -81,7 +81,7 @@ fn a_declared_length_allocates_nothing() {
     ]
     .concat();
     for stream in [long_string, outer_array(i32::MAX as u32), claims] {
-        let cost = allocation_counter::measure(|| drop(refusal(&stream, JavaLimits::default())));
+        let cost = allocation_counter::measure(|| _ = refusal(&stream, JavaLimits::default()));
         assert!(cost.bytes_max < 32 << 10, "{cost:?}");
     }
 }

@@ -41,9 +41,11 @@ pub struct Registration<'a, E> {
     limits: InboxLimits,
     patience: Duration,
     is_isolated: bool,
-    /// Makes the copies that run beside the endpoint itself.
-    copy: Box<dyn FnOnce(&E) -> Vec<E> + Send>,
+    copy: MakeCopies<E>,
 }
+
+/// Makes the copies that run beside the endpoint itself.
+type MakeCopies<E> = Box<dyn FnOnce(&E) -> Vec<E> + Send>;
 
 impl<'a, E: Endpoint> Registration<'a, E> {
     /// Handles up to `bound` messages at once. They are taken in order, but may overlap.

@@ -4,9 +4,10 @@ use std::fs;
 use std::net::TcpListener;
 
 use flintwire_runtime::rpc::{
-    BoxError, Endpoint, EndpointRef, JavaObject, JavaValue, PayloadError, Peer, Responder, RpcEnv,
-    RpcError,
+    BoxError, Endpoint, EndpointRef, JavaObject, JavaValue, PayloadError, Peer, Responder,
+    RpcConfig, RpcEnv, RpcError,
 };
+use flintwire_runtime::{Config, Module, SparkConf};
 use flintwire_tests::{Adapter, Files, Process, Spark, flintwire, noise, on_each_spark};
 use futures::StreamExt;
 use futures::channel::mpsc;
@@ -17,6 +18,7 @@ use crate::support::{SOON, client, server, spawn};
 on_each_spark!(
     rust_calls_spark,
     spark_calls_rust,
+    endpoints_authenticate_and_encrypt,
     a_master_is_pinged_and_read,
     files_go_both_ways_with_a_driver
 );
@@ -29,7 +31,12 @@ struct RpcPeer {
 
 impl RpcPeer {
     fn start(spark: Spark, mode: &str) -> Self {
-        let mut process = spark.start("RpcPeer", [mode]);
+        Self::start_with(spark, mode, &[])
+    }
+
+    fn start_with(spark: Spark, mode: &str, keys: &[(&str, &str)]) -> Self {
+        let keys = keys.iter().map(|(key, value)| format!("{key}={value}"));
+        let mut process = spark.start("RpcPeer", [mode.to_owned()].into_iter().chain(keys));
         let port = process.line_after("ready ");
         Self { process, port }
     }
@@ -228,6 +235,34 @@ fn spark_calls_rust(spark: Spark) {
     }
 }
 
+fn endpoints_authenticate_and_encrypt(spark: Spark) {
+    let keys = [
+        ("spark.authenticate", "true"),
+        ("spark.authenticate.secret", "open sesame"),
+        ("spark.network.crypto.enabled", "true"),
+    ];
+    let mut peer = RpcPeer::start_with(spark, "server", &keys);
+    let config = Config::from_spark(&SparkConf::from_iter(keys), Module::Rpc).unwrap();
+    Adapter::Tokio.block_on(async {
+        let transport = Adapter::Tokio.transport(config);
+        let env = RpcEnv::listen(&transport, "127.0.0.1:0", RpcConfig::default())
+            .await
+            .unwrap();
+        let remote: EndpointRef = env.lookup(&peer.uri("echo")).await.unwrap();
+        assert_eq!(remote.ask("hi".into()).await.unwrap().as_str(), Some("hi"));
+        assert_eq!(
+            peer.run(&["ask", &echo(&env).0.address().to_string(), "ho"]),
+            "ok ho"
+        );
+        let connections = env.connections();
+        let sessions: Vec<_> = connections
+            .iter()
+            .map(|c| (c.app_id(), c.is_encrypted()))
+            .collect();
+        assert_eq!(sessions, [(Some("sparkSaslUser"), true); 2]);
+    });
+}
+
 fn output_of(args: &[&str]) -> Result<String, String> {
     let output = flintwire().args(args).output().unwrap();
     match output.status.success() {
@@ -355,7 +390,7 @@ fn files_go_both_ways_with_a_driver(spark: Spark) {
             &[
                 "download",
                 &directory.join("none").to_string(),
-                &path("none"),
+                &path("unwritten"),
             ],
             "was not found",
         );

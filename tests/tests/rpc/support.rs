@@ -4,7 +4,7 @@ use flintwire_runtime::rpc::{
     BoxError, Endpoint, EndpointRef, Peer, Responder, RpcAddress, RpcConfig, RpcEnv,
 };
 use flintwire_runtime::{Config, ConnectionError};
-use flintwire_tests::Adapter;
+use flintwire_tests::{Adapter, PATIENCE};
 use futures::channel::{mpsc, oneshot};
 use futures::future::Shared;
 use futures::{FutureExt, StreamExt};
@@ -94,7 +94,12 @@ pub(crate) fn actor() -> (Actor, Watch) {
 /// An actor that has started, under the name `actor`.
 pub(crate) async fn spawn(env: &RpcEnv) -> (ActorRef, Watch) {
     let (actor, mut watch) = actor();
-    let reference = env.register("actor", actor).unwrap();
+    // On a loaded machine, a pause must not count as a stall.
+    let reference = env
+        .registration("actor", actor)
+        .stalled_after(PATIENCE)
+        .register()
+        .unwrap();
     watch.expect(&["start"]).await;
     (reference, watch)
 }

@@ -82,7 +82,7 @@ fn memory_follows_the_bytes_received_not_the_length_declared() {
 fn a_frame_that_came_in_pieces_costs_its_size_and_few_allocations() {
     let body = Bytes::from(vec![7; 1000 * KIB]);
     let wire = encode(&Message::OneWayMessage { body: body.clone() });
-    let pieces = cut(&wire, std::iter::repeat(KIB));
+    let pieces = cut(&wire, [777, 1009].into_iter().cycle());
     let (mut decoder, mut last) = (Decoder::default(), None);
     let held = measure(|| {
         for piece in &pieces {

@@ -87,3 +87,15 @@ pub(crate) trait WriteField: BufMut {
 }
 
 impl<B: BufMut> WriteField for B {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_checked_against_the_size_of_its_items() {
+        let count = |len| Reader::new(&[&[0, 0, 0, 2], &[0; 16][..len]].concat()).count(8, "ids");
+        assert_eq!(count(16), Ok(2));
+        assert!(matches!(count(15), Err(FieldError::BadCount { .. })));
+    }
+}

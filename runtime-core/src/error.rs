@@ -77,9 +77,11 @@ impl From<Error> for io::Error {
             Error::File(cause)
             | Error::Closed(ConnectionError::Io(cause))
             | Error::Connect(ConnectError::Failed { cause, .. }) => cause.kind(),
-            Error::Closed(ConnectionError::PeerClosed | ConnectionError::Truncated) => {
-                io::ErrorKind::UnexpectedEof
-            }
+            Error::Closed(
+                ConnectionError::PeerClosed
+                | ConnectionError::Unanswered
+                | ConnectionError::Truncated,
+            ) => io::ErrorKind::UnexpectedEof,
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)

@@ -15,6 +15,13 @@ pub enum ConnectionError {
     /// The peer closed between messages.
     #[error("the peer closed the connection")]
     PeerClosed,
+    /// The peer closed on a request without ever having sent a byte, which is all that Spark's TLS
+    /// port does with plaintext.
+    #[error(
+        "the peer closed the connection without sending a byte (if it is secured, check \
+         spark.ssl.rpc.enabled and spark.authenticate)"
+    )]
+    Unanswered,
     /// The peer closed in the middle of a message.
     #[error("the peer closed the connection in the middle of a message")]
     Truncated,

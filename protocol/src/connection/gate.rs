@@ -170,6 +170,9 @@ impl<P> Connection<P> {
                 let message = format!("{error}, and none was ever decrypted: {CIPHER_SETTINGS}");
                 SecurityError::new(SecurityErrorKind::TimedOut, message)
             }
+            _ if hung_up && awaits_answers && self.totals.bytes_received == 0 => {
+                return ConnectionError::Unanswered;
+            }
             _ => return error,
         };
         cause.into()

@@ -125,6 +125,16 @@ fn the_version_and_the_suites_must_overlap() {
 }
 
 #[test]
+fn a_port_that_drops_plaintext_without_a_word_is_suspected() {
+    let mut pair = pair(&Security::default(), &Security::default());
+    pair.client.connection.send_rpc("hello").unwrap();
+    pair.write(Side::Client, usize::MAX, true);
+    pair.server.connection.close();
+    pair.settle();
+    assert_closed_with(&pair, Side::Client, "spark.ssl.rpc.enabled");
+}
+
+#[test]
 fn tls_at_one_end_only_is_named_at_both() {
     let words = ["spark.ssl.rpc.enabled"; 2];
     for plain in [Security::default(), sasl(), aes(Aes::default())] {

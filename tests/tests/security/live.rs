@@ -1,0 +1,118 @@
+//! Real Spark on the other end.
+
+use flintwire_tests::{JavaPeer, Peer, Spark, exercise, on_each_spark};
+
+use super::*;
+
+on_each_spark!(
+    every_mode_in_both_roles,
+    aes_falls_back_to_sasl_in_both_roles,
+    spark_refuses_a_mismatch,
+    spark_is_refused_on_a_mismatch,
+);
+
+const APP_ID: &str = "app-20250101000000-0001";
+
+fn every_mode_in_both_roles(spark: Spark) {
+    let mut java = JavaPeer::start(spark, &[]);
+    let modes = [
+        modes_with_a_secret(),
+        if_it_has_tls(spark, modes_with_tls()),
+    ]
+    .concat();
+    for (keys, adapter) in modes.into_iter().zip(Adapter::ALL.into_iter().cycle()) {
+        let is_encrypted = keys != sasl();
+        adapter.block_on(talk(&mut java, adapter, [keys.clone(), keys], is_encrypted));
+    }
+}
+
+fn aes_falls_back_to_sasl_in_both_roles(spark: Spark) {
+    let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
+    for keys in [[aes(GCM, "2"), sasl()], [sasl(), aes(GCM, "2")]] {
+        adapter.block_on(talk(&mut java, adapter, keys, false));
+    }
+}
+
+fn spark_refuses_a_mismatch(spark: Spark) {
+    let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
+    let setting = "spark.network.sasl.serverAlwaysEncrypt";
+    let obsolete = (sasl(), with(sasl(), [(setting, "true")]), setting);
+    for (client, server, setting) in mismatches(spark).into_iter().chain([obsolete]) {
+        java.configure(&server);
+        adapter.block_on(assert_told(
+            &transport(adapter, &client),
+            java.listen(),
+            setting,
+        ));
+    }
+}
+
+fn spark_is_refused_on_a_mismatch(spark: Spark) {
+    let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
+    let obsolete = with(
+        sasl(),
+        [("spark.authenticate.enableSaslEncryption", "true")],
+    );
+    let no_fallback = with(
+        aes(GCM, "2"),
+        [("spark.network.crypto.saslFallback", "false")],
+    );
+    for (client, server) in [
+        (vec![], sasl()),
+        (obsolete, sasl()),
+        (sasl(), no_fallback),
+        (with(sasl(), [WRONG_SECRET]), sasl()),
+        (with(aes(CTR, "1"), [WRONG_SECRET]), aes(CTR, "1")),
+        (aes(CTR, "1"), aes(GCM, "1")),
+        (aes(GCM, "1"), aes(GCM, "2")),
+        (vec![], tls_from_pem()),
+    ] {
+        let transport = transport(adapter, &server);
+        let server = adapter
+            .block_on(transport.listen("127.0.0.1:0", Peer::new()))
+            .unwrap();
+        java.configure(&client);
+        let outcome = (java.connect(server.local_addr())).and_then(|()| java.ask("rpc hello"));
+        let failure = outcome.unwrap_err();
+        assert!(!failure.contains("Timeout"), "{failure}");
+    }
+}
+
+/// Sends every kind of request from flintwire to Spark's server, then from Spark's client back.
+async fn talk(
+    java: &mut JavaPeer,
+    adapter: Adapter,
+    [ours, sparks]: [Keys; 2],
+    is_encrypted: bool,
+) {
+    let authenticates = sparks.contains(&("spark.authenticate", "true"));
+    let app_id = if authenticates { APP_ID } else { "" };
+    let (transport, peer) = (transport(adapter, &ours).with_app_id(APP_ID), Peer::new());
+    java.configure(&with(sparks, [("spark.app.id", APP_ID)]));
+
+    let client = transport.dial(java.listen(), peer.clone());
+    exercise(&client, java.files()).await;
+    assert_eq!(client.rpc("app-id").await.unwrap(), app_id);
+    assert_eq!(client.is_encrypted(), is_encrypted);
+
+    let server = transport.listen("127.0.0.1:0", peer.clone()).await.unwrap();
+    java.connect(server.local_addr()).unwrap();
+    java.exercise(peer.files());
+    assert_eq!(java.ok("rpc app-id"), app_id);
+    assert_eq!(server.connections()[0].is_encrypted(), is_encrypted);
+}
+
+fn mismatches(spark: Spark) -> Vec<(Keys, Keys, &'static str)> {
+    [
+        mismatches_of_secret_or_cipher(),
+        if_it_has_tls(spark, mismatches_of_tls()),
+    ]
+    .concat()
+}
+
+fn if_it_has_tls<T>(spark: Spark, cases: Vec<T>) -> Vec<T> {
+    match spark {
+        Spark::V4 => cases,
+        Spark::V3 => Vec::new(),
+    }
+}

@@ -79,7 +79,7 @@ impl From<Error> for io::Error {
             | Error::Connect(ConnectError::Failed { cause, .. }) => cause.kind(),
             Error::Closed(
                 ConnectionError::PeerClosed
-                | ConnectionError::Unanswered
+                | ConnectionError::Unanswered { .. }
                 | ConnectionError::Truncated,
             ) => io::ErrorKind::UnexpectedEof,
             _ => io::ErrorKind::Other,

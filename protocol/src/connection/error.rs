@@ -15,13 +15,14 @@ pub enum ConnectionError {
     /// The peer closed between messages.
     #[error("the peer closed the connection")]
     PeerClosed,
-    /// The peer closed on a request without ever having sent a byte, which is all that Spark's TLS
-    /// port does with plaintext.
-    #[error(
-        "the peer closed the connection without sending a byte (if it is secured, check \
-         spark.ssl.rpc.enabled and spark.authenticate)"
-    )]
-    Unanswered,
+    /// The peer closed in place of its first answer. That is how Spark meets most security settings
+    /// that differ from its own, but a busy or dying peer does the same, so a retry may succeed.
+    #[error("the peer closed the connection {hint}")]
+    #[non_exhaustive]
+    Unanswered {
+        /// When it closed, and which settings to check.
+        hint: &'static str,
+    },
     /// The peer closed in the middle of a message.
     #[error("the peer closed the connection in the middle of a message")]
     Truncated,

@@ -140,42 +140,56 @@ impl<P> Connection<P> {
 
     /// Puts the likely cause in the place of an error that is only its symptom.
     pub(super) fn explain(&self, error: ConnectionError) -> ConnectionError {
-        use ConnectionError::{Decode, Io, PeerClosed, Security, TimedOut};
-        let mismatch = |symptom, advice| {
-            SecurityError::new(SecurityErrorKind::Mismatch, format!("{symptom}: {advice}"))
+        use ConnectionError::{Decode, Io, PeerClosed, Security, TimedOut, Unanswered};
+        let cipher_error = |kind, symptom: &str| {
+            SecurityError::new(kind, format!("{symptom}: {CIPHER_SETTINGS}")).into()
         };
-        // A peer that has heard nothing has refused nothing.
-        let hung_up = matches!(error, PeerClosed | Io(_)) && self.totals.bytes_sent > 0;
-        let awaits_answers = !self.outstanding.is_empty();
-        let cause = match (&self.gate.stage, &error) {
-            (Stage::Starting(_), _) if hung_up => mismatch(
-                "the peer closed the connection during the TLS handshake",
-                "check that spark.ssl.rpc.enabled is the same at both ends",
-            ),
-            (Stage::Asking { steps, .. }, _) if hung_up => steps.explain_close(),
+        match (&self.gate.stage, &error) {
+            (_, PeerClosed | Io(_)) => self
+                .hint_at_close()
+                .map_or(error, |hint| Unanswered { hint }),
             (Stage::Answering { .. }, Decode(cause))
                 if matches!(cause.fault, Fault::TooLarge { .. }) =>
             {
-                unauthenticated()
+                unauthenticated().into()
             }
-            (Stage::Unconfirmed { .. }, Decode(_) | Security(_)) => mismatch(
+            (Stage::Unconfirmed { .. }, Decode(_) | Security(_)) => cipher_error(
+                SecurityErrorKind::Mismatch,
                 "the peer's first encrypted message does not decode",
-                CIPHER_SETTINGS,
             ),
-            (Stage::Unconfirmed { is_server: false }, _) if hung_up && awaits_answers => mismatch(
-                "the peer closed the connection at the first encrypted message",
-                CIPHER_SETTINGS,
-            ),
-            (Stage::Unconfirmed { is_server: false }, TimedOut(_)) if awaits_answers => {
-                let message = format!("{error}, and none was ever decrypted: {CIPHER_SETTINGS}");
-                SecurityError::new(SecurityErrorKind::TimedOut, message)
+            (Stage::Unconfirmed { is_server: false }, TimedOut(_))
+                if !self.outstanding.is_empty() =>
+            {
+                let symptom = format!("{error}, and none was ever decrypted");
+                cipher_error(SecurityErrorKind::TimedOut, &symptom)
             }
-            _ if hung_up && awaits_answers && self.totals.bytes_received == 0 => {
-                return ConnectionError::Unanswered;
+            _ => error,
+        }
+    }
+
+    /// What a close by the peer suggests, if it has come in place of a first answer.
+    fn hint_at_close(&self) -> Option<&'static str> {
+        Some(match self.gate.stage {
+            // A peer that has heard nothing has refused nothing.
+            _ if self.totals.bytes_sent == 0 => return None,
+            Stage::Starting(_) => {
+                "during the TLS handshake: check that spark.ssl.rpc.enabled is the same at both ends"
             }
-            _ => return error,
-        };
-        cause.into()
+            Stage::Asking { .. } => {
+                "during authentication: check that spark.authenticate, spark.authenticate.secret, \
+                 spark.network.crypto.enabled and spark.ssl.rpc.enabled are the same at both ends"
+            }
+            _ if self.outstanding.is_empty() => return None,
+            Stage::Unconfirmed { is_server: false } => {
+                "at the first encrypted message: check that spark.network.crypto.cipher and \
+                 spark.network.crypto.authEngineVersion are the same at both ends"
+            }
+            _ if self.totals.bytes_received == 0 => {
+                "without sending a byte (if it is secured, check spark.ssl.rpc.enabled and \
+                 spark.authenticate)"
+            }
+            _ => return None,
+        })
     }
 
     pub(super) fn handle_handshake_frame(&mut self, decoded: Decoded) -> Result<(), SecurityError> {

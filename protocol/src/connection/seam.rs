@@ -33,9 +33,6 @@ pub(crate) enum Authenticator {
 pub(crate) trait ClientSteps: Send {
     /// Takes the body of the server's `RpcResponse`, or the text of its `RpcFailure`.
     fn handle_answer(&mut self, answer: Result<&[u8], &str>) -> Result<ClientStep, SecurityError>;
-
-    /// Explains a close by the server in the middle of the exchange.
-    fn explain_close(&self) -> SecurityError;
 }
 
 pub(crate) enum ClientStep {

@@ -107,6 +107,21 @@ fn another_version_or_cipher_is_named_at_both_ends() {
 }
 
 #[test]
+fn a_hang_up_alone_is_not_taken_for_a_refusal() {
+    for mode in authenticated_modes() {
+        let mut pair = pair(&mode, &mode);
+        pair.write(Side::Client, usize::MAX, true);
+        pair.client.connection.handle_eof();
+        pair.poll(Side::Client, usize::MAX);
+        let cause = cause_of_close(&pair, Side::Client);
+        assert!(
+            matches!(cause, ConnectionError::Unanswered { .. }),
+            "{cause}"
+        );
+    }
+}
+
+#[test]
 fn silence_after_the_key_exchange_names_them_too() {
     let mode = aes(Aes::default());
     let mut pair = pair(&mode, &mode);

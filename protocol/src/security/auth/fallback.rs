@@ -1,7 +1,7 @@
 //! AuthEngine first, then SASL on the same connection if the peer knows nothing else.
 
 use super::engine::{self, Offer};
-use super::sasl::{self, SaslClient, SaslServer};
+use super::sasl::{SaslClient, SaslServer};
 use super::{AUTHENTICATION_FAILED, headline, mismatch, reject, wrong_secret};
 use crate::connection::SecurityError;
 use crate::connection::seam::{ClientStep, ClientSteps, ServerStep, ServerSteps};
@@ -40,10 +40,6 @@ impl ClientSteps for AesClient {
         let request = sasl.first_request();
         *self = Self::FellBack(sasl);
         Ok(ClientStep::Ask(request))
-    }
-
-    fn explain_close(&self) -> SecurityError {
-        sasl::closed_by_server()
     }
 }
 

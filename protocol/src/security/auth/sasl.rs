@@ -80,10 +80,6 @@ impl ClientSteps for SaslClient {
             .map(|_| ClientStep::Done(plaintext_session(&self.app_id)))
             .ok_or_else(|| wrong_secret("the server did not prove that it knows the secret"))
     }
-
-    fn explain_close(&self) -> SecurityError {
-        closed_by_server()
-    }
 }
 
 pub(super) struct SaslServer {
@@ -173,13 +169,6 @@ fn plaintext_session(app_id: &str) -> Session {
         app_id: app_id.to_owned(),
         cipher: None,
     }
-}
-
-pub(super) fn closed_by_server() -> SecurityError {
-    unproven(
-        "the server closed the connection (are spark.authenticate, its secret, \
-         spark.network.crypto.enabled and spark.ssl.rpc.enabled the same at both ends?)",
-    )
 }
 
 fn no_sasl(refusal: &str) -> SecurityError {

@@ -1,0 +1,145 @@
+//! The clients and servers that are written in Rust. Each runs as a process of its own, on its
+//! runtime's default thread pool, and talks in lines as `SparkBench.java` does.
+
+mod bare;
+mod blocks;
+mod endpoint;
+#[cfg(feature = "tonic")]
+mod grpc;
+mod transport;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand, ValueEnum};
+use flintwire_tokio::{Config, Module, SparkConf, Transport};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+
+use crate::contender::{Contender, GCM};
+use crate::meter::Meter;
+
+const LOOPBACK: &str = "127.0.0.1:0";
+
+#[derive(Subcommand)]
+pub(crate) enum Role {
+    #[command(hide = true)]
+    Server {
+        contender: Contender,
+        work: Work,
+        local_dir: PathBuf,
+    },
+    #[command(hide = true)]
+    Client {
+        contender: Contender,
+        work: Work,
+        #[command(flatten)]
+        load: Load,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Work {
+    Rpc,
+    Ask,
+    Stream,
+    Blocks,
+    EncryptedBlocks,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub(crate) struct Load {
+    pub(crate) server: SocketAddr,
+    pub(crate) in_flight: usize,
+    pub(crate) size: usize,
+    pub(crate) seconds: f64,
+}
+
+impl Role {
+    pub(crate) fn play(self) -> Result<()> {
+        match self {
+            Self::Server { contender, work, local_dir } => serve(contender, work, local_dir),
+            Self::Client { contender, work, load } => ask(contender, work, load),
+        }
+    }
+}
+
+fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
+    match (contender, work) {
+        (Contender::Bare, Work::Rpc) => bare::echo(),
+        (Contender::Bare, _) => bare::serve_blocks(&local_dir),
+        #[cfg(feature = "tonic")]
+        (Contender::Tonic, _) => on(contender, work, |_| grpc::echo()),
+        (_, Work::Rpc | Work::Stream) => on(contender, work, |transport| transport::echo(transport, local_dir)),
+        (_, Work::Ask) => on(contender, work, endpoint::echo),
+        (_, Work::Blocks | Work::EncryptedBlocks) => on(contender, work, |transport| blocks::serve(transport, local_dir)),
+    }
+}
+
+fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
+    match (contender, work) {
+        (Contender::Bare, Work::Rpc) => bare::ask(&load, bare::HEADER + load.size, bare::HEADER + load.size),
+        (Contender::Bare, _) => bare::ask(&load, bare::HEADER, load.size),
+        #[cfg(feature = "tonic")]
+        (Contender::Tonic, _) => on(contender, work, |_| grpc::rpc(load)),
+        (_, Work::Rpc) => on(contender, work, |transport| transport::rpc(transport, load)),
+        (_, Work::Ask) => on(contender, work, |transport| endpoint::ask(transport, load)),
+        (_, Work::Stream) => on(contender, work, |transport| transport::stream(transport, load)),
+        (_, Work::Blocks | Work::EncryptedBlocks) => on(contender, work, |transport| blocks::fetch(transport, load)),
+    }
+}
+
+/// Runs `task` as a task of the contender's runtime.
+fn on<F>(contender: Contender, work: Work, task: impl FnOnce(Transport) -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let config = work.config()?;
+    match contender {
+        Contender::AsyncStd => async_std::task::block_on(async_std::task::spawn(task(flintwire_async_std::transport(config)))),
+        Contender::Tokio | Contender::Tonic => {
+            let runtime = tokio::runtime::Runtime::new()?;
+            runtime.block_on(runtime.spawn(task(flintwire_tokio::transport_on(runtime.handle().clone(), config))))?
+        }
+        Contender::Spark | Contender::Bare => bail!("{contender} has no runtime here"),
+    }
+}
+
+fn announce(address: SocketAddr) {
+    println!("listening on {address}");
+}
+
+impl Work {
+    pub(crate) fn settings(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::EncryptedBlocks => GCM,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn config(self) -> Result<Config> {
+        let conf: SparkConf = self.settings().iter().copied().collect();
+        Ok(Config::from_spark(&conf, Module::Shuffle)?)
+    }
+}
+
+impl Load {
+    /// Starts a request whenever one ends.
+    async fn keep_in_flight<F, T, E>(self, mut request: impl FnMut() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<T, E>>,
+        anyhow::Error: From<E>,
+    {
+        let mut meter = Meter::new(self.seconds);
+        let mut timed = |sent: Instant| request().map(move |outcome| outcome.map(|_| sent));
+        let mut requests: FuturesUnordered<_> = (0..self.in_flight).map(|_| timed(Instant::now())).collect();
+        while let Some(sent) = requests.next().await
+            && let Some(now) = meter.finished(sent?, 1)
+        {
+            requests.push(timed(now));
+        }
+        meter.report()
+    }
+}

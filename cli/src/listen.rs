@@ -47,19 +47,29 @@ pub(crate) async fn until_signal(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     allow_more_descriptors();
-    let mut signals = Signals::watch()?;
+    let signals = announce(address)?;
+    drain_on_signal(signals, shutdown).await;
+    Ok(())
+}
+
+/// Signals are caught first, since whoever reads the address may send one at once.
+pub(crate) fn announce(address: SocketAddr) -> Result<Signals> {
+    let signals = Signals::watch()?;
     output::line(format_args!("listening on {address}"))?;
+    Ok(signals)
+}
+
+pub(crate) async fn drain_on_signal(mut signals: Signals, shutdown: impl Future<Output = ()>) {
     let signal = signals.next().await;
     tracing::info!("{signal}: finishing what is under way");
     tokio::select! {
         () = shutdown => {}
         _ = signals.next() => {}
     }
-    Ok(())
 }
 
 /// As a JVM does, since the usual soft limit of 1,024 is a few hundred peers.
-fn allow_more_descriptors() {
+pub(crate) fn allow_more_descriptors() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     if let Err(error) = setrlimit(Resource::Nofile, limit) {

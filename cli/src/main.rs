@@ -6,6 +6,7 @@ mod decode;
 mod endpoint;
 mod get;
 mod serve;
+mod shuffle;
 
 // What the commands share.
 mod address;
@@ -42,6 +43,11 @@ enum Command {
     Ping(endpoint::Target),
     /// Ask an RPC endpoint a string or a case object, and print its reply as JSON
     Ask(endpoint::AskArgs),
+    /// Serve the shuffle files of this host's executors, as Spark's external shuffle service does
+    ShuffleService(shuffle::service::Args),
+    /// List or remove the applications that a shuffle service knows
+    #[command(subcommand)]
+    ShuffleApps(shuffle::apps::Args),
     /// Measure RPCs, chunk fetches or streams
     Bench(bench::Args),
     /// List the messages in one direction of a captured connection
@@ -51,7 +57,7 @@ enum Command {
 impl Command {
     fn listens(&self) -> bool {
         match self {
-            Self::Serve(_) => true,
+            Self::Serve(_) | Self::ShuffleService(_) => true,
             Self::Bench(args) => args.listens(),
             _ => false,
         }
@@ -73,6 +79,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Get(args) => block_on(get::run(args)),
         Command::Ping(args) => block_on(endpoint::ping(args)),
         Command::Ask(args) => block_on(endpoint::ask(args)),
+        Command::ShuffleService(args) => block_on(shuffle::service::run(args)),
+        Command::ShuffleApps(args) => shuffle::apps::run(args),
         Command::Bench(args) => block_on(bench::run(args)),
         Command::Decode(args) => decode::run(&args),
     }

@@ -6,4 +6,5 @@ mod endpoint;
 mod get;
 mod serve;
 mod settings;
+mod shuffle;
 mod support;

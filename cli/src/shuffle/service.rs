@@ -1,0 +1,89 @@
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use flintwire_protocol::rpc::RpcAddress;
+use flintwire_shuffle::{ServiceConfig, ShuffleService};
+use flintwire_tokio::{Config, Module, SparkConf};
+use tokio::net::TcpListener;
+
+use super::http;
+use crate::settings::Settings;
+use crate::{address, listen, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where to listen, as HOST:PORT [default: 127.0.0.1, on spark.shuffle.service.port or 7337]
+    #[arg(short, long, value_name = "ADDR", value_parser = address::listen)]
+    listen: Option<RpcAddress>,
+    /// A directory below which executors keep their files; repeat for each
+    /// [default: SPARK_LOCAL_DIRS, or spark.local.dir]
+    #[arg(long, value_name = "DIR")]
+    root: Vec<PathBuf>,
+    /// Where registrations are kept across restarts; made if need be
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// Serve /health and /metrics at this HOST:PORT
+    #[arg(long, value_name = "ADDR", value_parser = address::listen)]
+    http: Option<RpcAddress>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let conf = args.settings.load()?;
+    let transport = flintwire_tokio::transport(Config::from_spark(&conf, Module::Shuffle)?);
+    let config = ServiceConfig::new(args.state_dir, roots(args.root, &conf)?).with_spark(&conf)?;
+    let port: u16 = conf.integer("spark.shuffle.service.port")?.unwrap_or(7337);
+    let address = args
+        .listen
+        .map_or(format!("127.0.0.1:{port}"), |address| address.to_string());
+    let http = match args.http {
+        Some(address) => Some(
+            (TcpListener::bind(address.to_string()).await)
+                .with_context(|| format!("cannot listen on {address}"))?,
+        ),
+        None => None,
+    };
+
+    // First, since the service shares out what is allowed when it starts.
+    listen::allow_more_descriptors();
+    let service = ShuffleService::start(&transport, address, config).await?;
+    let signals = listen::announce(service.local_addr())?;
+    let serving = listen::drain_on_signal(signals, service.shutdown(listen::GRACE));
+    match http {
+        None => serving.await,
+        Some(listener) => {
+            output::line(format_args!(
+                "health and metrics on http://{}",
+                listener.local_addr()?
+            ))?;
+            tokio::select! {
+                () = serving => {}
+                () = http::serve(listener, &service) => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Spark would go on to the temporary directory, which is too much to expose by an oversight.
+fn roots(given: Vec<PathBuf>, conf: &SparkConf) -> Result<Vec<PathBuf>> {
+    if !given.is_empty() {
+        return Ok(given);
+    }
+    let variable = env::var("SPARK_LOCAL_DIRS")
+        .ok()
+        .filter(|dirs| !dirs.trim().is_empty());
+    let list = variable
+        .as_deref()
+        .or(conf.get("spark.local.dir"))
+        .unwrap_or_default();
+    let dirs = list.split(',').map(str::trim).filter(|dir| !dir.is_empty());
+    let roots: Vec<_> = dirs.map(PathBuf::from).collect();
+    ensure!(
+        !roots.is_empty(),
+        "no directory to serve: give --root, or set SPARK_LOCAL_DIRS or spark.local.dir"
+    );
+    Ok(roots)
+}

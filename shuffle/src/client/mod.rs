@@ -1,0 +1,180 @@
+//! The asking side of the block protocol.
+
+mod block;
+mod config;
+mod error;
+mod fetch;
+mod request;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use flintwire_protocol::blocks::BlockMessage;
+use flintwire_runtime::{Body, Bytes, Error, Pool, Transport};
+
+pub use self::block::{Block, SavedBlock};
+use self::block::{Destination, Directory, Memory};
+pub use self::config::ClientConfig;
+pub use self::error::{BlockError, FetchError};
+pub use self::fetch::Fetch;
+use crate::{BlockId, DirLayout, ExecutorId};
+
+/// One application's client of shuffle services and of executors' block ports. Cloning is cheap,
+/// and clones share their connections.
+///
+/// ```no_run
+/// use flintwire_shuffle::{BlockClient, ClientConfig, MapOutputId};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let transport = flintwire_tokio::transport(Default::default());
+/// let client = BlockClient::new(&transport, "app-1", ClientConfig::default());
+///
+/// // Partition 3 of the hundred maps that executor 7 ran for shuffle 0, of about 4 KiB each.
+/// let wanted = (0..100).map(|map_id| (MapOutputId::new(0, map_id).block(3), 4096));
+/// let mut blocks = client.fetch("127.0.0.1:7337", "7", wanted);
+/// while let Some(block) = blocks.next_block().await? {
+///     println!("{} has {} bytes", block.id(), block.len());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct BlockClient {
+    transport: Transport,
+    pool: Pool,
+    app_id: Arc<str>,
+    config: ClientConfig,
+}
+
+impl BlockClient {
+    /// A client that acts, and where that is configured authenticates, as `app_id`.
+    pub fn new(transport: &Transport, app_id: &str, config: ClientConfig) -> Self {
+        let transport = transport.with_app_id(app_id);
+        Self {
+            pool: transport.pool(),
+            transport,
+            app_id: app_id.into(),
+            config,
+        }
+    }
+
+    /// Tells the shuffle service at `address` where executor `exec_id` keeps its files, which must
+    /// be laid out as Spark's sort-based shuffle does it.
+    pub async fn register(
+        &self,
+        address: impl ToString,
+        exec_id: &str,
+        layout: &DirLayout,
+    ) -> Result<(), BlockError> {
+        let address = address.to_string();
+        let request = BlockMessage::RegisterExecutor {
+            app_id: self.app_id.to_string(),
+            exec_id: exec_id.into(),
+            local_dirs: layout.dirs().into(),
+            sub_dirs_per_local_dir: layout.sub_dirs(),
+            shuffle_manager: "org.apache.spark.shuffle.sort.SortShuffleManager".into(),
+        };
+        let mut retries = 1..self.config.registration_attempts;
+        loop {
+            let attempt = self.rpc(&address, &request);
+            let outcome = self
+                .transport
+                .timeout(self.config.registration_timeout, attempt)
+                .await;
+            match outcome.unwrap_or(Err(Error::TimedOut.into())) {
+                Err(error) if error.is_transient() && retries.next().is_some() => {
+                    self.transport.sleep(self.config.retry_wait).await;
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    /// Starts to fetch blocks of executor `exec_id` into memory.
+    ///
+    /// Each comes with its expected length, such as Spark's map statuses give. That need not be
+    /// exact, but the cap on bytes in flight is only as true as it is.
+    ///
+    /// If the connection fails, the blocks still missing are asked for again. A failure that the
+    /// peer sends is final.
+    pub fn fetch(
+        &self,
+        address: impl ToString,
+        exec_id: &str,
+        blocks: impl IntoIterator<Item = (BlockId, u64)>,
+    ) -> Fetch<Block> {
+        self.fetch_to(address, exec_id, blocks, Memory)
+    }
+
+    /// Like [`fetch`](Self::fetch), but each block, of any size, becomes a file of its name in `dir`.
+    /// A file appears only when it is complete.
+    pub fn fetch_to_dir(
+        &self,
+        address: impl ToString,
+        exec_id: &str,
+        blocks: impl IntoIterator<Item = (BlockId, u64)>,
+        dir: impl Into<PathBuf>,
+    ) -> Fetch<SavedBlock> {
+        let (transport, path) = (self.transport.clone(), dir.into());
+        self.fetch_to(address, exec_id, blocks, Directory { transport, path })
+    }
+
+    /// Has a shuffle service delete files of executor `exec_id`, such as `rdd_9_0` or
+    /// [`shuffle_0_0_0.data`](crate::MapOutputId::data_file), and gives how many it deleted.
+    pub async fn remove(
+        &self,
+        address: impl ToString,
+        exec_id: &str,
+        file_names: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<usize, BlockError> {
+        let request = BlockMessage::RemoveBlocks {
+            app_id: self.app_id.to_string(),
+            exec_id: exec_id.into(),
+            block_ids: file_names.into_iter().map(Into::into).collect(),
+        };
+        match BlockMessage::decode(&self.rpc(&address.to_string(), &request).await?)? {
+            BlockMessage::BlocksRemoved {
+                num_removed_blocks: count @ 0..,
+            } => Ok(count as usize),
+            other => Err(BlockError::unfitting(&other)),
+        }
+    }
+
+    /// Stores a block on the executor whose block port is at `address`.
+    ///
+    /// `metadata` is the block's storage level and class tag in the application's serializer: a
+    /// `Tuple2` for Spark 3.5, and a `BlockReplicationMetadata` for Spark 4.3.
+    pub async fn upload(
+        &self,
+        address: impl ToString,
+        block: BlockId,
+        metadata: impl Into<Bytes>,
+        data: impl Into<Body>,
+    ) -> Result<(), BlockError> {
+        let header = BlockMessage::UploadBlockStream {
+            block_id: block.to_string(),
+            metadata: metadata.into(),
+        };
+        let peer = self.pool.get(address).await?;
+        peer.upload(header.to_bytes(), data).await?;
+        Ok(())
+    }
+
+    fn fetch_to<D: Destination>(
+        &self,
+        address: impl ToString,
+        exec_id: &str,
+        blocks: impl IntoIterator<Item = (BlockId, u64)>,
+        destination: D,
+    ) -> Fetch<D::Block> {
+        let source = (
+            address.to_string(),
+            ExecutorId::new(self.app_id.clone(), exec_id),
+        );
+        fetch::start(self, source, blocks.into_iter().collect(), destination)
+    }
+
+    async fn rpc(&self, address: &str, request: &BlockMessage) -> Result<Bytes, BlockError> {
+        let peer = self.pool.get(address).await?;
+        Ok(peer.rpc(request.to_bytes()).await?)
+    }
+}

@@ -1,0 +1,110 @@
+use std::fs::{File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use flintwire_runtime::{Body, Failure, Transport};
+use rustix::io::Errno;
+
+use super::nofollow;
+
+/// A regular file, and how it was when it was opened.
+#[derive(Debug)]
+pub(super) struct OpenFile {
+    pub(super) file: Arc<File>,
+    pub(super) stamp: Stamp,
+    path: PathBuf,
+}
+
+impl OpenFile {
+    /// At once if the kernel has the path cached, and otherwise on a blocking thread.
+    pub(super) async fn open(transport: &Transport, path: PathBuf) -> Result<Self, Failure> {
+        match nofollow::open_cached(&path) {
+            Some(file) => Self::new(Ok(file), path),
+            None => transport.blocking(move || Self::open_blocking(path)).await,
+        }
+    }
+
+    pub(super) fn open_blocking(path: PathBuf) -> Result<Self, Failure> {
+        Self::new(nofollow::open(&path), path)
+    }
+
+    fn new(file: io::Result<File>, path: PathBuf) -> Result<Self, Failure> {
+        let opened = file.and_then(|file| match file.metadata()? {
+            metadata if metadata.is_file() => Ok((Arc::new(file), Stamp::of(&metadata))),
+            _ => Err(io::Error::other("it is not a regular file")),
+        });
+        let (file, stamp) = opened.map_err(|error| io_failure("open", &path, &error))?;
+        Ok(Self { file, stamp, path })
+    }
+
+    /// Whether it has been neither written, renamed, replaced nor deleted since.
+    pub(super) fn is_current(&self) -> bool {
+        let metadata = self.file.metadata();
+        metadata.is_ok_and(|now| now.nlink() > 0 && Stamp::of(&now) == self.stamp)
+    }
+
+    pub(super) fn body(&self, bytes: Range<u64>) -> Result<Body, Failure> {
+        let len = self.stamp.len;
+        if bytes.end > len {
+            return Err(self.fault(format_args!(
+                "too short: {len} bytes, for a block at {bytes:?}"
+            )));
+        }
+        Ok(Body::file_range(self.file.clone(), bytes))
+    }
+
+    pub(super) fn fault(&self, what: impl std::fmt::Display) -> Failure {
+        Failure::new(format_args!(
+            "Failed to read file: {}: {what}",
+            self.path.display()
+        ))
+    }
+}
+
+/// A shortage of descriptors or memory passes, so it must not reach a client as a final answer.
+pub(super) fn io_failure(verb: &str, path: &Path, error: &io::Error) -> Failure {
+    let text = |cause: &dyn std::fmt::Display| {
+        format!("Failed to {verb} file: {}: {cause}", path.display())
+    };
+    match Errno::from_io_error(error) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => Failure::overloaded(text(error)),
+        Some(Errno::LOOP) => Failure::new(text(&"it is a link")),
+        _ => Failure::new(text(error)),
+    }
+}
+
+/// One version of one file. Any change moves the change time, which no program can set.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Stamp {
+    device: u64,
+    inode: u64,
+    changed: Duration,
+    pub(super) len: u64,
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        let seconds = metadata.ctime().try_into().unwrap_or(0);
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            changed: Duration::new(seconds, metadata.ctime_nsec() as u32),
+            len: metadata.len(),
+        }
+    }
+
+    /// Whether a change from now on is sure to give another stamp. Until the file system's clock
+    /// has ticked it may not, so nothing may be cached by it.
+    pub(super) fn is_settled(&self) -> bool {
+        let tick = match self.changed.subsec_nanos() {
+            0 => Duration::from_secs(2),
+            _ => Duration::from_millis(20),
+        };
+        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+        now.is_ok_and(|now| now.saturating_sub(self.changed) >= tick)
+    }
+}

@@ -1,0 +1,101 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use flintwire_protocol::blocks::IndexError;
+use flintwire_runtime::{Failure, Transport};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use super::file::{OpenFile, Stamp};
+use crate::ShuffleIndex;
+
+/// The offsets of index files. They are found by a file's stamp and not by its path, so those of a
+/// removed or rewritten file cannot be reached, and just age out.
+#[derive(Debug)]
+pub(super) struct IndexCache {
+    cache: Cache<Stamp, Arc<ShuffleIndex>, Memory>,
+    max_file_len: u64,
+}
+
+impl IndexCache {
+    pub(super) fn new(bytes: u64) -> Self {
+        let expected_entries = (bytes / 4096).clamp(1, 1 << 16) as usize;
+        let cache = Cache::with_weighter(expected_entries, bytes, Memory);
+        let max_file_len = MAX_FILE_LEN.min(cache.shard_capacity() / 2);
+        Self {
+            cache,
+            max_file_len,
+        }
+    }
+
+    pub(super) fn bytes_used(&self) -> u64 {
+        self.cache.weight()
+    }
+
+    /// Where `partitions` lie in the data file, according to the index `file`.
+    pub(super) async fn locate(
+        &self,
+        transport: &Transport,
+        file: &OpenFile,
+        partitions: Range<i64>,
+    ) -> Result<Range<u64>, Failure> {
+        let located = match self.cache.get(&file.stamp) {
+            Some(index) => index.bytes_of(partitions),
+            None => Box::pin(self.load(transport, file, partitions)).await?,
+        };
+        located.map_err(|error| file.fault(error))
+    }
+
+    async fn load(
+        &self,
+        transport: &Transport,
+        file: &OpenFile,
+        partitions: Range<i64>,
+    ) -> Result<Result<Range<u64>, IndexError>, Failure> {
+        let read = async |offset, len| {
+            let bytes = transport.read_file(&file.file, offset, len).await;
+            bytes.map_err(|error| file.fault(error))
+        };
+        let len = file.stamp.len;
+        if len > self.max_file_len.max(PAGE) {
+            // Too large to keep, so only the two offsets that matter are read.
+            let Range { start, end } = partitions;
+            if start < 0 || end < start || end as u64 >= len / 8 {
+                return Err(file.fault(format_args!("partitions {partitions:?} are out of bounds")));
+            }
+            let pair = [
+                read(start as u64 * 8, 8).await?,
+                read(end as u64 * 8, 8).await?,
+            ];
+            return Ok(ShuffleIndex::decode(&pair.concat()).and_then(|pair| pair.bytes_of(0..1)));
+        }
+        let is_settled = file.stamp.is_settled();
+        Ok(
+            ShuffleIndex::decode(&read(0, len as usize).await?).and_then(|index| {
+                let located = index.bytes_of(partitions);
+                if is_settled {
+                    self.cache.insert(file.stamp, Arc::new(index));
+                }
+                located
+            }),
+        )
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Memory;
+
+impl Weighter<Stamp, Arc<ShuffleIndex>> for Memory {
+    fn weight(&self, stamp: &Stamp, _: &Arc<ShuffleIndex>) -> u64 {
+        stamp.len + ENTRY_OVERHEAD
+    }
+}
+
+/// Besides its offsets, an entry takes two allocations and a slot in tables that may be half empty.
+const ENTRY_OVERHEAD: u64 = 256;
+
+/// 32,768 partitions. Decoding more at once would hold up the event loop.
+const MAX_FILE_LEN: u64 = (256 << 10) + 8;
+
+/// Reading less than this saves nothing.
+const PAGE: u64 = 4096;

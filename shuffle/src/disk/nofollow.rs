@@ -1,0 +1,58 @@
+//! Opening and deleting by an absolute path in which no link is followed. The kernel does the
+//! check and the act as one, so there is no moment at which to swap a link in.
+//!
+//! The runtime's `Dir` would not do: a link that stays in a root could lead to another
+//! application's files, and a descriptor held on a root would keep its disk from being unmounted.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, unlinkat};
+use rustix::io::Errno;
+
+/// `NONBLOCK` keeps a FIFO from hanging the open.
+const READ: OFlags = OFlags::CLOEXEC
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::NOCTTY);
+/// Passing through a directory should not take the right to list it.
+#[cfg(target_os = "linux")]
+const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY).union(OFlags::PATH);
+#[cfg(not(target_os = "linux"))]
+const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY);
+
+/// Opens a file if that needs no disk. Errors are left for [`open`] to find.
+#[cfg(target_os = "linux")]
+pub(super) fn open_cached(path: &Path) -> Option<File> {
+    use rustix::fs::{ResolveFlags, openat2};
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
+    openat2(CWD, path, READ, Mode::empty(), resolve)
+        .ok()
+        .map(File::from)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn open_cached(_path: &Path) -> Option<File> {
+    None
+}
+
+/// Blocks on the disk.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    let name = path.file_name().ok_or(Errno::NOENT)?;
+    Ok(openat(parent(path)?, name, READ | OFlags::NOFOLLOW, Mode::empty())?.into())
+}
+
+/// Blocks on the disk. If the last part of the path is a link, the link itself goes.
+pub(super) fn delete(path: &Path) -> io::Result<()> {
+    let name = path.file_name().ok_or(Errno::NOENT)?;
+    Ok(unlinkat(parent(path)?, name, AtFlags::empty())?)
+}
+
+fn parent(path: &Path) -> Result<OwnedFd, Errno> {
+    let root = openat(CWD, "/", PASS, Mode::empty())?;
+    let mut names = path.parent().into_iter().flatten().skip(1);
+    names.try_fold(root, |dir, name| {
+        openat(dir, name, PASS | OFlags::NOFOLLOW, Mode::empty())
+    })
+}

@@ -1,0 +1,337 @@
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use async_lock::Semaphore;
+use flintwire_runtime::{Body, Failure, Transport};
+use futures::channel::oneshot;
+use prometheus_client::metrics::gauge::Gauge;
+use quick_cache::sync::Cache;
+use tracing::{info, warn};
+
+use super::checksum::Algorithm;
+use super::database::Record;
+use super::file::{OpenFile, io_failure};
+use super::index::IndexCache;
+use super::nofollow;
+use super::registry::{Executor, Registry};
+use super::roots::Roots;
+use crate::metrics::{Counted, Page};
+use crate::{
+    BlockId, BlockStore, Corruption, ExecutorId, MapOutputId, Registration, ServiceConfig,
+    ServiceError,
+};
+
+#[derive(Debug)]
+pub(crate) struct DiskStore {
+    transport: Transport,
+    roots: Arc<Roots>,
+    pub(crate) registry: Arc<Registry>,
+    indexes: IndexCache,
+    /// By the serial number of the registration. Checking an open file costs a fifth of opening it.
+    open_outputs: Cache<(u64, MapOutputId), Arc<MapOutput>>,
+    registrars: Semaphore,
+    /// Deleting and diagnosing, which must leave threads and descriptors for reads.
+    chores: Semaphore,
+    gauges: Gauges,
+}
+
+#[derive(Debug)]
+struct MapOutput {
+    index: OpenFile,
+    data: OpenFile,
+}
+
+#[derive(Debug)]
+struct Gauges {
+    executors: Gauge,
+    index_bytes: Gauge,
+    open_outputs: Gauge,
+    registrations: Gauge,
+    opens: Gauge,
+    chores: Gauge,
+}
+
+impl DiskStore {
+    /// Keeps at most `descriptors` open between requests. Blocks on the disks.
+    pub(crate) fn open(
+        transport: Transport,
+        config: &ServiceConfig,
+        descriptors: usize,
+        page: &mut Page,
+    ) -> Result<Self, ServiceError> {
+        Ok(Self {
+            transport,
+            roots: Arc::new(Roots::new(&config.roots)?),
+            registry: Arc::new(Registry::open(&config.state_dir)?),
+            indexes: IndexCache::new(config.index_cache_size),
+            open_outputs: Cache::new(descriptors / 2),
+            registrars: Semaphore::new(MAX_REGISTRARS),
+            chores: Semaphore::new(MAX_CHORES),
+            gauges: Gauges {
+                executors: page.gauge("registered_executors", "Executors registered"),
+                index_bytes: page.gauge("index_cache_bytes", "Memory that the index cache holds"),
+                open_outputs: page.gauge("open_map_outputs", "Map outputs kept open"),
+                registrations: page.gauge("queued_registrations", "Registrations not yet durable"),
+                opens: page.gauge("queued_opens", "Blocks that wait for their files to open"),
+                chores: page.gauge(
+                    "queued_chores",
+                    "Removals and diagnoses under way or waiting",
+                ),
+            },
+        })
+    }
+
+    pub(crate) fn update_gauges(&self) {
+        self.gauges.executors.set(self.registry.len() as i64);
+        self.gauges
+            .index_bytes
+            .set(self.indexes.bytes_used() as i64);
+        self.gauges.open_outputs.set(self.open_outputs.len() as i64);
+    }
+
+    pub(crate) fn has_open_files(&self) -> bool {
+        !self.open_outputs.is_empty()
+    }
+
+    /// An open file keeps its space after it is deleted, and its disk from being unmounted.
+    pub(crate) fn close_files(&self) {
+        // Collected first, so that no lock is held while the last close of a file frees its blocks.
+        drop(self.open_outputs.drain().collect::<Vec<_>>());
+    }
+
+    fn executor(&self, id: &ExecutorId) -> Result<Arc<Executor>, Failure> {
+        let executor = self.registry.get(id);
+        executor.ok_or_else(|| Failure::new(format_args!("Executor is not registered ({id})")))
+    }
+
+    /// The roots may have changed since the executor registered.
+    fn path(&self, executor: &Executor, file_name: &str) -> Result<PathBuf, Failure> {
+        match executor.layout.path(file_name) {
+            path if self.roots.contain(&path) => Ok(path),
+            path => Err(Failure::new(format_args!(
+                "{} is no longer under any of the service's local directories",
+                path.display()
+            ))),
+        }
+    }
+
+    async fn open_file(&self, executor: &Executor, file_name: &str) -> Result<OpenFile, Failure> {
+        let _waiting = Counted::new(&self.gauges.opens);
+        let file = OpenFile::open(&self.transport, self.path(executor, file_name)?).await;
+        if file.as_ref().is_err_and(Failure::is_overload) {
+            self.close_files();
+        }
+        file
+    }
+
+    async fn locate(
+        &self,
+        executor: &Executor,
+        map: MapOutputId,
+        partitions: Range<i64>,
+    ) -> Result<(Arc<MapOutput>, Range<u64>), Failure> {
+        let output = match self.open_outputs.get(&(executor.serial, map)) {
+            Some(open) if open.index.is_current() && open.data.is_current() => open,
+            _ => Box::pin(self.open_output(executor, map)).await?,
+        };
+        let bytes = self
+            .indexes
+            .locate(&self.transport, &output.index, partitions)
+            .await?;
+        Ok((output, bytes))
+    }
+
+    async fn open_output(
+        &self,
+        executor: &Executor,
+        map: MapOutputId,
+    ) -> Result<Arc<MapOutput>, Failure> {
+        let key = (executor.serial, map);
+        self.open_outputs.remove(&key);
+        let index = self.open_file(executor, &map.index_file()).await?;
+        let data = self.open_file(executor, &map.data_file()).await?;
+        if !index.is_current() {
+            // The old offsets must not meet the new data.
+            return Err(Failure::overloaded(format_args!(
+                "{map} is being rewritten"
+            )));
+        }
+        let output = Arc::new(MapOutput { index, data });
+        if output.index.stamp.is_settled() && output.data.stamp.is_settled() {
+            self.open_outputs.insert(key, output.clone());
+        }
+        Ok(output)
+    }
+
+    async fn chore<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
+        let _waiting = Counted::new(&self.gauges.chores);
+        let _turn = self.chores.acquire().await;
+        self.transport.blocking(job).await
+    }
+
+    /// The checksum that was written with a partition, and that of its bytes now.
+    async fn checksums(
+        &self,
+        executor: &Executor,
+        (map, reduce_id): (MapOutputId, i32),
+        (algorithm, name): (Algorithm, &str),
+    ) -> Result<(i64, i64), Failure> {
+        let (output, bytes) = self.locate(executor, map, one(reduce_id)).await?;
+        let path = self.path(executor, &map.checksum_file(name))?;
+        self.chore(move || {
+            let (sums, data, mut stored) = (OpenFile::open_blocking(path)?, &output.data, [0; 8]);
+            let read = sums.file.read_exact_at(&mut stored, reduce_id as u64 * 8);
+            read.map_err(|error| sums.fault(error))?;
+            let actual = algorithm
+                .of(&data.file, bytes)
+                .map_err(|error| data.fault(error))?;
+            Ok((i64::from_be_bytes(stored), actual))
+        })
+        .await
+    }
+}
+
+impl BlockStore for DiskStore {
+    async fn read(&self, executor: &ExecutorId, block: BlockId) -> Result<Body, Failure> {
+        let executor = self.executor(executor)?;
+        let (map, partitions) = match block {
+            BlockId::Shuffle { map, reduce_id } => (map, one(reduce_id)),
+            BlockId::ShuffleBatch { map, start, end } => (map, start.into()..end.into()),
+            _ => {
+                let file = Box::pin(self.open_file(&executor, &block.to_string())).await?;
+                return file.body(0..file.stamp.len);
+            }
+        };
+        let (output, bytes) = self.locate(&executor, map, partitions).await?;
+        output.data.body(bytes)
+    }
+
+    async fn register(&self, registration: Registration) -> Result<(), Failure> {
+        let _waiting = Counted::new(&self.gauges.registrations);
+        let _turn = self.registrars.acquire().await;
+        let (roots, registry) = (self.roots.clone(), self.registry.clone());
+        let (sender, outcome) = oneshot::channel();
+        // Not the runtime's blocking threads, which reads from a stalled disk can use up.
+        thread::Builder::new()
+            .name("shuffle-register".into())
+            .spawn(move || {
+                let outcome = register(&roots, &registry, registration);
+                drop(registry);
+                sender.send(outcome)
+            })
+            .map_err(Failure::overloaded)?;
+        outcome.await?
+    }
+
+    async fn remove(&self, executor: &ExecutorId, names: Vec<String>) -> Result<usize, Failure> {
+        let (executor, roots) = (self.executor(executor)?, self.roots.clone());
+        self.chore(move || {
+            let paths = names.iter().map(|name| executor.layout.path(name));
+            paths.filter(|path| roots.contain(path)).map(delete).sum()
+        })
+        .await
+    }
+
+    async fn local_dirs(&self, executor: &ExecutorId) -> Result<Vec<String>, Failure> {
+        let places = &self.executor(executor)?.record.dirs;
+        Ok(places
+            .iter()
+            .map(|place| place.registered.clone())
+            .collect())
+    }
+
+    async fn diagnose(
+        &self,
+        executor: &ExecutorId,
+        map: MapOutputId,
+        reduce_id: i32,
+        name: &str,
+        received: i64,
+    ) -> Result<Corruption, Failure> {
+        let executor = self.executor(executor)?;
+        let Some(algorithm) = Algorithm::from_name(name) else {
+            return Ok(Corruption::UnsupportedChecksumAlgorithm);
+        };
+        let cause = match self
+            .checksums(&executor, (map, reduce_id), (algorithm, name))
+            .await
+        {
+            Ok((stored, actual)) if stored != actual => Corruption::DiskIssue,
+            Ok((stored, _)) if stored != received => Corruption::NetworkIssue,
+            Ok(_) => Corruption::ChecksumVerifyPass,
+            Err(failure) if failure.is_overload() => return Err(failure),
+            Err(failure) => {
+                warn!(%failure, "cannot check a block");
+                Corruption::UnknownIssue
+            }
+        };
+        warn!(block = %map.block(reduce_id), ?cause, "a reader reported a corrupt block");
+        Ok(cause)
+    }
+}
+
+/// Blocks until the registration is durable.
+fn register(roots: &Roots, registry: &Registry, registration: Registration) -> Result<(), Failure> {
+    let Registration {
+        executor: id,
+        layout,
+        shuffle_manager,
+        authenticated,
+    } = registration;
+    if layout.dirs().len() > MAX_DIRS {
+        return Err(Failure::new(format_args!(
+            "localDirs may have at most {MAX_DIRS} entries"
+        )));
+    }
+    let admit = |dir: &String| match roots.place(dir)? {
+        // Or an application could read and delete another's files by claiming them.
+        place if authenticated && registry.is_taken(&place, id.app_id()) => Err(Failure::new(
+            format_args!("localDirs entry belongs to another application: {dir}"),
+        )),
+        place => Ok(place),
+    };
+    let dirs = layout.dirs().iter().map(admit).collect::<Result<_, _>>()?;
+    let executor = Executor::new(Record {
+        dirs,
+        sub_dirs: layout.sub_dirs(),
+    })?;
+    registry.insert(id.clone(), executor)?;
+    let (app_id, exec_id, dirs) = (id.app_id(), id.exec_id(), layout.dirs());
+    info!(
+        ?app_id,
+        ?exec_id,
+        ?dirs,
+        ?shuffle_manager,
+        "registered an executor"
+    );
+    Ok(())
+}
+
+/// Counts 1 if the file was deleted.
+fn delete(path: PathBuf) -> Result<usize, Failure> {
+    match nofollow::delete(&path) {
+        Ok(()) => Ok(1),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+        Err(error) => match io_failure("delete", &path, &error) {
+            failure if failure.is_overload() => Err(failure),
+            failure => {
+                warn!(%failure, "cannot remove a block");
+                Ok(0)
+            }
+        },
+    }
+}
+
+fn one(partition: i32) -> Range<i64> {
+    partition.into()..i64::from(partition) + 1
+}
+
+/// Threads that check directories and share commits. Further registrations wait for one.
+const MAX_REGISTRARS: usize = 64;
+const MAX_CHORES: usize = 4;
+/// An executor has one directory for each disk.
+const MAX_DIRS: usize = 1024;

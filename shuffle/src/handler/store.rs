@@ -1,0 +1,74 @@
+use std::future::ready;
+
+use flintwire_runtime::{Body, Failure};
+
+use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId};
+
+/// Where a [`BlockHandler`](crate::BlockHandler) finds blocks. Write the methods as `async fn`.
+///
+/// They run on the connection's task, so they must not block. On an authenticated connection they
+/// see only that application's executors. Spark's clients take a [`Failure`] as final, so answer
+/// a passing shortage with [`Failure::overloaded`].
+#[expect(unused_variables, reason = "the names document the parameters")]
+pub trait BlockStore: Send + Sync + 'static {
+    /// The content of a block, asked for when it is about to be sent.
+    fn read(
+        &self,
+        executor: &ExecutorId,
+        block: BlockId,
+    ) -> impl Future<Output = Result<Body, Failure>> + Send;
+
+    /// Notes where an executor keeps its files. The default accepts and keeps nothing.
+    fn register(
+        &self,
+        registration: Registration,
+    ) -> impl Future<Output = Result<(), Failure>> + Send {
+        ready(Ok(()))
+    }
+
+    /// Deletes the named files, and counts those that there were. Each is a plain name: neither
+    /// empty, `.` nor `..`, and free of separators. The default deletes none.
+    fn remove(
+        &self,
+        executor: &ExecutorId,
+        file_names: Vec<String>,
+    ) -> impl Future<Output = Result<usize, Failure>> + Send {
+        ready(Ok(0))
+    }
+
+    /// The directories from which executors on this host may read an executor's files themselves.
+    /// The default refuses, and they then fetch.
+    fn local_dirs(
+        &self,
+        executor: &ExecutorId,
+    ) -> impl Future<Output = Result<Vec<String>, Failure>> + Send {
+        ready(Err(Failure::new("This store has no local directories.")))
+    }
+
+    /// Says why a reader could not use a partition, given the checksum of what it received. The
+    /// default does not know.
+    fn diagnose(
+        &self,
+        executor: &ExecutorId,
+        map: MapOutputId,
+        reduce_id: i32,
+        algorithm: &str,
+        checksum: i64,
+    ) -> impl Future<Output = Result<Corruption, Failure>> + Send {
+        ready(Ok(Corruption::UnknownIssue))
+    }
+}
+
+/// What an executor says of itself when it starts.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Registration {
+    /// Who it is.
+    pub executor: ExecutorId,
+    /// Where it keeps its files.
+    pub layout: DirLayout,
+    /// The class that writes its shuffles.
+    pub shuffle_manager: String,
+    /// Whether the connection authenticated as the executor's application.
+    pub authenticated: bool,
+}

@@ -1,0 +1,28 @@
+//! Apache Spark's external shuffle service and a block client, for any async runtime.
+//!
+//! Each takes the `Transport` that `flintwire-tokio` or `flintwire-async-std` makes.
+//!
+//! | To | Use | Feature |
+//! |---|---|---|
+//! | Fetch, register, remove and upload blocks | [`BlockClient`] | |
+//! | Serve blocks from a store of your own | `BlockHandler` and `BlockStore` | `handler` |
+//! | Serve the files that Spark's executors write | `ShuffleService` and `Admin` | `service` (default) |
+
+mod client;
+#[cfg(feature = "service")]
+mod disk;
+mod executor;
+#[cfg(feature = "handler")]
+mod handler;
+#[cfg(feature = "handler")]
+mod metrics;
+#[cfg(feature = "service")]
+mod service;
+
+pub use client::{Block, BlockClient, BlockError, ClientConfig, Fetch, FetchError, SavedBlock};
+pub use executor::ExecutorId;
+pub use flintwire_protocol::blocks::{BlockId, Corruption, DirLayout, MapOutputId, ShuffleIndex};
+#[cfg(feature = "handler")]
+pub use handler::{BlockHandler, BlockStore, Registration};
+#[cfg(feature = "service")]
+pub use service::{Admin, ServiceConfig, ServiceError, ShuffleService};

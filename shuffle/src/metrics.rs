@@ -1,0 +1,81 @@
+//! Prometheus metrics. Labels come from fixed lists, so no peer can add a series.
+
+use std::time::Instant;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+/// A set of metrics that can be written out as one page.
+#[derive(Debug)]
+pub(crate) struct Page(Registry);
+
+impl Page {
+    pub(crate) fn new() -> Self {
+        Self(Registry::with_prefix("flintwire_shuffle"))
+    }
+
+    pub(crate) fn counter(&mut self, name: &str, help: &str) -> Counter {
+        self.add(name, help, Counter::default())
+    }
+
+    pub(crate) fn counters(&mut self, name: &str, help: &str) -> Counters {
+        self.add(name, help, Family::default())
+    }
+
+    pub(crate) fn gauge(&mut self, name: &str, help: &str) -> Gauge {
+        self.add(name, help, Gauge::default())
+    }
+
+    /// From 10 microseconds to 10 seconds.
+    pub(crate) fn timer(&mut self, name: &str, help: &str) -> Timer {
+        Timer(self.add(
+            name,
+            help,
+            Histogram::new(exponential_buckets(1e-5, 4.0, 11)),
+        ))
+    }
+
+    fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+        self.0.register(name, help, metric.clone());
+        metric
+    }
+
+    pub(crate) fn render(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.0)
+            .expect("writing to a String cannot fail");
+        text
+    }
+}
+
+/// Counters told apart by one label.
+pub(crate) type Counters = Family<[(&'static str, &'static str); 1], Counter>;
+
+#[derive(Debug)]
+pub(crate) struct Timer(Histogram);
+
+impl Timer {
+    pub(crate) fn observe_since(&self, start: Instant) {
+        self.0.observe(start.elapsed().as_secs_f64());
+    }
+}
+
+/// Counts one in a gauge for as long as it lives.
+#[derive(Debug)]
+pub(crate) struct Counted(Gauge);
+
+impl Counted {
+    pub(crate) fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

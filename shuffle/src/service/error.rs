@@ -1,0 +1,59 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use thiserror::Error;
+
+/// Why a service cannot start, or an operator's request cannot be carried out.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+pub enum ServiceError {
+    /// Another service has this state directory open.
+    #[error("the state directory {0:?} is in use by another shuffle service")]
+    InUse(PathBuf),
+    /// The store cannot be read. It is left as it was.
+    #[error(
+        "the store {path:?} is damaged ({reason}); restore it, or move it away to start with no \
+         executors registered"
+    )]
+    #[non_exhaustive]
+    Damaged {
+        /// The store's file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A later release wrote the store.
+    #[error("the store {path:?} has format {format}, which only a later release can read")]
+    #[non_exhaustive]
+    UnknownFormat {
+        /// The store's file.
+        path: PathBuf,
+        /// Its format version.
+        format: u64,
+    },
+    /// The system refused something.
+    #[error("cannot {action}: {source}")]
+    #[non_exhaustive]
+    Io {
+        /// What was tried.
+        action: String,
+        /// Why it failed.
+        source: io::Error,
+    },
+}
+
+impl ServiceError {
+    pub(crate) fn io(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io {
+            action: format!("{verb} {path:?}"),
+            source,
+        }
+    }
+
+    pub(crate) fn store(verb: &str, path: &Path, error: redb::Error) -> Self {
+        Self::io(verb, path)(match error {
+            redb::Error::Io(error) => error,
+            error => io::Error::other(error),
+        })
+    }
+}

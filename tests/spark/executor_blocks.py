@@ -1,0 +1,66 @@
+"""Runs one executor that holds a shuffle, for tests of its block port.
+
+Usage: executor_blocks.py VERSION
+
+Prints one line of JSON that describes it, then runs until standard input ends.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from shuffle_job import SETTINGS, start_spark
+
+
+def upload_metadata(jvm: Any, version: str) -> bytes:
+    """What an executor of this release expects with a block that it is to keep on disk."""
+    spark = jvm.org.apache.spark
+    level = spark.storage.StorageLevel.DISK_ONLY()
+    tag = jvm.scala.reflect.ClassTag.Any()
+    if version.startswith("3."):
+        value = jvm.scala.Tuple2(level, tag)
+    else:
+        no_checksum = jvm.scala.Option.empty()
+        value = spark.network.netty.BlockReplicationMetadata(
+            level, tag, no_checksum, False
+        )
+    serialized = jvm.java.io.ByteArrayOutputStream()
+    stream = jvm.java.io.ObjectOutputStream(serialized)
+    stream.writeObject(value)
+    stream.close()
+    return bytes(serialized.toByteArray())
+
+
+def main(version: str, work: Path) -> None:
+    settings = SETTINGS | {
+        "spark.master": "local-cluster[1,1,1024]",
+        "spark.shuffle.service.enabled": "false",
+        "spark.local.dir": str(work),
+        "spark.sql.warehouse.dir": str(work / "warehouse"),
+    }
+    with start_spark(version, work, settings) as spark:
+        context, jvm = spark.sparkContext, spark._jvm
+        shuffled = (
+            context.parallelize(range(3000), 2)
+            .map(lambda row: (row, row))
+            .partitionBy(3)
+        )
+        shuffled.count()
+        master = jvm.org.apache.spark.SparkEnv.get().blockManager().master()
+        managers = master.getMemoryStatus().keys().toList()
+        ids = [managers.apply(i) for i in range(managers.size())]
+        description = {
+            "app_id": context.applicationId,
+            "port": next(id.port() for id in ids if id.executorId() == "0"),
+            "dir": str(next(work.glob("**/shuffle_0_0_0.data")).parents[1]),
+            "metadata": list(upload_metadata(jvm, version)),
+        }
+        print("executor:", json.dumps(description), flush=True)
+        sys.stdin.read()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        main(sys.argv[1], Path(directory))

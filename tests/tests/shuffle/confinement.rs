@@ -1,0 +1,174 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use flintwire_runtime::protocol::blocks::BlockMessage;
+use flintwire_runtime::{ChunkId, Config, Module, SparkConf};
+use flintwire_shuffle::*;
+use flintwire_tests::{Adapter, on_each_adapter};
+
+use crate::support::*;
+
+on_each_adapter!(
+    only_directories_in_a_root_can_be_registered,
+    no_link_or_name_leads_a_read_or_a_removal_outside,
+    a_root_that_is_no_longer_given_is_no_longer_touched,
+    an_application_reaches_only_what_is_its_own,
+);
+
+const RDD: BlockId = BlockId::Rdd {
+    rdd_id: 1,
+    split: 1,
+};
+
+async fn only_directories_in_a_root_can_be_registered(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    fs::create_dir(node.path("root-beside")).unwrap();
+    symlink(node.path("root-beside"), node.path("root/out")).unwrap();
+    symlink(node.path("nowhere"), node.path("root/dangling")).unwrap();
+    symlink(node.path("root"), node.path("alias")).unwrap();
+    let register = async |dir: &str| {
+        let dirs = [
+            &node.layout.dirs()[0],
+            &node.path(dir).display().to_string(),
+        ];
+        node.client
+            .register(node.address(), "8", &DirLayout::new(dirs, 1).unwrap())
+            .await
+    };
+    for dir in [
+        "",
+        "root-beside",
+        "root/..",
+        "root/out",
+        "root/out/new",
+        "root/dangling",
+        "root/new/../..",
+        "root/\0",
+    ] {
+        assert_fails(
+            register(dir).await,
+            "not under any of the service's local directories",
+        );
+    }
+    assert_eq!(node.metric("registered_executors"), 1);
+    assert_eq!(register("alias/a").await, Ok(()));
+}
+
+async fn no_link_or_name_leads_a_read_or_a_removal_outside(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let file = write(&node.layout, "rdd_1_1", b"secret");
+    let remove = async |name: &str| node.client.remove(node.address(), EXEC, [name]).await;
+
+    // Each step of the path in turn is moved out, and a link left in its place.
+    let outside = node.path("outside");
+    for step in file.ancestors().take(4) {
+        fs::rename(step, &outside).unwrap();
+        symlink(&outside, step).unwrap();
+        assert_fails(node.read(RDD).await, "Failed to open file");
+        assert_eq!(remove("rdd_1_1").await, Ok(usize::from(step == file)));
+        if step != file {
+            fs::remove_file(step).unwrap();
+        }
+        fs::rename(&outside, step).unwrap();
+        assert_eq!(node.read(RDD).await.unwrap(), b"secret");
+    }
+
+    fs::write(&outside, "secret").unwrap();
+    let climb = "../../../../outside";
+    fs::create_dir_all(node.layout.path(climb).ancestors().nth(5).unwrap()).unwrap();
+    assert!(node.layout.path(climb).exists());
+    for name in [climb, outside.to_str().unwrap(), "", ".", "..", "a\0"] {
+        assert_eq!(remove(name).await, Ok(0));
+    }
+    assert!(outside.exists());
+}
+
+async fn a_root_that_is_no_longer_given_is_no_longer_touched(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    write(&node.layout, "rdd_1_1", b"secret");
+    fs::create_dir(node.path("other")).unwrap();
+    node.restart(ServiceConfig::new(node.path("state"), [node.path("other")]))
+        .await;
+    assert_fails(node.read(RDD).await, "no longer under any");
+    assert_eq!(
+        node.client.remove(node.address(), EXEC, ["rdd_1_1"]).await,
+        Ok(0)
+    );
+}
+
+async fn an_application_reaches_only_what_is_its_own(adapter: Adapter) {
+    let conf = SparkConf::from_iter([
+        ("spark.authenticate", "true"),
+        ("spark.authenticate.secret", "s"),
+    ]);
+    let config = Config::from_spark(&conf, Module::Shuffle).unwrap();
+    let node = Node::start_on(adapter.transport(config)).await;
+    write(&node.layout, "rdd_1_1", b"secret");
+    let connect_as = async |app_id| {
+        node.transport
+            .with_app_id(app_id)
+            .connect(node.address())
+            .await
+    };
+    let (owner, other) = (
+        connect_as(APP).await.unwrap(),
+        connect_as("app-2").await.unwrap(),
+    );
+
+    let (app_id, exec_id) = (|| APP.to_owned(), || EXEC.to_owned());
+    for request in [
+        BlockMessage::OpenBlocks {
+            app_id: app_id(),
+            exec_id: exec_id(),
+            block_ids: vec!["rdd_1_1".into()],
+        },
+        BlockMessage::FetchShuffleBlocks {
+            app_id: app_id(),
+            exec_id: exec_id(),
+            shuffle_id: 0,
+            map_ids: vec![],
+            reduce_ids: vec![],
+            batch_fetch_enabled: false,
+        },
+        BlockMessage::RemoveBlocks {
+            app_id: app_id(),
+            exec_id: exec_id(),
+            block_ids: vec!["rdd_1_1".into()],
+        },
+        BlockMessage::RegisterExecutor {
+            app_id: app_id(),
+            exec_id: exec_id(),
+            local_dirs: node.layout.dirs().into(),
+            sub_dirs_per_local_dir: 1,
+            shuffle_manager: String::new(),
+        },
+        BlockMessage::GetLocalDirsForExecutors {
+            app_id: app_id(),
+            exec_ids: vec![exec_id()],
+        },
+        BlockMessage::DiagnoseCorruption {
+            app_id: app_id(),
+            exec_id: exec_id(),
+            shuffle_id: 0,
+            map_id: 0,
+            reduce_id: 0,
+            checksum: 0,
+            algorithm: "CRC32".into(),
+        },
+    ] {
+        assert_fails(
+            ask(&other, request).await,
+            "Client for app-2 not authorized for application app-1.",
+        );
+    }
+    let claimant = BlockClient::new(&node.transport, "app-2", no_retries());
+    let claim = claimant.register(node.address(), EXEC, &node.layout).await;
+    assert_fails(claim, "belongs to another application");
+
+    let chunk = ChunkId::new(open(&owner, &["rdd_1_1"]).await.unwrap(), 0);
+    assert_fails(
+        other.fetch_chunk(chunk).await,
+        "not authorized to read stream",
+    );
+    assert_eq!(owner.fetch_chunk(chunk).await.unwrap(), "secret");
+}

@@ -1,0 +1,8 @@
+//! The shuffle service and the block client: over sockets on both runtimes, and against real Spark.
+
+mod client;
+mod confinement;
+mod live;
+mod recovery;
+mod serving;
+mod support;

@@ -113,10 +113,16 @@ impl<P> Connection<P> {
     /// then answer faster than they ask, and so stay clear of
     /// [`max_parked_bytes`](super::ConnectionConfig::max_parked_bytes).
     pub fn capacity(&self) -> Capacity {
-        match self.inbound.parked_weight() > self.config.max_parked_bytes / 4 {
+        match self.is_backlogged() {
             true => self.capacity_within(1),
             false => self.capacity_within(self.config.send_buffer),
         }
+    }
+
+    /// Whether the peer's requests are piling up behind those that have been handed out. A caller
+    /// that holds answers back until the output has room should send nothing else meanwhile.
+    pub fn is_backlogged(&self) -> bool {
+        self.inbound.parked_weight() > self.config.max_parked_bytes / 4
     }
 
     fn capacity_within(&self, send_buffer: usize) -> Capacity {

@@ -93,7 +93,11 @@ impl Shared {
         if state.closed.is_none() {
             // It may hold a user's reader, which must not be dropped under the lock.
             let _withdrawn = state.outbox.cancel(receipt);
+            let may_be_unwanted = state.stop.is_some();
             wake_unlocked(state.driver.take(), state);
+            if may_be_unwanted {
+                self.changed.notify(usize::MAX);
+            }
         }
     }
 

@@ -20,6 +20,9 @@ impl Transport {
     /// Reads exactly `len` bytes of `file` from `offset`: at once if they are in the page cache, and
     /// otherwise on a blocking thread.
     pub async fn read_file(&self, file: &Arc<File>, offset: u64, len: usize) -> io::Result<Bytes> {
+        if offset.saturating_add(len as u64) > i64::MAX as u64 {
+            return Err(too_short(offset, len as u64));
+        }
         let mut buffer = vec![0; len];
         let cached = os::read_cached(file, &mut buffer, offset);
         if cached == len {
@@ -40,6 +43,8 @@ impl Transport {
 }
 
 pub(crate) fn check_range(file: &File, start: u64, len: u64) -> io::Result<()> {
+    // Reading nothing needs no disk, and still fails if the file is not open for reading.
+    file.read_at(&mut [], 0)?;
     match file.metadata()?.len() >= start + len {
         true => Ok(()),
         false => Err(too_short(start, len)),

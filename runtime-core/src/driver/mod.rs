@@ -2,6 +2,7 @@
 
 mod alarm;
 mod callers;
+mod look_ahead;
 mod payload;
 mod responder;
 mod service;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -113,7 +114,9 @@ impl Payload {
             }
             Self::Reader { reader, buffer } => {
                 buffer.resize(remaining.min(READER_PIECE) as usize, 0);
-                Poll::Ready(match ready!(reader.as_mut().poll_read(cx, buffer))? {
+                let read = catch_unwind(AssertUnwindSafe(|| reader.as_mut().poll_read(cx, buffer)))
+                    .map_err(|_| io::Error::other("the reader panicked"))?;
+                Poll::Ready(match ready!(read)? {
                     0 => Err(io::Error::new(
                         io::ErrorKind::UnexpectedEof,
                         format!("the reader ended {remaining} bytes early"),

@@ -12,13 +12,10 @@ use futures::{FutureExt, StreamExt};
 use tracing::{debug, warn};
 
 use super::Core;
+use super::look_ahead::LookAhead;
 use super::service::{Lookup, Reply, Service, Work};
 use crate::incoming::Feed;
 use crate::{ConnectionError, Failure, Incoming};
-
-/// The next chunk or stream is looked up only while less than this is unsent: enough to fill a write,
-/// and all that a peer that does not read can make a connection hold.
-const LOOK_AHEAD: u64 = 128 * 1024;
 
 /// The core cannot know when a one-way message has been dealt with, so they are limited here.
 const MAX_RUNNING_ONE_WAYS: usize = 1024;
@@ -32,6 +29,7 @@ pub(super) struct Responder {
     one_way_bytes: usize,
     lookups: VecDeque<(InboundId, Lookup)>,
     looking_up: bool,
+    look_ahead: LookAhead,
     /// The wire carries one at a time.
     upload: Option<(InboundId, Feed)>,
 }
@@ -57,6 +55,7 @@ impl Responder {
             one_way_bytes: 0,
             lookups: VecDeque::new(),
             looking_up: false,
+            look_ahead: LookAhead::default(),
             upload: None,
         }
     }
@@ -112,7 +111,7 @@ impl Responder {
         let mut progress = false;
         loop {
             while !self.looking_up
-                && core.stats().unsent_bytes < LOOK_AHEAD
+                && self.look_ahead.has_room(core.stats())
                 && let Some((id, lookup)) = self.lookups.pop_front()
             {
                 self.looking_up = true;
@@ -146,6 +145,11 @@ impl Responder {
             .is_none_or(|(_, feed)| feed.has_room(cx))
     }
 
+    /// Whether lookups are waiting for nothing but room in the output.
+    pub(super) fn awaits_the_wire(&self) -> bool {
+        !self.looking_up && !self.lookups.is_empty()
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
@@ -166,7 +170,9 @@ impl Responder {
             }
             Purpose::Lookup(id) => {
                 self.looking_up = false;
+                let before = core.stats();
                 answer(core, id, result);
+                self.look_ahead.add(before, core.stats());
             }
             Purpose::OneWay { len } => {
                 self.one_ways -= 1;

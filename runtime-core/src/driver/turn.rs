@@ -111,11 +111,16 @@ impl Driver {
             progress |= self.try_to_stop(stop, !progress, now);
         }
 
-        let capacity = match self.shared.session.get() {
-            Some(_) => self.core.capacity(),
-            None => Capacity::default(),
-        };
-        self.shared.publish(capacity, self.core.stats(), cx) || progress
+        self.shared.publish(self.capacity(), self.core.stats(), cx) || progress
+    }
+
+    fn capacity(&self) -> Capacity {
+        // Two ends that kept asking while they fell behind with each other's chunks would deadlock.
+        let is_catching_up = self.core.is_backlogged() && self.responder.awaits_the_wire();
+        match self.shared.session.get() {
+            Some(_) if !is_catching_up => self.core.capacity(),
+            _ => Capacity::default(),
+        }
     }
 
     fn handle_events(&mut self) -> bool {

@@ -101,7 +101,8 @@ fn generous_pair(client: Adapter, server: Adapter, config: Config) -> (Client, C
 }
 
 async fn peers_that_flood_each_other_both_finish(client: Adapter, server: Adapter) {
-    let config = Config::default().connection(|c| c.max_pending_requests(64).max_parked_bytes(MIB));
+    let config =
+        Config::default().connection(|c| c.max_pending_requests(64).max_parked_bytes(2 * MIB));
     let (near, far) = generous_pair(client, server, config);
     let flood = async |end: &Client| {
         let chunks = try_join_all((0..300).map(|i| end.fetch_chunk(ChunkId::new(1, i))));

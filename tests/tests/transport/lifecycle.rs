@@ -31,6 +31,7 @@ on_each_adapter!(
 
 async fn a_close_fails_what_is_outstanding_at_both_ends(client: Adapter, server: Adapter) {
     let mut pair = Pair::new(client, server).await;
+    pair.assert_usable().await;
     assert_eq!(pair.client.peer_addr(), Some(pair.server.local_addr()));
     let (rpc, download) = (pair.client.rpc(""), pair.client.download(""));
     let mut running = (pair.calls.rpc("").await, pair.calls.stream("").await);
@@ -85,6 +86,7 @@ async fn shutdown_lets_a_download_finish(adapter: Adapter) {
 
 async fn shutdown_gives_up_after_its_grace(adapter: Adapter) {
     let mut pair = Pair::new(adapter, adapter).await;
+    pair.assert_usable().await;
     let answer = pair.client.rpc("stuck");
     let reply = pair.calls.rpc("stuck").await;
     pair.server.shutdown(SOON).await;
@@ -107,6 +109,7 @@ async fn shutdown_waits_for_a_handler_whose_peer_has_gone(adapter: Adapter) {
 
 async fn dropping_a_server_closes_its_connections(adapter: Adapter) {
     let mut pair = Pair::new(adapter, adapter).await;
+    pair.assert_usable().await;
     let answer = pair.client.rpc("");
     let _reply = pair.calls.rpc("").await;
     drop(pair.server);
@@ -127,6 +130,7 @@ async fn the_last_client_closes_the_connection_once_it_is_quiet(adapter: Adapter
 
 async fn an_overloaded_handler_closes_the_connection(adapter: Adapter) {
     let mut pair = Pair::new(adapter, adapter).await;
+    pair.assert_usable().await;
     let answer = pair.client.rpc("");
     let overloaded = Failure::overloaded("too busy");
     pair.calls.rpc("").await.end(Err(overloaded));

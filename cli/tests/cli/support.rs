@@ -112,12 +112,15 @@ pub(crate) fn scripted_server() -> (TcpListener, String) {
 
 /// Reads one frame, and no further.
 pub(crate) fn read_message(socket: &mut impl Read) -> Message {
-    let mut decoder = Decoder::default();
-    loop {
-        let mut byte = vec![0];
-        socket.read_exact(&mut byte).unwrap();
-        if let Some(Decoded::Message(message)) = decoder.decode(&mut byte.into()).unwrap() {
-            return message;
-        }
+    let mut frame = vec![0; 8];
+    socket.read_exact(&mut frame).unwrap();
+    frame.resize(
+        u64::from_be_bytes(frame[..].try_into().unwrap()) as usize,
+        0,
+    );
+    socket.read_exact(&mut frame[8..]).unwrap();
+    match Decoder::default().decode(&mut frame.into()).unwrap() {
+        Some(Decoded::Message(message)) => message,
+        other => panic!("{other:?}"),
     }
 }

@@ -196,19 +196,6 @@ mod tests {
     }
 
     #[test]
-    fn make_sample() {
-        let dir = Path::new("/tmp/wt/shuffle/target/sample");
-        let (mut db, _) = Database::open(dir).unwrap();
-        db.write(sample_records().iter().map(|(id, r)| (id, Some(r))))
-            .unwrap();
-        db.open
-            .as_mut()
-            .unwrap()
-            .compact(redb::CompactionMode::Maximum)
-            .unwrap();
-    }
-
-    #[test]
     fn the_committed_sample_opens_and_takes_changes() {
         let (dir, mut expected) = (state_with(SAMPLE), sample_records());
         let (mut database, records) = Database::open(dir.path()).unwrap();

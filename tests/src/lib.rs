@@ -18,3 +18,7 @@ pub use spark::Spark;
 
 /// How long a test waits for something that should happen, before it calls it a hang.
 pub const PATIENCE: Duration = Duration::from_secs(300);
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct ReadmeExamples;

@@ -17,6 +17,7 @@ pub struct Process {
     lines: Receiver<String>,
     log: NamedTempFile,
     command: String,
+    is_quiet: bool,
     _turn: Option<Arc<JvmTurn>>,
 }
 
@@ -51,8 +52,15 @@ impl Process {
             lines,
             log,
             command: format!("{command:?}"),
+            is_quiet: false,
             _turn: turn,
         }
+    }
+
+    /// Keeps its lines off this program's output, where no test runner is there to capture them.
+    pub fn quiet(mut self) -> Self {
+        self.is_quiet = true;
+        self
     }
 
     /// Its process id.
@@ -96,6 +104,7 @@ impl Process {
     #[track_caller]
     fn next_line(&self) -> Option<String> {
         match self.lines.recv_timeout(PATIENCE) {
+            Ok(line) if self.is_quiet => Some(line),
             Ok(line) => {
                 // The test runner shows this only if the test fails.
                 println!("[{}] {line}", self.id());

@@ -38,7 +38,12 @@ fn idle_connections(bench: &mut Bench, name: &str) -> Result<()> {
         let before = resident_mib(server.process.id())?;
         let _crowd = RawPeer::crowd(server.address, COUNT)?;
         let growth = resident_mib(server.process.id())? - before;
-        bench.results.record(name, Less("KiB each"), contender, growth * 1024.0 / COUNT as f64);
+        bench.results.record(
+            name,
+            Less("KiB each"),
+            contender,
+            growth * 1024.0 / COUNT as f64,
+        );
     }
     Ok(())
 }
@@ -48,8 +53,19 @@ fn huge_file(bench: &mut Bench, name: &str) -> Result<()> {
     for contender in bench.turns(name, &[Tokio]) {
         let dir = TempDir::new()?;
         File::create(dir.path().join("huge"))?.set_len(LEN)?;
-        let mut server = Process::spawn(flintwire().arg("serve").arg(dir.path()).arg("--listen=127.0.0.1:0")).quiet();
-        let uri = format!("spark://{}/files/huge", server.line_after("listening on").trim_start_matches("spark://"));
+        let mut server = Process::spawn(
+            flintwire()
+                .arg("serve")
+                .arg(dir.path())
+                .arg("--listen=127.0.0.1:0"),
+        )
+        .quiet();
+        let uri = format!(
+            "spark://{}/files/huge",
+            server
+                .line_after("listening on")
+                .trim_start_matches("spark://")
+        );
         let copy = dir.path().join("copy");
         let mut client = Process::spawn(flintwire().args(["get", &uri, "-o"]).arg(&copy)).quiet();
         let mut client_peak = 0.0;
@@ -57,9 +73,20 @@ fn huge_file(bench: &mut Bench, name: &str) -> Result<()> {
             client_peak = peak;
             sleep(Duration::from_millis(10));
         }
-        ensure!(client.finish().0.success() && copy.metadata()?.len() == LEN, "get failed: {}", client.log());
-        bench.results.record(name, Less("server's peak MiB"), contender, peak_mib(server.id())?);
-        bench.results.record(name, Less("client's peak MiB"), contender, client_peak);
+        ensure!(
+            client.finish().0.success() && copy.metadata()?.len() == LEN,
+            "get failed: {}",
+            client.log()
+        );
+        bench.results.record(
+            name,
+            Less("server's peak MiB"),
+            contender,
+            peak_mib(server.id())?,
+        );
+        bench
+            .results
+            .record(name, Less("client's peak MiB"), contender, client_peak);
     }
     Ok(())
 }
@@ -71,10 +98,20 @@ fn deaf_peer(bench: &mut Bench, name: &str) -> Result<()> {
         let mut deaf = RawPeer::connect(server.address)?;
         deaf.0.set_write_timeout(Some(SETTLE / 3))?;
         let body = Bytes::from(vec![0; 64 << 10]);
-        let flood = (0..MAX_REQUESTS).try_for_each(|request_id| deaf.send([Message::RpcRequest { request_id, body: body.clone() }]));
+        let flood = (0..MAX_REQUESTS).try_for_each(|request_id| {
+            deaf.send([Message::RpcRequest {
+                request_id,
+                body: body.clone(),
+            }])
+        });
         ensure!(flood.is_err(), "the server never pushed back");
         RawPeer::crowd(server.address, 1)?;
-        bench.results.record(name, Less("server's peak MiB"), contender, peak_mib(server.process.id())?);
+        bench.results.record(
+            name,
+            Less("server's peak MiB"),
+            contender,
+            peak_mib(server.process.id())?,
+        );
     }
     Ok(())
 }
@@ -95,7 +132,11 @@ fn stalled_readers(bench: &mut Bench, name: &str) -> Result<()> {
         let stall = |_| {
             let mut peer = RawPeer::connect(server.address)?;
             let chunks = chunks_of(&peer.rpc(fetch.to_bytes())?)?;
-            peer.send(chunks.into_iter().map(|chunk| Message::ChunkFetchRequest { chunk }))?;
+            peer.send(
+                chunks
+                    .into_iter()
+                    .map(|chunk| Message::ChunkFetchRequest { chunk }),
+            )?;
             Ok(peer)
         };
         let _stalled = (0..200).map(stall).collect::<Result<Vec<_>>>()?;
@@ -106,22 +147,44 @@ fn stalled_readers(bench: &mut Bench, name: &str) -> Result<()> {
         })?;
         let waited = start.elapsed();
         sleep(SETTLE);
-        bench.results.record(name, Less("service's peak MiB"), contender, peak_mib(server.process.id())?);
-        bench.results.record(name, Less("ms to serve a new client"), contender, waited.as_secs_f64() * 1e3);
+        bench.results.record(
+            name,
+            Less("service's peak MiB"),
+            contender,
+            peak_mib(server.process.id())?,
+        );
+        bench.results.record(
+            name,
+            Less("ms to serve a new client"),
+            contender,
+            waited.as_secs_f64() * 1e3,
+        );
     }
     Ok(())
 }
 
 fn chunks_of(answer: &[u8]) -> Result<Vec<ChunkId>> {
     match BlockMessage::decode(answer)? {
-        BlockMessage::StreamHandle { stream_id, num_chunks } => Ok((0..num_chunks).map(|index| ChunkId::new(stream_id, index)).collect()),
+        BlockMessage::StreamHandle {
+            stream_id,
+            num_chunks,
+        } => Ok((0..num_chunks)
+            .map(|index| ChunkId::new(stream_id, index))
+            .collect()),
         other => bail!("the service answered {other:?}"),
     }
 }
 
 fn with_few_descriptors(command: Command) -> Command {
     let mut shell = Command::new("sh");
-    shell.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]).arg(command.get_program()).args(command.get_args());
-    shell.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    shell
+        .args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    shell.envs(
+        command
+            .get_envs()
+            .filter_map(|(key, value)| Some((key, value?))),
+    );
     shell
 }

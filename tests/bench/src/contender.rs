@@ -69,21 +69,39 @@ impl Bench {
         self.start_wrapped(contender, work, |command| command)
     }
 
-    pub(crate) fn start_wrapped(&self, contender: Contender, work: Work, wrap: fn(Command) -> Command) -> Result<Server> {
+    pub(crate) fn start_wrapped(
+        &self,
+        contender: Contender,
+        work: Work,
+        wrap: fn(Command) -> Command,
+    ) -> Result<Server> {
         let state = TempDir::new()?;
         let serves_blocks = matches!(work, Work::Blocks | Work::EncryptedBlocks);
         let command = match contender {
-            Contender::Spark if work == Work::Ask => spark("RpcBench", work, ["echo".into()]),
-            Contender::Spark if serves_blocks => {
-                spark("SparkBench", work, ["service".into(), format!("local-dir={}", self.files.root().display())])
-            }
+            Contender::Spark if work == Work::Ask => spark("SparkBench", work, ["endpoint".into()]),
+            Contender::Spark if serves_blocks => spark(
+                "SparkBench",
+                work,
+                [
+                    "service".into(),
+                    format!("local-dir={}", self.files.root().display()),
+                ],
+            ),
             Contender::Spark => spark("SparkBench", work, ["echo".into()]),
             // What an operator runs.
             Contender::Tokio if serves_blocks => {
                 let mut command = flintwire();
                 command.args(["shuffle-service", "--listen=127.0.0.1:0"]);
-                command.arg("--root").arg(self.files.root()).arg("--state-dir").arg(state.path());
-                command.args(work.settings().iter().map(|(key, value)| format!("--conf={key}={value}")));
+                command
+                    .arg("--root")
+                    .arg(self.files.root())
+                    .arg("--state-dir")
+                    .arg(state.path());
+                command.args(
+                    work.settings()
+                        .iter()
+                        .map(|(key, value)| format!("--conf={key}={value}")),
+                );
                 command
             }
             _ => {
@@ -93,28 +111,61 @@ impl Bench {
             }
         };
         let mut process = Process::spawn(&mut wrap(command)).quiet();
-        let address = process.line_after("listening on").trim_start_matches("spark://").parse()?;
+        let address = process
+            .line_after("listening on")
+            .trim_start_matches("spark://")
+            .parse()?;
         if serves_blocks && contender != Contender::Bare {
-            as_client(address, work, async |client| Ok(client.rpc(self.files.registration(EXECUTOR)).await?))?;
+            as_client(address, work, async |client| {
+                Ok(client.rpc(self.files.registration(EXECUTOR)).await?)
+            })?;
         }
-        Ok(Server { process, address, _state: state })
+        Ok(Server {
+            process,
+            address,
+            _state: state,
+        })
     }
 
-    pub(crate) fn start_client(&self, contender: Contender, work: Work, load: Load) -> Result<Process> {
-        let Load { server, in_flight, size, seconds } = load;
+    pub(crate) fn start_client(
+        &self,
+        contender: Contender,
+        work: Work,
+        load: Load,
+    ) -> Result<Process> {
+        let Load {
+            server,
+            in_flight,
+            size,
+            seconds,
+        } = load;
         let mut command = match contender {
             Contender::Spark => {
                 let mut command = match work {
-                    Work::Ask => spark("RpcBench", work, ["ask".into(), format!("size={size}")]),
-                    Work::Rpc | Work::Stream => spark("SparkBench", work, ["rpc".into(), format!("size={size}")]),
+                    Work::Ask => spark("SparkBench", work, ["ask".into(), format!("size={size}")]),
+                    Work::Rpc | Work::Stream => {
+                        spark("SparkBench", work, ["rpc".into(), format!("size={size}")])
+                    }
                     Work::Blocks | Work::EncryptedBlocks => {
-                        let Shuffle { id, maps, partitions, .. } = Shuffle::with_block_size(size)?;
-                        let blocks = format!("blocks executor={EXECUTOR} shuffle={id} maps={maps} partitions={partitions}");
+                        let Shuffle {
+                            id,
+                            maps,
+                            partitions,
+                            ..
+                        } = Shuffle::with_block_size(size)?;
+                        let blocks = format!(
+                            "blocks executor={EXECUTOR} shuffle={id} maps={maps} partitions={partitions}"
+                        );
                         spark("SparkBench", work, blocks.split(' ').map(String::from))
                     }
                 };
                 let (port, warm_up) = (server.port(), self.options.jvm_warm_up);
-                command.args(format!("port={port} in-flight={in_flight} seconds={seconds} warm-up={warm_up}").split(' '));
+                command.args(
+                    format!(
+                        "port={port} in-flight={in_flight} seconds={seconds} warm-up={warm_up}"
+                    )
+                    .split(' '),
+                );
                 command
             }
             _ => {
@@ -127,35 +178,66 @@ impl Bench {
     }
 
     /// Runs `contender`'s client against `server`.
-    pub(crate) fn measure(&self, contender: Contender, work: Work, server: &Server, (in_flight, size): (usize, usize)) -> Result<Outcome> {
+    pub(crate) fn measure(
+        &self,
+        contender: Contender,
+        work: Work,
+        server: &Server,
+        (in_flight, size): (usize, usize),
+    ) -> Result<Outcome> {
         let seconds = self.options.seconds;
-        let mut client = self.start_client(contender, work, Load { server: server.address, in_flight, size, seconds })?;
+        let mut client = self.start_client(
+            contender,
+            work,
+            Load {
+                server: server.address,
+                in_flight,
+                size,
+                seconds,
+            },
+        )?;
         client.line_after("measuring");
         let cpu_before = cpu_seconds(server.process.id())?;
         let reading: Reading = serde_json::from_str(&client.line())?;
         let cpu = cpu_seconds(server.process.id())? - cpu_before;
-        Ok(Outcome { server_cpu_us_each: cpu * 1e6 / (reading.per_second * seconds), reading })
+        Ok(Outcome {
+            server_cpu_us_each: cpu * 1e6 / (reading.per_second * seconds),
+            reading,
+        })
     }
 }
 
 /// Uses a connection from this process, for setting up and for loads that are not timed finely.
-pub(crate) fn as_client<T>(server: SocketAddr, work: Work, task: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let transport: Transport = flintwire_tokio::transport_on(runtime.handle().clone(), work.config()?);
-    runtime.block_on(async { task(transport.connect(server).await?).await })
+pub(crate) fn as_client<T>(
+    server: SocketAddr,
+    work: Work,
+    task: impl AsyncFnOnce(Client) -> Result<T>,
+) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let transport: Transport =
+        flintwire_tokio::transport_on(runtime.handle().clone(), work.config()?);
+    runtime.block_on(async { task(transport.with_app_id(APP).connect(server).await?).await })
 }
 
 /// With the JVM's default compiler and collector, and the heap that Spark gives its daemons.
 fn spark(program: &str, work: Work, arguments: impl IntoIterator<Item = String>) -> Command {
     let mut command = Spark::V4.java_with(&["-Xmx1g"], program);
     command.args(arguments).arg(format!("spark.app.id={APP}"));
-    command.args(work.settings().iter().map(|(key, value)| format!("{key}={value}")));
+    command.args(
+        work.settings()
+            .iter()
+            .map(|(key, value)| format!("{key}={value}")),
+    );
     command
 }
 
 fn role(side: &str, contender: Contender, work: Work) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     let values = [contender.to_possible_value(), work.to_possible_value()];
-    command.arg(side).args(values.iter().flatten().map(|value| value.get_name()));
+    command
+        .arg(side)
+        .args(values.iter().flatten().map(|value| value.get_name()));
     Ok(command)
 }

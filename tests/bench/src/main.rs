@@ -52,8 +52,17 @@ struct Bench {
 
 impl Bench {
     /// Each of `contenders` in turn, round after round; none if the workload is filtered out.
-    fn turns(&self, workload: &str, contenders: &[contender::Contender]) -> Vec<contender::Contender> {
-        let Options { filters, only, rounds, .. } = &self.options;
+    fn turns(
+        &self,
+        workload: &str,
+        contenders: &[contender::Contender],
+    ) -> Vec<contender::Contender> {
+        let Options {
+            filters,
+            only,
+            rounds,
+            ..
+        } = &self.options;
         let wanted = filters.is_empty() || filters.iter().any(|filter| workload.contains(filter));
         let round = contenders.iter().filter(|contender| {
             wanted && contender.is_built() && (only.is_empty() || only.contains(contender))
@@ -68,9 +77,19 @@ fn main() -> anyhow::Result<()> {
         return role.play();
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
 
-    let mut bench = Bench { options, files: ShuffleFiles::write()?, results: Results::default() };
+    let mut bench = Bench {
+        options,
+        files: ShuffleFiles::write()?,
+        results: Results::default(),
+    };
     speed::run(&mut bench)?;
     bounds::run(&mut bench)?;
     scaling::run(&mut bench)?;

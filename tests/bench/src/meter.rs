@@ -30,7 +30,11 @@ impl Meter {
     pub(crate) fn new(seconds: f64) -> Self {
         let start = Instant::now() + Self::WARM_UP;
         let nanos = Histogram::new_with_bounds(1, 60_000_000_000, 3).expect("the bounds are valid");
-        Self { start, end: start + Duration::from_secs_f64(seconds), nanos }
+        Self {
+            start,
+            end: start + Duration::from_secs_f64(seconds),
+            nanos,
+        }
     }
 
     /// Notes that `count` requests sent at `sent` have been answered. Gives the time, or `None` when
@@ -41,7 +45,8 @@ impl Meter {
             if self.nanos.is_empty() {
                 println!("measuring");
             }
-            self.nanos.saturating_record_n((now - sent).as_nanos() as u64, count);
+            self.nanos
+                .saturating_record_n((now - sent).as_nanos() as u64, count);
         }
         (now < self.end).then_some(now)
     }
@@ -50,7 +55,12 @@ impl Meter {
         let micros = |quantile| self.nanos.value_at_quantile(quantile) as f64 / 1e3;
         let per_second = self.nanos.len() as f64 / (self.end - self.start).as_secs_f64();
         let peak_mib = peak_mib(std::process::id())?;
-        let reading = Reading { per_second, p50_us: micros(0.5), p99_us: micros(0.99), peak_mib };
+        let reading = Reading {
+            per_second,
+            p50_us: micros(0.5),
+            p99_us: micros(0.99),
+            peak_mib,
+        };
         println!("{}", serde_json::to_string(&reading)?);
         Ok(())
     }

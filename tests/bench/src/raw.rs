@@ -30,12 +30,17 @@ impl RawPeer {
 
     pub(crate) fn send(&mut self, messages: impl IntoIterator<Item = Message>) -> Result<()> {
         let mut frames = Vec::new();
-        messages.into_iter().try_for_each(|message| message.encode(&mut frames))?;
+        messages
+            .into_iter()
+            .try_for_each(|message| message.encode(&mut frames))?;
         Ok(self.0.write_all(&frames)?)
     }
 
     pub(crate) fn rpc(&mut self, body: Bytes) -> Result<Bytes> {
-        self.send([Message::RpcRequest { request_id: 1, body }])?;
+        self.send([Message::RpcRequest {
+            request_id: 1,
+            body,
+        }])?;
         let (mut decoder, mut buffer) = (Decoder::default(), [0; 1024]);
         loop {
             let len = self.0.read(&mut buffer)?;

@@ -26,11 +26,24 @@ pub(crate) enum Metric {
 }
 
 impl Results {
-    pub(crate) fn record(&mut self, workload: &str, metric: Metric, contender: Contender, value: f64) {
+    pub(crate) fn record(
+        &mut self,
+        workload: &str,
+        metric: Metric,
+        contender: Contender,
+        value: f64,
+    ) {
         eprintln!("{workload}: {contender}: {} {metric}", Figure(value));
-        let found = self.rows.iter().position(|row| row.workload == workload && row.metric == metric);
+        let found = self
+            .rows
+            .iter()
+            .position(|row| row.workload == workload && row.metric == metric);
         let index = found.unwrap_or_else(|| {
-            self.rows.push(Row { workload: workload.to_owned(), metric, samples: BTreeMap::new() });
+            self.rows.push(Row {
+                workload: workload.to_owned(),
+                metric,
+                samples: BTreeMap::new(),
+            });
             self.rows.len() - 1
         });
         let samples = self.rows[index].samples.entry(contender).or_default();
@@ -57,8 +70,12 @@ impl Row {
     fn cell(&self, contender: Contender) -> Option<String> {
         let (median, samples) = (self.median(contender)?, &self.samples[&contender]);
         let spread = (median - samples[0]).max(samples[samples.len() - 1] - median) / median;
-        let lead = self.lead(contender).filter(|_| contender != Contender::Spark);
-        let lead = lead.map(|lead| format!(" **{lead:.1}×**")).unwrap_or_default();
+        let lead = self
+            .lead(contender)
+            .filter(|_| contender != Contender::Spark);
+        let lead = lead
+            .map(|lead| format!(" **{lead:.1}×**"))
+            .unwrap_or_default();
         Some(format!("{} ±{:.0}%{lead}", Figure(median), spread * 100.0))
     }
 }
@@ -68,11 +85,15 @@ impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let contenders = Contender::value_variants();
         write!(f, "| Work | Unit |")?;
-        contenders.iter().try_for_each(|contender| write!(f, " {contender} |"))?;
+        contenders
+            .iter()
+            .try_for_each(|contender| write!(f, " {contender} |"))?;
         write!(f, "\n|---|---|{}", "---|".repeat(contenders.len()))?;
         for row in &self.rows {
             write!(f, "\n| {} | {} |", row.workload, row.metric)?;
-            contenders.iter().try_for_each(|&contender| write!(f, " {} |", row.cell(contender).unwrap_or_default()))?;
+            contenders.iter().try_for_each(|&contender| {
+                write!(f, " {} |", row.cell(contender).unwrap_or_default())
+            })?;
         }
         Ok(())
     }

@@ -27,9 +27,19 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     ];
     for (name, size, trial) in trials {
         for contender in bench.turns(name, &[Contender::Tokio]) {
-            let (small, large) = (trial(bench, contender, size)?, trial(bench, contender, 10 * size)?);
-            bench.results.record(name, Less("factor in time"), contender, large.0.div_duration_f64(small.0));
-            bench.results.record(name, Less("factor in memory"), contender, large.1 / small.1);
+            let (small, large) = (
+                trial(bench, contender, size)?,
+                trial(bench, contender, 10 * size)?,
+            );
+            bench.results.record(
+                name,
+                Less("factor in time"),
+                contender,
+                large.0.div_duration_f64(small.0),
+            );
+            bench
+                .results
+                .record(name, Less("factor in memory"), contender, large.1 / small.1);
         }
     }
     Ok(())
@@ -43,25 +53,43 @@ fn connections(bench: &Bench, contender: Contender, count: usize) -> Result<Cost
 /// The time is that of one round of all the requests, and the memory is the client's.
 fn in_flight(bench: &Bench, contender: Contender, count: usize) -> Result<Cost> {
     let server = bench.start_server(contender, Work::Rpc)?;
-    let run = |in_flight| bench.measure(contender, Work::Rpc, &server, (in_flight, 64)).map(|outcome| outcome.reading);
+    let run = |in_flight| {
+        bench
+            .measure(contender, Work::Rpc, &server, (in_flight, 64))
+            .map(|outcome| outcome.reading)
+    };
     let (baseline, loaded) = (run(1)?, run(count)?);
-    Ok(Cost(Duration::from_secs_f64(count as f64 / loaded.per_second), loaded.peak_mib - baseline.peak_mib))
+    Ok(Cost(
+        Duration::from_secs_f64(count as f64 / loaded.per_second),
+        loaded.peak_mib - baseline.peak_mib,
+    ))
 }
 
 fn frame_size(bench: &Bench, contender: Contender, size: usize) -> Result<Cost> {
     let server = bench.start_server(contender, Work::Rpc)?;
     let body = Bytes::from(vec![1; size]);
-    cost_to(&server, || as_client(server.address, Work::Rpc, async |client| Ok(client.rpc(body).await?)))
+    cost_to(&server, || {
+        as_client(server.address, Work::Rpc, async |client| {
+            Ok(client.rpc(body).await?)
+        })
+    })
 }
 
 fn executors(bench: &Bench, contender: Contender, count: usize) -> Result<Cost> {
     const AT_ONCE: usize = 50;
     let server = bench.start_server(contender, Work::Blocks)?;
-    let registrations: Vec<_> = (0..count).map(|executor| bench.files.registration(&format!("e{executor}"))).collect();
+    let registrations: Vec<_> = (0..count)
+        .map(|executor| bench.files.registration(&format!("e{executor}")))
+        .collect();
     cost_to(&server, || {
         as_client(server.address, Work::Blocks, async |client| {
             for group in registrations.chunks(AT_ONCE) {
-                try_join_all(group.iter().map(|registration| client.rpc(registration.clone()))).await?;
+                try_join_all(
+                    group
+                        .iter()
+                        .map(|registration| client.rpc(registration.clone())),
+                )
+                .await?;
             }
             Ok(())
         })
@@ -71,5 +99,8 @@ fn executors(bench: &Bench, contender: Contender, count: usize) -> Result<Cost> 
 fn cost_to<T>(server: &Server, work: impl FnOnce() -> Result<T>) -> Result<Cost> {
     let (before, start) = (resident_mib(server.process.id())?, Instant::now());
     let _held = work()?;
-    Ok(Cost(start.elapsed(), peak_mib(server.process.id())? - before))
+    Ok(Cost(
+        start.elapsed(),
+        peak_mib(server.process.id())? - before,
+    ))
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flintwire_tests::noise;
-use flintwire_tokio::protocol::blocks::{BlockMessage, DirLayout, MapOutputId};
 use flintwire_tokio::Bytes;
+use flintwire_tokio::protocol::blocks::{BlockMessage, DirLayout, MapOutputId};
 use tempfile::TempDir;
 
 pub(crate) const APP: &str = "bench";
@@ -22,18 +22,37 @@ pub(crate) struct Shuffle {
 }
 
 impl Shuffle {
-    pub(crate) const SMALL: Self = Self { id: 0, maps: 16, partitions: 256, block_size: 4 << 10 };
-    pub(crate) const MEDIUM: Self = Self { id: 1, maps: 10, partitions: 500, block_size: 32 << 10 };
-    pub(crate) const LARGE: Self = Self { id: 2, maps: 16, partitions: 8, block_size: 1 << 20 };
+    pub(crate) const SMALL: Self = Self {
+        id: 0,
+        maps: 16,
+        partitions: 256,
+        block_size: 4 << 10,
+    };
+    pub(crate) const MEDIUM: Self = Self {
+        id: 1,
+        maps: 10,
+        partitions: 500,
+        block_size: 32 << 10,
+    };
+    pub(crate) const LARGE: Self = Self {
+        id: 2,
+        maps: 16,
+        partitions: 8,
+        block_size: 1 << 20,
+    };
     const ALL: [Self; 3] = [Self::SMALL, Self::MEDIUM, Self::LARGE];
 
     pub(crate) fn with_block_size(size: usize) -> Result<Self> {
-        Self::ALL.into_iter().find(|shuffle| shuffle.block_size == size).context("no shuffle has that block size")
+        Self::ALL
+            .into_iter()
+            .find(|shuffle| shuffle.block_size == size)
+            .context("no shuffle has that block size")
     }
 
     /// Each map and partition, in the order in which every client asks for them.
     pub(crate) fn blocks(self) -> impl Iterator<Item = (u32, u32)> + Clone {
-        (0..self.maps * self.partitions).map(move |index| (index / self.partitions, index % self.partitions))
+        (0..self.maps * self.partitions)
+            .map(move |index| (index / self.partitions, index % self.partitions))
     }
 
     pub(crate) fn output(self, map: u32) -> MapOutputId {
@@ -52,10 +71,12 @@ impl ShuffleFiles {
         let files = Self(TempDir::new()?);
         for shuffle in Shuffle::ALL {
             let data = noise(1, shuffle.partitions as usize * shuffle.block_size);
-            let offsets = (0..=u64::from(shuffle.partitions)).map(|partition| partition * shuffle.block_size as u64);
+            let offsets = (0..=u64::from(shuffle.partitions))
+                .map(|partition| partition * shuffle.block_size as u64);
             let index: Vec<u8> = offsets.flat_map(u64::to_be_bytes).collect();
             for output in (0..shuffle.maps).map(|map| shuffle.output(map)) {
-                for (name, content) in [(output.data_file(), &data), (output.index_file(), &index)] {
+                for (name, content) in [(output.data_file(), &data), (output.index_file(), &index)]
+                {
                     let path = locate(&files.local_dir(), &name);
                     fs::create_dir_all(path.parent().context("no directory")?)?;
                     fs::write(path, content)?;
@@ -88,5 +109,7 @@ impl ShuffleFiles {
 }
 
 fn locate(local_dir: &Path, name: &str) -> PathBuf {
-    DirLayout::new([local_dir.display().to_string()], SUB_DIRS).expect("the layout is valid").path(name)
+    DirLayout::new([local_dir.display().to_string()], SUB_DIRS)
+        .expect("the layout is valid")
+        .path(name)
 }

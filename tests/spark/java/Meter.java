@@ -38,7 +38,7 @@ final class Meter {
       pause(0.01);
     }
     pause(warmUpSeconds);
-    System.err.println("measuring");
+    System.out.println("measuring");
     long start = System.nanoTime();
     measuring = true;
     pause(seconds);

@@ -8,11 +8,13 @@ import java.nio.channels.Channels;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.stream.IntStream;
 import org.apache.spark.SecurityManager;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.rpc.RpcEndpointRef;
 import org.apache.spark.rpc.RpcEnv;
+import org.apache.spark.rpc.RpcTimeout;
 import scala.Option;
 import scala.reflect.ClassTag;
 
@@ -29,10 +31,8 @@ import scala.reflect.ClassTag;
  * follow URI TEXT NEXT    asks TEXT, and asks NEXT of the reference in the reply
  * add PATH                adds it to the driver as a file and as a jar, and gives both URIs
  * download URI PATH
- * bench URI IN_FLIGHT WARM_UP_SECONDS SECONDS    prints a line of JSON instead
+ * flood URI TEXT COUNT    makes that many asks at once, and counts the echoes
  * </pre>
- *
- * <p>{@code RpcPeer bench URI IN_FLIGHT WARM_UP_SECONDS SECONDS} runs that one command as a client.
  */
 public final class RpcPeer {
   static final ClassTag<Object> ANY = ClassTag.Any();
@@ -49,9 +49,7 @@ public final class RpcPeer {
       env = driver.env().rpcEnv();
     } else {
       driver = null;
-      var security =
-          new SecurityManager(conf, Option.empty(), SecurityManager.$lessinit$greater$default$3());
-      env = RpcEnv.create("peer", Settings.HOST, 0, conf, security, !mode.equals("server"));
+      env = createEnv(conf, mode.equals("server"));
     }
     echo = env.setupEndpoint("echo", new RpcEcho(env));
   }
@@ -64,13 +62,14 @@ public final class RpcPeer {
         conf.set(pair[0], pair[1]);
       }
     }
-    RpcPeer peer = new RpcPeer(arguments[0], conf);
-    if (arguments[0].equals("bench")) {
-      OUT.println(peer.bench(arguments));
-    } else {
-      peer.obey();
-    }
+    new RpcPeer(arguments[0], conf).obey();
     System.exit(0);
+  }
+
+  static RpcEnv createEnv(SparkConf conf, boolean listens) {
+    var security =
+        new SecurityManager(conf, Option.empty(), SecurityManager.$lessinit$greater$default$3());
+    return RpcEnv.create("peer", Settings.HOST, 0, conf, security, !listens);
   }
 
   private void obey() throws IOException {
@@ -79,7 +78,7 @@ public final class RpcPeer {
     for (String line; (line = input.readLine()) != null; ) {
       String[] words = line.split("\t");
       try {
-        OUT.println(words[0].equals("bench") ? bench(words) : "ok " + run(words));
+        OUT.println("ok " + run(words));
       } catch (Exception failure) {
         StringBuilder causes = new StringBuilder("error");
         for (Throwable cause = failure; cause != null; cause = cause.getCause()) {
@@ -97,6 +96,8 @@ public final class RpcPeer {
       case "send":
         lookUp(words).send(words[2]);
         return "sent";
+      case "flood":
+        return flood(lookUp(words), words[2], Integer.parseInt(words[3]));
       case "introduce":
         return lookUp(words).askSync(echo, ANY);
       case "follow":
@@ -114,10 +115,10 @@ public final class RpcPeer {
     }
   }
 
-  private String bench(String[] words) throws InterruptedException {
-    return new RpcLoad(lookUp(words))
-        .run(
-            Integer.parseInt(words[2]), Double.parseDouble(words[3]), Double.parseDouble(words[4]));
+  private long flood(RpcEndpointRef target, String text, int count) {
+    var replies = IntStream.range(0, count).mapToObj(i -> target.ask(text, ANY)).toList();
+    RpcTimeout timeout = env.defaultLookupTimeout();
+    return replies.stream().map(timeout::awaitResult).filter(text::equals).count();
   }
 
   private RpcEndpointRef lookUp(String[] words) {

@@ -8,6 +8,7 @@ import java.util.Arrays;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
+import org.apache.spark.SparkConf;
 import org.apache.spark.network.TransportContext;
 import org.apache.spark.network.buffer.ManagedBuffer;
 import org.apache.spark.network.client.RpcResponseCallback;
@@ -18,21 +19,27 @@ import org.apache.spark.network.shuffle.BlockFetchingListener;
 import org.apache.spark.network.shuffle.ExternalBlockHandler;
 import org.apache.spark.network.shuffle.ExternalBlockStoreClient;
 import org.apache.spark.network.shuffle.protocol.ExecutorShuffleInfo;
+import org.apache.spark.rpc.RpcEndpointRef;
+import org.apache.spark.rpc.RpcEnv;
+import org.apache.spark.util.ThreadUtils;
 
 /**
  * Spark's side of the benchmarks, on loopback. Every mode also takes spark.KEY=VALUE.
  *
  * <pre>
  * echo
+ * endpoint
  * service local-dir=DIR
  * rpc     port=PORT [size=64]
+ * ask     port=PORT [size=64]
  * blocks  port=PORT spark.app.id=APP executor=ID maps=N partitions=N
  *         [shuffle=0] [batch=in-flight/4] [register=DIR [sub-dirs=64]]
  * </pre>
  *
  * <p>A server prints "listening on ADDRESS" and runs until its input ends. A client takes
- * [in-flight=1] [warm-up=10] [seconds=5], and prints one line of JSON. It sends each request from
- * the callback of the one before, on Netty's own thread, which is the fastest way to drive Spark.
+ * [in-flight=1] [warm-up=10] [seconds=5], and prints "measuring" and then one line of JSON. It sends
+ * each request from the callback of the one before, on Netty's own thread, which is the fastest way
+ * to drive Spark.
  */
 public final class SparkBench {
   private static final long REGISTRATION_TIMEOUT_MS = 30_000;
@@ -60,6 +67,8 @@ public final class SparkBench {
     switch (mode) {
       case "echo" -> serve("rpc", new Echo());
       case "service" -> serve("shuffle", service());
+      case "endpoint" -> serveEndpoint();
+      case "ask" -> report(startAsks());
       case "rpc" -> report(startRpcs());
       case "blocks" -> report(startFetches());
       default -> throw new IllegalArgumentException("unknown mode " + mode);
@@ -73,6 +82,16 @@ public final class SparkBench {
 
   private void serve(String module, RpcHandler handler) throws IOException {
     int port = settings.server(new TransportContext(settings.transportConf(module), handler)).getPort();
+    announce(port);
+  }
+
+  private static void serveEndpoint() throws IOException {
+    RpcEnv env = RpcPeer.createEnv(new SparkConf(false), true);
+    env.setupEndpoint("echo", new RpcEcho(env));
+    announce(env.address().port());
+  }
+
+  private static void announce(int port) throws IOException {
     System.out.println("listening on " + Settings.HOST + ":" + port);
     System.in.transferTo(OutputStream.nullOutputStream());
   }
@@ -93,6 +112,34 @@ public final class SparkBench {
       new RpcLoop(client, body, meter).next();
     }
     return meter;
+  }
+
+  private Meter startAsks() {
+    RpcEndpointRef echo =
+        RpcPeer.createEnv(new SparkConf(false), false)
+            .setupEndpointRefByURI("spark://echo@" + Settings.HOST + ":" + settings.get("port"));
+    String text = "x".repeat(parseInt(settings.get("size", "64")));
+    Meter meter = new Meter();
+    for (int i = 0; i < inFlight; i++) {
+      ask(echo, text, meter);
+    }
+    return meter;
+  }
+
+  private static void ask(RpcEndpointRef echo, String text, Meter meter) {
+    long start = System.nanoTime();
+    echo.ask(text, RpcPeer.ANY)
+        .onComplete(
+            reply -> {
+              if (reply.isFailure()) {
+                meter.failed(reply.failed().get());
+              } else {
+                meter.finished(start, text.length());
+                ask(echo, text, meter);
+              }
+              return null;
+            },
+            ThreadUtils.sameThread());
   }
 
   private Meter startFetches() throws IOException, InterruptedException {

@@ -229,8 +229,7 @@ fn spark_calls_rust(spark: Spark) {
             let typed = spawn(&env).await.0.address().to_string();
             peer.fails(&["ask", &typed, "hi"], "but got a Java-serialized value");
 
-            let load: Value = peer.run(&["bench", uri, "8", "0", "2"]).parse().unwrap();
-            assert!(load["p50_us"].as_f64().unwrap() <= load["p99_us"].as_f64().unwrap());
+            assert_eq!(peer.run(&["flood", uri, "hi", "2000"]), "ok 2000");
         });
     }
 }

@@ -30,14 +30,19 @@ pub(super) fn echo() -> Result<()> {
 /// Answers each request with the next block, from files that stay open.
 pub(super) fn serve_blocks(local_dir: &Path) -> Result<()> {
     let shuffle = Shuffle::LARGE;
-    let files = (0..shuffle.maps).map(|map| File::open(shuffle.data_file(local_dir, map))).collect::<Result<Vec<_>, _>>()?;
+    let files = (0..shuffle.maps)
+        .map(|map| File::open(shuffle.data_file(local_dir, map)))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut socket = accept()?;
     for (map, partition) in shuffle.blocks().cycle() {
         socket.read_exact(&mut [0; HEADER])?;
         let mut offset = u64::from(partition) * shuffle.block_size as u64;
         let end = offset + shuffle.block_size as u64;
         while let left @ 1.. = (end - offset) as usize {
-            ensure!(rustix::fs::sendfile(&socket, &files[map as usize], Some(&mut offset), left)? > 0, "short file");
+            ensure!(
+                rustix::fs::sendfile(&socket, &files[map as usize], Some(&mut offset), left)? > 0,
+                "short file"
+            );
         }
     }
     Ok(())

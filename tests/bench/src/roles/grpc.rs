@@ -17,20 +17,32 @@ pub(super) async fn echo() -> Result<()> {
     let incoming = TcpIncoming::bind(super::LOOPBACK.parse()?)?.with_nodelay(Some(true));
     super::announce(incoming.local_addr()?);
     let service = service_fn(|request| async {
-        let echo = service_fn(|request: Request<Bytes>| async { Ok(Response::new(request.into_inner())) });
+        let echo =
+            service_fn(|request: Request<Bytes>| async { Ok(Response::new(request.into_inner())) });
         Ok::<_, Infallible>(tonic::server::Grpc::new(Raw).unary(echo, request).await)
     });
-    Ok(Server::builder().serve_with_incoming(service, incoming).await?)
+    Ok(Server::builder()
+        .serve_with_incoming(service, incoming)
+        .await?)
 }
 
 pub(super) async fn rpc(load: Load) -> Result<()> {
-    let channel = Endpoint::try_from(format!("http://{}", load.server))?.connect().await?;
+    let channel = Endpoint::try_from(format!("http://{}", load.server))?
+        .connect()
+        .await?;
     let body = Bytes::from(vec![0; load.size]);
     load.keep_in_flight(|| {
-        let (mut client, request) = (tonic::client::Grpc::new(channel.clone()), Request::new(body.clone()));
+        let (mut client, request) = (
+            tonic::client::Grpc::new(channel.clone()),
+            Request::new(body.clone()),
+        );
         async move {
             client.ready().await?;
-            anyhow::Ok(client.unary(request, PathAndQuery::from_static("/bench/Echo"), Raw).await?)
+            anyhow::Ok(
+                client
+                    .unary(request, PathAndQuery::from_static("/bench/Echo"), Raw)
+                    .await?,
+            )
         }
     })
     .await

@@ -60,8 +60,16 @@ pub(crate) struct Load {
 impl Role {
     pub(crate) fn play(self) -> Result<()> {
         match self {
-            Self::Server { contender, work, local_dir } => serve(contender, work, local_dir),
-            Self::Client { contender, work, load } => ask(contender, work, load),
+            Self::Server {
+                contender,
+                work,
+                local_dir,
+            } => serve(contender, work, local_dir),
+            Self::Client {
+                contender,
+                work,
+                load,
+            } => ask(contender, work, load),
         }
     }
 }
@@ -72,22 +80,32 @@ fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
         (Contender::Bare, _) => bare::serve_blocks(&local_dir),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::echo()),
-        (_, Work::Rpc | Work::Stream) => on(contender, work, |transport| transport::echo(transport, local_dir)),
+        (_, Work::Rpc | Work::Stream) => on(contender, work, |transport| {
+            transport::echo(transport, local_dir)
+        }),
         (_, Work::Ask) => on(contender, work, endpoint::echo),
-        (_, Work::Blocks | Work::EncryptedBlocks) => on(contender, work, |transport| blocks::serve(transport, local_dir)),
+        (_, Work::Blocks | Work::EncryptedBlocks) => on(contender, work, |transport| {
+            blocks::serve(transport, local_dir)
+        }),
     }
 }
 
 fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
     match (contender, work) {
-        (Contender::Bare, Work::Rpc) => bare::ask(&load, bare::HEADER + load.size, bare::HEADER + load.size),
+        (Contender::Bare, Work::Rpc) => {
+            bare::ask(&load, bare::HEADER + load.size, bare::HEADER + load.size)
+        }
         (Contender::Bare, _) => bare::ask(&load, bare::HEADER, load.size),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::rpc(load)),
         (_, Work::Rpc) => on(contender, work, |transport| transport::rpc(transport, load)),
         (_, Work::Ask) => on(contender, work, |transport| endpoint::ask(transport, load)),
-        (_, Work::Stream) => on(contender, work, |transport| transport::stream(transport, load)),
-        (_, Work::Blocks | Work::EncryptedBlocks) => on(contender, work, |transport| blocks::fetch(transport, load)),
+        (_, Work::Stream) => on(contender, work, |transport| {
+            transport::stream(transport, load)
+        }),
+        (_, Work::Blocks | Work::EncryptedBlocks) => {
+            on(contender, work, |transport| blocks::fetch(transport, load))
+        }
     }
 }
 
@@ -98,10 +116,15 @@ where
 {
     let config = work.config()?;
     match contender {
-        Contender::AsyncStd => async_std::task::block_on(async_std::task::spawn(task(flintwire_async_std::transport(config)))),
+        Contender::AsyncStd => async_std::task::block_on(async_std::task::spawn(task(
+            flintwire_async_std::transport(config),
+        ))),
         Contender::Tokio | Contender::Tonic => {
             let runtime = tokio::runtime::Runtime::new()?;
-            runtime.block_on(runtime.spawn(task(flintwire_tokio::transport_on(runtime.handle().clone(), config))))?
+            runtime.block_on(runtime.spawn(task(flintwire_tokio::transport_on(
+                runtime.handle().clone(),
+                config,
+            ))))?
         }
         Contender::Spark | Contender::Bare => bail!("{contender} has no runtime here"),
     }
@@ -134,7 +157,8 @@ impl Load {
     {
         let mut meter = Meter::new(self.seconds);
         let mut timed = |sent: Instant| request().map(move |outcome| outcome.map(|_| sent));
-        let mut requests: FuturesUnordered<_> = (0..self.in_flight).map(|_| timed(Instant::now())).collect();
+        let mut requests: FuturesUnordered<_> =
+            (0..self.in_flight).map(|_| timed(Instant::now())).collect();
         while let Some(sent) = requests.next().await
             && let Some(now) = meter.finished(sent?, 1)
         {

@@ -1,4 +1,27 @@
 //! Apache Spark's network protocol as a sans-IO state machine.
+//!
+//! Nothing here touches a socket, a file, a thread or a clock: time and randomness are arguments.
+//! For ready-made clients and servers, see `flintwire-tokio` or `flintwire-async-std`.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Encode one frame | [`wire::Message`] |
+//! | Read one direction of a connection, as a proxy or a capture reader does | [`wire::Decoder`] |
+//! | Be either end of a connection, in your own event loop | [`connection::Connection`] |
+//! | Authenticate and encrypt that connection | [`security::Security`] |
+//! | Read and write the messages of RPC endpoints | [`rpc`] |
+//! | Read and write the messages of shuffle services | [`blocks`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `auth` | SASL, and AES with a shared secret |
+//! | `tls` | TLS, with PEM files and PKCS#12 stores |
+//! | `serde` | Typed RPC payloads, and `Serialize` for block messages and Java values |
+//! | `bitmaps` | The block message `MergeStatuses` |
 
 #![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 

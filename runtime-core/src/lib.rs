@@ -29,7 +29,6 @@ pub use chunk_streams::ChunkStreams;
 pub use client::{Client, ConnectionId, ResponseFuture};
 pub use conf::{ConfError, SparkConf};
 pub use config::{Config, Module};
-pub use disk::Dir;
 pub use error::{ConnectError, Error, Failure};
 pub use files::FileServer;
 pub use flintwire_protocol as protocol;

@@ -45,6 +45,8 @@ fn nothing_outside_the_directory_is_reachable() {
     let (dir, outside) = (root.path().join("public"), root.path().join("public.txt"));
     fs::create_dir_all(dir.join("sub")).unwrap();
     fs::write(&outside, "private").unwrap();
+    fs::write(dir.join("inside"), "public").unwrap();
+    fs::create_dir(root.path().join("neighbour")).unwrap();
     symlink(&outside, dir.join("absolute")).unwrap();
     symlink("../public.txt", dir.join("relative")).unwrap();
     symlink("..", dir.join("up")).unwrap();
@@ -55,6 +57,9 @@ fn nothing_outside_the_directory_is_reachable() {
     for name in [
         "/files/../public.txt",
         "/files/sub/../../public.txt",
+        // To serve these would be to say that the neighbour exists.
+        "/files/../neighbour/../public/inside",
+        "/files/up/neighbour/../public/inside",
         &format!("/files/{}", outside.display()),
         outside.to_str().unwrap(),
         "/files/absolute",

@@ -1,6 +1,6 @@
 use std::fs::{File, Metadata};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
@@ -16,19 +16,10 @@ pub(super) const READ_FLAGS: OFlags = OFlags::RDONLY
 
 /// A directory out of which no path leads: not by `..`, an absolute path or a link. Cloning is cheap.
 ///
-/// Links that stay inside are followed. A path that leaves, or that names anything but a regular
-/// file, is reported as not found.
-///
-/// ```
-/// use std::io::ErrorKind;
-///
-/// let dir = flintwire_runtime::Dir::open("src")?;
-/// assert!(dir.open_file_blocking("lib.rs").is_ok());
-/// assert_eq!(dir.open_file_blocking("../Cargo.toml").unwrap_err().kind(), ErrorKind::NotFound);
-/// # Ok::<(), std::io::Error>(())
-/// ```
+/// Links that stay inside are followed. A path that leaves, that has a `..`, or that names anything
+/// but a regular file, is reported as not found.
 #[derive(Debug, Clone)]
-pub struct Dir(Arc<Inner>);
+pub(crate) struct Dir(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
@@ -38,40 +29,39 @@ struct Inner {
 
 impl Dir {
     /// Opens the directory, and holds one descriptor for it. This blocks.
-    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+    pub(crate) fn open(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref().canonicalize()?;
         let handle = rustix::fs::open(&path, READ_FLAGS | OFlags::DIRECTORY, Mode::empty())?.into();
         Ok(Self(Arc::new(Inner { handle, path })))
     }
 
     /// Its absolute path, with no links.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.0.path
     }
 
     /// Opens a file below it for reading: at once if the kernel has the path cached, and otherwise on
     /// a blocking thread.
-    pub async fn open_file(
+    pub(crate) async fn open_file(
         &self,
         transport: &Transport,
-        path: impl AsRef<Path>,
+        path: &Path,
     ) -> io::Result<(File, Metadata)> {
-        let path = path.as_ref();
+        // Even a path that came back inside would tell which directories exist outside.
+        let descends = |step| matches!(step, Component::Normal(_) | Component::CurDir);
+        if !path.components().all(descends) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         if let Some(Ok(file)) = os::open_beneath(&self.0.handle, path, true) {
             return regular(file);
         }
         let (dir, path) = (self.clone(), path.to_owned());
         transport
-            .blocking(move || dir.open_file_blocking(path))
+            .blocking(move || dir.resolve_and_open(&path))
             .await
     }
 
-    /// The same, for a thread that may block.
-    pub fn open_file_blocking(&self, path: impl AsRef<Path>) -> io::Result<(File, Metadata)> {
-        let path = path.as_ref();
-        if path.is_absolute() {
-            return Err(io::ErrorKind::NotFound.into());
-        }
+    fn resolve_and_open(&self, path: &Path) -> io::Result<(File, Metadata)> {
         // Any error but absence would tell a peer about the world outside.
         let resolved = self
             .0

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use self::dir::Dir;
+pub(crate) use self::dir::Dir;
 use crate::Transport;
 
 impl Transport {

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use flintwire_protocol::Printable;
 use tracing::warn;
 
+use crate::disk::Dir;
 use crate::sync::lock;
-use crate::{Body, Client, Dir, Failure, Handler, Transport};
+use crate::{Body, Client, Failure, Handler, Transport};
 
 /// Serves files, jars and directories as streams, under the names that Spark gives them.
 ///
@@ -66,7 +67,7 @@ impl FileServer {
     }
 
     /// Serves each regular file below a directory as `/<name>/<relative path>`, and gives `/<name>`.
-    /// As with [`Dir`], no request leads out of the directory.
+    /// Links that stay inside are followed. A name that leads outside, or has a `..`, is not found.
     ///
     /// Unlike in Spark, `name` may be `files` or `jars`; files that were added singly come first.
     pub fn add_directory(&self, name: &str, path: impl AsRef<Path>) -> io::Result<String> {
@@ -108,7 +109,7 @@ impl FileServer {
         match self.locate(stream_name).ok_or(ErrorKind::NotFound)? {
             Location::File(path) => transport.blocking(move || open_regular(&path)).await,
             Location::Below(dir, relative) => {
-                let (file, metadata) = dir.open_file(transport, relative).await?;
+                let (file, metadata) = dir.open_file(transport, relative.as_ref()).await?;
                 Ok(Body::file_range(file, 0..metadata.len()))
             }
         }

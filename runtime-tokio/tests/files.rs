@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use flintwire_tokio::{Config, Error, FileServer, FileUri, transport};
@@ -63,6 +64,9 @@ async fn serves_what_is_added_while_it_runs_and_nothing_beside_it() {
     let uri = FileUri::new(server.local_addr().into(), "/jars/app.jar");
     assert_eq!(transport.download_file(&uri, dir.join("copy")).await, Ok(3));
     assert_eq!(fs::read(dir.join("copy")).unwrap(), b"jar");
+    symlink("yet-to-be", dir.join("link")).unwrap();
+    assert_eq!(transport.download_file(&uri, dir.join("link")).await, Ok(3));
+    assert_eq!(fs::read(dir.join("yet-to-be")).unwrap(), b"jar");
     let misplaced = transport.download_file(&uri, dir.join("absent/copy")).await;
     assert!(matches!(misplaced, Err(Error::File(cause)) if cause.kind() == ErrorKind::NotFound));
 }

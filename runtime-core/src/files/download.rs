@@ -98,7 +98,10 @@ fn open(path: PathBuf) -> io::Result<(File, Option<Draft>)> {
     let (target, old) = match path.metadata() {
         Ok(old) if old.is_file() => (path.canonicalize()?, Some(old)),
         Ok(_) => return Ok((File::options().write(true).open(path)?, None)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => (std::path::absolute(path)?, None),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => match path.read_link() {
+            Ok(target) => return open(path.with_file_name(target)),
+            Err(_) => (std::path::absolute(path)?, None),
+        },
         Err(error) => return Err(error),
     };
     let mut options = File::options();

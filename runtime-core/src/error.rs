@@ -121,9 +121,25 @@ pub enum ConnectError {
     },
 }
 
-/// A [`Handler`](crate::Handler)'s refusal of one request. `?` makes one of any error.
+/// A [`Handler`](crate::Handler)'s refusal of one request. `?` makes one of an error, a boxed error
+/// or a string.
 ///
 /// The peer is sent its text, so keep secrets out of it.
+///
+/// ```
+/// use flintwire_runtime::Failure;
+///
+/// fn port(address: &str) -> Result<u16, Failure> {
+///     let (_, port) = address.split_once(':').ok_or("There is no port.")?;
+///     Ok(port.parse()?)
+/// }
+///
+/// assert_eq!(port("host").unwrap_err().text(), "There is no port.");
+/// assert_eq!(port("host:x").unwrap_err().text(), "invalid digit found in string");
+///
+/// let boxed: Box<dyn std::error::Error + Send + Sync> = "The disk is full.".into();
+/// assert_eq!(Failure::from(boxed).text(), "The disk is full.");
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
     text: String,
@@ -165,9 +181,9 @@ impl Failure {
     }
 }
 
-impl<E: std::error::Error> From<E> for Failure {
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::new(error)
+        Self::new(error.into())
     }
 }
 

@@ -43,7 +43,7 @@ fn accounts_for_every_byte(wire: &[u8], transcript: &Transcript) {
                 owed = Some(owed.unwrap().checked_sub(data.len() as u64).unwrap());
             }
             Decoded::End => assert_eq!(owed.take(), Some(0)),
-            Decoded::ChunkStart { .. } => panic!("chunks were to come whole"),
+            _ => panic!("chunks were to come whole"),
         }
     }
     match (&transcript.end, owed) {

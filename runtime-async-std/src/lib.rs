@@ -46,7 +46,7 @@ pub fn transport(config: Config) -> Transport {
 pub fn socket(
     stream: impl async_std::io::Read + async_std::io::Write + Unpin + Send + 'static,
 ) -> impl Socket {
-    AsyncIo(stream)
+    AsyncIo::new(stream)
 }
 
 #[derive(Debug)]

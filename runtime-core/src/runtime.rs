@@ -77,7 +77,19 @@ pub type WriteFd<'a> = dyn FnMut(BorrowedFd<'_>) -> io::Result<usize> + 'a;
 
 /// A [`Socket`] over any stream with the `futures` IO traits.
 #[derive(Debug)]
-pub struct AsyncIo<T>(pub T);
+pub struct AsyncIo<T>(T);
+
+impl<T> AsyncIo<T> {
+    /// Wraps `stream`.
+    pub fn new(stream: T) -> Self {
+        Self(stream)
+    }
+
+    /// The stream.
+    pub fn get_ref(&self) -> &T {
+        &self.0
+    }
+}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Socket for AsyncIo<T> {
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<()>> {

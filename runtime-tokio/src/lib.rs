@@ -64,7 +64,7 @@ pub fn transport_on(runtime: Handle, config: Config) -> Transport {
 /// # }
 /// ```
 pub fn socket(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> impl Socket {
-    AsyncIo(stream.compat())
+    AsyncIo::new(stream.compat())
 }
 
 /// [`Body::reader`] for a tokio reader.

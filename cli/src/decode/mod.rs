@@ -115,6 +115,7 @@ fn show(args: &Args, offset: u64, item: Decoded, listing: &mut dyn Listing) -> i
         Decoded::ChunkStart { chunk, len } => listing.start(offset, &Record::of_chunk(chunk, len)),
         Decoded::Data(piece) => listing.data(&piece),
         Decoded::End => listing.end(),
+        _ => Ok(()),
     }
 }
 

@@ -36,8 +36,9 @@ pub struct Decoder {
     frame_offset: u64,
 }
 
-/// What a [`Decoder`] found.
+/// What a [`Decoder`] found. A kind that a later release adds comes only if it is asked for.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Decoded {
     /// A whole frame. After a `StreamResponse` or an `UploadStream` come its data and an `End`.
     Message(Message),

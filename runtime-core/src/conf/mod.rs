@@ -57,12 +57,6 @@ impl SparkConf {
         self
     }
 
-    /// Lays `other` over these settings: where both have a key, `other` wins.
-    pub fn overlay(&mut self, other: &Self) -> &mut Self {
-        self.values.extend(other.values.clone());
-        self
-    }
-
     /// The value of `key`, as it was given.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.values.get(&fold(key)).map(|value| value.as_str())
@@ -162,9 +156,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_match_in_any_case_and_the_upper_layer_wins() {
+    fn keys_match_in_any_case_and_the_later_value_wins() {
         let mut conf = SparkConf::from_iter([("spark.rpc.io.backLog", "1"), ("spark.a", "Kept")]);
-        conf.overlay(&SparkConf::from_iter([(" SPARK.RPC.IO.BACKLOG ", " 2 ")]));
+        conf.set(" SPARK.RPC.IO.BACKLOG ", " 2 ");
         assert_eq!(conf.integer("spark.rpc.io.backLog"), Ok(Some(2)));
         assert_eq!(conf.get("spark.A"), Some("Kept"));
     }

@@ -71,9 +71,9 @@ impl Socket for Watched {
     ) -> Option<Poll<io::Result<usize>>> {
         let mut writes = self.1.lock().unwrap();
         let mut attempt = || loop {
-            match write(self.0.0.as_fd()) {
+            match write(self.0.get_ref().as_fd()) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    ready!(self.0.0.poll_writable(cx))?;
+                    ready!(self.0.get_ref().poll_writable(cx))?;
                 }
                 written => {
                     writes.calls += 1;
@@ -97,7 +97,7 @@ async fn watched(
     let serve = move || {
         let stream = Async::new(listener.accept().unwrap().0).unwrap();
         let writes = Arc::<Mutex<Writes>>::default();
-        transport.accept_over(Watched(AsyncIo(stream), writes.clone()), Peer::new());
+        transport.accept_over(Watched(AsyncIo::new(stream), writes.clone()), Peer::new());
         writes
     };
     (client.unwrap(), serve)

@@ -3,6 +3,7 @@
 mod error;
 mod properties;
 mod security;
+mod transport;
 mod value;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use error::ConfError;
+pub use transport::Module;
 use zeroize::Zeroizing;
 
 /// Settings as Spark spells them: text values under `spark.*` keys.

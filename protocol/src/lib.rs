@@ -10,6 +10,7 @@
 //! | Be either end of a connection, in your own event loop | [`connection::Connection`] |
 //! | Authenticate and encrypt that connection | [`security::Security`] |
 //! | Read and write the messages of RPC endpoints | [`rpc`] |
+//! | Name a file on a file server | [`files::FileUri`] |
 //! | Read and write the messages of shuffle services | [`blocks`] |
 //!
 //! # Features

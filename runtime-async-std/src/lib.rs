@@ -4,6 +4,14 @@
 //! async-std is discontinued upstream. This adapter is for programs that already run on it, and
 //! nothing else in flintwire depends on it.
 //!
+//! | To | Start at |
+//! |---|---|
+//! | Make requests | [`Transport::connect`], [`Client`], [`Pool`] |
+//! | Serve requests | [`Transport::listen`], [`Handler`], [`ChunkStreams`] |
+//! | Serve and download files | [`FileServer`], [`Transport::download_file`] |
+//! | Run and call named endpoints | [`rpc`] |
+//! | Set limits, timeouts and security | [`Config`], [`SparkConf`], [`Security`] |
+//!
 //! ```
 //! use flintwire_async_std::{Bytes, Client, Config, Failure, Handler};
 //!
@@ -24,6 +32,16 @@
 //! })?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `auth` | SASL, and AES with a shared secret |
+//! | `tls` | TLS, with PEM files and PKCS#12 stores |
+//! | `serde` | Typed RPC payloads |
 
 use std::io::{self, IoSlice, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -43,6 +61,19 @@ pub fn transport(config: Config) -> Transport {
 }
 
 /// Makes any async-std stream fit [`Transport::dial_over`] and [`Transport::accept_over`].
+///
+/// ```
+/// use async_std::os::unix::net::UnixStream;
+/// use flintwire_async_std::{Config, Error, socket, transport};
+///
+/// let (near, far) = UnixStream::pair()?;
+/// let transport = transport(Config::default());
+/// transport.accept_over(socket(far), ());
+/// let client = transport.dial_over(socket(near), "local:0", ());
+/// let answer = async_std::task::block_on(client.rpc("refused by the empty handler"));
+/// assert!(matches!(answer, Err(Error::Remote(_))));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub fn socket(
     stream: impl async_std::io::Read + async_std::io::Write + Unpin + Send + 'static,
 ) -> impl Socket {

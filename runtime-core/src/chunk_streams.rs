@@ -13,7 +13,8 @@ use crate::{Body, ChunkId, Client, ConnectionId, Failure, Handler};
 ///
 /// Each chunk can be had once, in order, by a chunk request or as the stream `<stream>_<index>`, and
 /// only on the connection that registered it, whose authenticated identity never changes. A stream
-/// ends with its last chunk or with that connection. A chunk that fails does not affect the next.
+/// ends with its last chunk or with that connection, so an empty one lasts as long as the connection.
+/// A chunk that fails does not affect the next.
 ///
 /// It is a [`Handler`] for those two requests, to which yours can pass them. Cloning is cheap.
 ///

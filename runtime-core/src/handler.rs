@@ -16,7 +16,27 @@ use crate::{
 /// that are not count against the connection's limits, which slows the peer down. They run to their
 /// end even if the peer goes away. A panic fails that one request.
 ///
-/// `()` is the handler that refuses everything. See [`Transport`](crate::Transport) for an example.
+/// `()` is the handler that refuses everything.
+///
+/// ```
+/// use flintwire_tokio::{Bytes, Client, Config, Error, Failure, Handler, Incoming};
+///
+/// struct Shouter;
+///
+/// impl Handler for Shouter {
+///     async fn upload(&self, _: &Client, _meta: Bytes, data: Incoming) -> Result<Bytes, Failure> {
+///         Ok(data.read_all(5).await?.to_ascii_uppercase().into())
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let transport = flintwire_tokio::transport(Config::default());
+/// let server = transport.listen("127.0.0.1:0", Shouter).await?;
+/// let client = transport.connect(server.local_addr()).await?;
+/// assert!(matches!(client.upload("meta", "too long").await, Err(Error::Remote(_))));
+/// assert_eq!(client.upload("meta", "hello").await?, "HELLO");
+/// # Ok(()) }
+/// ```
 #[expect(unused_variables, reason = "the names document the parameters")]
 pub trait Handler: Send + Sync + 'static {
     /// Answers an RPC.

@@ -3,6 +3,9 @@
 //! Depend on `flintwire-tokio` or `flintwire-async-std`: each makes a [`Transport`] for its runtime
 //! and re-exports all of this crate. From a transport come a [`Client`], a [`Server`] that runs a
 //! [`Handler`], and a [`Pool`].
+//!
+//! The only types of other crates in its API are [`Bytes`], of `bytes` 1, and the `Stream` and IO
+//! traits of `futures` 0.3; the feature `serde` adds that crate's traits.
 
 mod body;
 mod chunk_streams;

@@ -83,6 +83,29 @@ impl Transport {
 
     /// Starts to connect, and gives a client that can be used at once: requests wait in order for
     /// the connection, and fail if it does. `handler` serves the peer's requests.
+    ///
+    /// ```
+    /// # use flintwire_tokio::*;
+    /// /// Answers with what the caller's own handler says.
+    /// struct Mirror;
+    ///
+    /// impl Handler for Mirror {
+    ///     async fn rpc(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
+    ///         Ok(peer.rpc(body).await?)
+    ///     }
+    /// }
+    /// # struct Echo;
+    /// # impl Handler for Echo {
+    /// #     async fn rpc(&self, _: &Client, body: Bytes) -> Result<Bytes, Failure> { Ok(body) }
+    /// # }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let transport = transport(Config::default());
+    /// let server = transport.listen("127.0.0.1:0", Mirror).await?;
+    /// let client = transport.dial(server.local_addr(), Echo);
+    /// assert_eq!(client.rpc("there and back").await?, "there and back");
+    /// # Ok(()) }
+    /// ```
     pub fn dial(&self, address: impl ToString, handler: impl Handler) -> Client {
         driver::spawn(
             self,
@@ -114,7 +137,15 @@ impl Transport {
         self.listen_on(tcp::bind(self, &address).await?, handler)
     }
 
-    /// Serves on the caller's own listener.
+    /// Serves on the caller's own listener, whose backlog and buffer sizes stay as they are.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
+    /// # let transport = flintwire_tokio::transport(Default::default());
+    /// let server = transport.listen_on(std::net::TcpListener::bind("127.0.0.1:0")?, ())?;
+    /// server.shutdown(std::time::Duration::from_secs(5)).await;
+    /// # Ok(()) }
+    /// ```
     pub fn listen_on(&self, listener: TcpListener, handler: impl Handler) -> io::Result<Server> {
         Server::start(self, listener, Arc::new(handler))
     }

@@ -1,6 +1,14 @@
 //! Apache Spark's network stack on tokio. Start with [`transport`]; the rest is re-exported from
 //! `flintwire-runtime`.
 //!
+//! | To | Start at |
+//! |---|---|
+//! | Make requests | [`Transport::connect`], [`Client`], [`Pool`] |
+//! | Serve requests | [`Transport::listen`], [`Handler`], [`ChunkStreams`] |
+//! | Serve and download files | [`FileServer`], [`Transport::download_file`] |
+//! | Run and call named endpoints | [`rpc`] |
+//! | Set limits, timeouts and security | [`Config`], [`SparkConf`], [`Security`] |
+//!
 //! ```
 //! use flintwire_tokio::{Bytes, Client, Config, Failure, Handler};
 //!
@@ -21,6 +29,16 @@
 //!     Ok(())
 //! }
 //! ```
+//!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `auth` | SASL, and AES with a shared secret |
+//! | `tls` | TLS, with PEM files and PKCS#12 stores |
+//! | `serde` | Typed RPC payloads |
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -45,7 +63,17 @@ pub fn transport(config: Config) -> Transport {
     transport_on(Handle::current(), config)
 }
 
-/// A transport on the given tokio runtime.
+/// A transport on the given tokio runtime. Its futures can be awaited anywhere.
+///
+/// ```
+/// use flintwire_tokio::{Config, transport_on};
+///
+/// let runtime = tokio::runtime::Runtime::new()?;
+/// let transport = transport_on(runtime.handle().clone(), Config::default());
+/// let server = futures::executor::block_on(transport.listen("127.0.0.1:0", ()))?;
+/// futures::executor::block_on(transport.connect(server.local_addr()))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn transport_on(runtime: Handle, config: Config) -> Transport {
     Transport::new(Tokio(runtime), config)
 }
@@ -67,12 +95,32 @@ pub fn socket(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> i
     AsyncIo::new(stream.compat())
 }
 
-/// [`Body::reader`] for a tokio reader.
+/// [`Body::reader`] for a tokio reader. See [`into_reader`] for an example.
 pub fn body_from_reader(reader: impl AsyncRead + Send + 'static, len: u64) -> Body {
     Body::reader(reader.compat(), len)
 }
 
 /// A download or an upload as a tokio reader, for `tokio::io::copy` and the like.
+///
+/// ```
+/// use flintwire_tokio::*;
+///
+/// struct Zeros;
+///
+/// impl Handler for Zeros {
+///     async fn stream(&self, _: &Client, _: &str) -> Result<Body, Failure> {
+///         Ok(body_from_reader(tokio::io::repeat(0), 1_000_000))
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let transport = transport(Config::default());
+/// let server = transport.listen("127.0.0.1:0", Zeros).await?;
+/// let client = transport.connect(server.local_addr()).await?;
+/// let mut reader = into_reader(client.download("zeros").await?);
+/// assert_eq!(tokio::io::copy(&mut reader, &mut tokio::io::sink()).await?, 1_000_000);
+/// # Ok(()) }
+/// ```
 pub fn into_reader(data: Incoming) -> impl AsyncBufRead + Send + Unpin {
     data.compat()
 }

@@ -8,6 +8,15 @@ const MIB: usize = 1 << 20;
 /// A larger one is refused from its first nine bytes. Stream data is never held, so no limit
 /// applies to it. Memory grows with the bytes received, so a limit costs nothing until a peer
 /// really sends that much.
+///
+/// ```
+/// use flintwire_protocol::wire::{Decoder, Fault, FrameLimits};
+///
+/// let mut decoder = Decoder::new(FrameLimits::default().max_rpc_size(1024));
+/// let mut start_of_a_large_rpc = b"\0\0\0\0\0\x10\0\0\x03"[..].into();
+/// let error = decoder.decode(&mut start_of_a_large_rpc).unwrap_err();
+/// assert!(matches!(error.fault, Fault::TooLarge { limit: 1024, .. }));
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FrameLimits {
     rpc: usize,

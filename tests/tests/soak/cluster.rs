@@ -127,11 +127,12 @@ impl Cluster {
 ///
 /// Each gives the load of the busiest node, once that is [`QUIET`].
 impl Cluster {
-    /// With requests under way, and no byte moving.
+    /// With requests under way, writers blocked, and no byte moving.
     pub(crate) fn load_while_stalled(&mut self) -> f64 {
         quiet_load("stalled", || {
             self.let_run();
             self.proxy.set(Weather::Frozen);
+            self.order_all(Order::Flood);
             // Each attempt has a stall of its own, since the timeout might end a busy loop.
             sleep(IDLE_TIMEOUT / 4);
             let load = self.load();

@@ -112,7 +112,10 @@ impl Piece {
     /// Of any order of magnitude from nothing to 2 MiB.
     pub(crate) fn random(rng: &mut Rng) -> Self {
         let most = 1 << rng.u32(..=21);
-        let len = rng.usize(..=most);
+        Self::of_len(rng.usize(..=most), rng)
+    }
+
+    pub(crate) fn of_len(len: usize, rng: &mut Rng) -> Self {
         let start = rng.usize(..NOISE_LEN - len);
         Self { start, len }
     }

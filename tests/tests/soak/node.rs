@@ -18,7 +18,7 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use crate::data::Data;
+use crate::data::{Data, Piece};
 use crate::services::{self, APP, ENDPOINT, EXECUTOR, MODES, Mirror, PORTS_PER_MODE, Pieces};
 use crate::tally::Tally;
 use crate::traffic::Route;
@@ -57,6 +57,8 @@ pub(crate) enum Order {
     StartTraffic,
     /// The reply comes once every request has its outcome.
     StopTraffic,
+    /// Gives a connection in each mode more to write than a stalled proxy takes.
+    Flood,
     TakeTally,
     MeasureHeap,
 }
@@ -111,6 +113,13 @@ pub(crate) fn run(role: &Role) {
             Order::StopTraffic => {
                 is_stopping.store(true, Relaxed);
                 adapter.block_on(join_all(mem::take(&mut workers)));
+                reply(());
+            }
+            Order::Flood => {
+                for (index, (_, transport)) in transports.iter().enumerate() {
+                    let (routes, piece) = (routes.clone(), Piece::of_len(1 << 20, &mut rng));
+                    transport.spawn(async move { routes[index].flood(piece).map(drop).await });
+                }
                 reply(());
             }
             Order::TakeTally => reply(mem::take(&mut *tally.lock().unwrap())),

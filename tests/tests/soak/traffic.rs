@@ -82,7 +82,9 @@ impl Route {
     /// Makes a request of each kind until it succeeds.
     pub(crate) async fn try_everything(&self, mut rng: Rng) {
         for kind in Kind::ALL {
-            while self.request(kind, &mut rng).await.is_err() {
+            let mut attempts = 1..100;
+            while let Err(outcome) = self.request(kind, &mut rng).await {
+                assert!(attempts.next().is_some(), "{kind:?} stays {outcome:?}");
                 self.transport.sleep(RETRY_WAIT).await;
             }
         }
@@ -94,6 +96,13 @@ impl Route {
         if !join_all(requests).await.contains(&Outcome::Verified) {
             self.transport.sleep(RETRY_WAIT).await;
         }
+    }
+
+    /// Uploads more than the sockets on the way can hold.
+    pub(crate) async fn flood(&self, piece: Piece) -> Result<(), Outcome> {
+        let (client, body) = (self.client().await?, self.data.any_body(piece)?);
+        client.upload(piece.to_string(), body).await?;
+        Ok(())
     }
 
     async fn counted_request(&self, mut rng: Rng) -> Outcome {

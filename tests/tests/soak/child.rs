@@ -76,6 +76,13 @@ impl Child {
         Duration::from_secs(ticks.sum()) / rustix::param::clock_ticks_per_second() as u32
     }
 
+    /// Whether any thread is running, or waiting for a core.
+    pub(crate) fn is_runnable(&self) -> bool {
+        let threads = fs::read_dir(self.proc("task")).unwrap().flatten();
+        let mut stats = threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
+        stats.any(|stat| stat.contains(") R "))
+    }
+
     fn proc(&self, name: &str) -> String {
         format!("/proc/{}/{name}", self.process.id())
     }

@@ -23,6 +23,7 @@ const SURVIVORS: usize = 2;
 /// The percentage of a core that a process with nothing to do may use, over [`WINDOW`].
 const QUIET: f64 = 5.0;
 const WINDOW: Duration = Duration::from_millis(500);
+const SAMPLES: u32 = 10;
 
 /// Work that is left over ends within a few windows, and a busy loop fills them all.
 const ATTEMPTS: usize = 20;
@@ -163,7 +164,17 @@ impl Cluster {
     fn load(&self) -> f64 {
         let start = Instant::now();
         let before: Vec<_> = self.nodes.iter().map(Child::cpu_time).collect();
-        sleep(WINDOW);
+        let mut awake = [0; NODES];
+        for _ in 0..SAMPLES {
+            sleep(WINDOW / SAMPLES);
+            for (count, node) in awake.iter_mut().zip(&self.nodes) {
+                *count += u32::from(node.is_runnable());
+            }
+        }
+        // On a crowded machine a busy loop gets little time, but it still never sleeps.
+        if awake.iter().any(|&count| count > SAMPLES * 3 / 4) {
+            return 100.0;
+        }
         let used = (self.nodes.iter().zip(before)).map(|(node, before)| node.cpu_time() - before);
         100.0 * used.max().unwrap().div_duration_f64(start.elapsed())
     }

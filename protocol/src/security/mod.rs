@@ -71,7 +71,8 @@ impl Security {
     }
 
     /// TLS alone, which admits any client unless
-    /// [`require_client_certificate`](TlsBuilder::require_client_certificate) is set.
+    /// [`require_client_certificate`](TlsBuilder::require_client_certificate) is set. [`Tls`] has
+    /// an example.
     #[cfg(feature = "tls")]
     pub fn tls(tls: Tls) -> Self {
         Self {
@@ -81,6 +82,15 @@ impl Security {
     }
 
     /// SASL inside TLS.
+    ///
+    /// ```no_run
+    /// use flintwire_protocol::security::{Identity, Secret, Security, Tls};
+    ///
+    /// let identity = Identity::from_pkcs12(&std::fs::read("node.p12")?, "password")?;
+    /// let tls = Tls::builder().identity(identity).build()?;
+    /// let security = Security::tls_with_sasl(tls, Secret::new("correct horse"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[cfg(all(feature = "auth", feature = "tls"))]
     pub fn tls_with_sasl(tls: Tls, secrets: impl Secrets) -> Self {
         Self {
@@ -91,6 +101,7 @@ impl Security {
 
     /// Sets the application that a client authenticates as. Block services expect the
     /// application's own id; RPC endpoints expect the default, `sparkSaslUser`.
+    #[must_use]
     pub fn with_app_id(mut self, app_id: &str) -> Self {
         self.app_id = Some(app_id.into());
         self
@@ -118,6 +129,16 @@ impl Security {
     /// server's certificate.
     ///
     /// `seed` must come fresh from a secure random source for each connection: keys are made of it.
+    ///
+    /// ```
+    /// use flintwire_protocol::connection::{Connection, ConnectionConfig, SecurityError};
+    /// use flintwire_protocol::security::Security;
+    ///
+    /// fn dial(security: &Security, seed: [u8; 32]) -> Result<Connection, SecurityError> {
+    ///     let handshake = security.client("spark-master", seed)?;
+    ///     Ok(Connection::secured(ConnectionConfig::default(), handshake, std::time::Instant::now()))
+    /// }
+    /// ```
     ///
     /// # Errors
     /// There is no secret for the app id, or `host` is not a name that a certificate can hold.

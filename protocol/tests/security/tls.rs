@@ -112,6 +112,24 @@ fn pem_files_may_come_from_any_editor() {
 }
 
 #[test]
+fn material_in_an_old_form_is_refused_with_advice() {
+    let refusal = |chain: &[u8], key: &[u8]| {
+        let identity = Identity::from_pem(chain, key, Some("test-only"));
+        identity.unwrap_err().to_string()
+    };
+    let traditional = "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n";
+    let error = refusal(&certificate_file("node.pem"), traditional.as_bytes());
+    assert!(error.contains("openssl pkcs8"), "{error}");
+
+    // The base64 of the version field, for 3 and for 1.
+    let chain = String::from_utf8(certificate_file("node.pem")).unwrap();
+    let older = chain.replacen("AwIBAgI", "AwIBAAI", 1);
+    assert_ne!(older, chain);
+    let error = refusal(older.as_bytes(), &certificate_file("node.key"));
+    assert!(error.contains("X.509 version 3"), "{error}");
+}
+
+#[test]
 fn the_version_and_the_suites_must_overlap() {
     let only = |suite| tls_as("node").cipher_suites([suite]);
     let (small, large) = (

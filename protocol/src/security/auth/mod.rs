@@ -43,6 +43,7 @@ impl Aes {
 
     /// Refuses a peer that speaks only SASL. Otherwise the connection falls back to SASL, and its
     /// traffic is plaintext. The opposite of `spark.network.crypto.saslFallback`.
+    #[must_use]
     pub fn require_encryption(mut self, required: bool) -> Self {
         self.required = required;
         self

@@ -30,6 +30,9 @@ impl Identity {
     ) -> Result<Self, SecurityError> {
         let key = match encrypted_section(key) {
             Some(section) => decrypt_key(section, password)?,
+            None if contains(key, "Proc-Type: 4,ENCRYPTED") => {
+                return Err(unreadable_key("it is in OpenSSL's traditional form"));
+            }
             // The parser's error may quote the file.
             None => PrivateKeyDer::from_pem_slice(without_mark(key))
                 .map_err(|_| failure("the file holds no private key in PEM form"))?,
@@ -60,6 +63,9 @@ impl Identity {
             Err(rustls::Error::InconsistentKeys(_)) => Err(failure(
                 "the private key does not belong to the first certificate of the chain",
             )),
+            Err(rustls::Error::InvalidCertificate(error)) => Err(failure(format!(
+                "cannot use the certificate ({error}): {NEEDS_VERSION_3}"
+            ))),
             Err(error) => Err(failure(error)),
         }
     }
@@ -140,18 +146,23 @@ fn decrypt_key(
     })?;
     let der = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>());
     let der = der.map_err(|_| failure("the private key is not valid PEM"))?;
-    let encrypted = EncryptedPrivateKeyInfoRef::try_from(&der[..]).map_err(|error| {
-        failure(format!(
-            "cannot read the encrypted key ({error}): convert it with \
-             `openssl pkcs8 -topk8 -v2 aes256`"
-        ))
-    })?;
+    let encrypted = EncryptedPrivateKeyInfoRef::try_from(&der[..]).map_err(unreadable_key)?;
     let key = encrypted.decrypt(password).map_err(|error| {
         failure(format!(
             "cannot decrypt the private key ({error}): is spark.ssl.rpc.privateKeyPassword right?"
         ))
     })?;
     Ok(pkcs8_key(key.as_bytes()))
+}
+
+fn unreadable_key(cause: impl fmt::Display) -> SecurityError {
+    failure(format!(
+        "cannot read the encrypted key ({cause}): convert it with `openssl pkcs8 -topk8 -v2 aes256`"
+    ))
+}
+
+fn contains(file: &[u8], text: &str) -> bool {
+    file.windows(text.len()).any(|part| part == text.as_bytes())
 }
 
 fn pkcs8_key(der: &[u8]) -> PrivateKeyDer<'static> {
@@ -169,6 +180,14 @@ fn unreadable_store(store: &[u8], error: p12_keystore::error::Error) -> Security
              -srckeystore OLD.jks -destkeystore NEW.p12 -deststoretype PKCS12`",
         ),
         (_, p12_keystore::error::Error::MacError(_)) => failure("the store's password is wrong"),
+        _ if contains(store, "-----BEGIN ") => failure(
+            "the file is PEM, not a PKCS#12 store: set spark.ssl.rpc.certChain and \
+             spark.ssl.rpc.privateKey in place of the stores",
+        ),
         (_, error) => failure(format!("cannot read the file as a PKCS#12 store: {error}")),
     }
 }
+
+/// Before 3.2, OpenSSL makes version 1 unless it is given an extension.
+const NEEDS_VERSION_3: &str =
+    "it must be X.509 version 3, which OpenSSL makes if it is given a subjectAltName";

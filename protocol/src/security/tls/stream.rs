@@ -104,7 +104,7 @@ fn explain(error: &Error, is_handshaking: bool) -> SecurityError {
         ),
         Error::InvalidCertificate(_) => (
             Tls,
-            "is it current, and trusted by spark.ssl.rpc.trustStore or spark.ssl.rpc.certChain?",
+            "is it X.509 version 3, current, and trusted by spark.ssl.rpc.trustStore or spark.ssl.rpc.certChain?",
         ),
         Error::NoCertificatesPresented | Error::AlertReceived(Alert::CertificateRequired) => (
             Tls,

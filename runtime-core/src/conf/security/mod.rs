@@ -2,6 +2,8 @@
 
 #[cfg(feature = "auth")]
 mod auth;
+#[cfg(any(feature = "auth", feature = "tls"))]
+mod file;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "tls")]
@@ -67,6 +69,12 @@ impl Sources<'_> {
             return Err(ConfError::invalid(REQUIRE_ENCRYPTION, reason));
         }
 
+        for (key, switch) in DEPENDENT_KEYS {
+            if self.conf.get(key).is_some() && self.conf.get(switch).is_none() {
+                tracing::warn!("{key} has no effect without {switch}=true");
+            }
+        }
+
         Ok(match (authenticate, tls) {
             (false, false) => Security::default(),
             #[cfg(feature = "auth")]
@@ -126,12 +134,8 @@ impl Sources<'_> {
 
     /// The contents of the file that `key` names.
     fn file(&self, key: &str) -> Result<Option<zeroize::Zeroizing<Vec<u8>>>, ConfError> {
-        let read = |path| match std::fs::read(path) {
-            Ok(contents) if contents.is_empty() => Err(format!("{path} is empty")),
-            Ok(contents) => Ok(contents.into()),
-            Err(error) => Err(format!("cannot read {path}: {error}")),
-        };
-        (self.word(key).map(read).transpose()).map_err(|reason| ConfError::invalid(key, reason))
+        let contents = self.word(key).map(file::read).transpose();
+        contents.map_err(|reason| ConfError::invalid(key, reason))
     }
 }
 
@@ -142,4 +146,13 @@ const REQUIRE_ENCRYPTION: &str = "spark.flintwire.requireEncryption";
 const SASL_CIPHER: [&str; 2] = [
     "spark.authenticate.enableSaslEncryption",
     "spark.network.sasl.serverAlwaysEncrypt",
+];
+/// Whoever sets one of these, and not the switch beside it, believes in a safeguard that is off.
+const DEPENDENT_KEYS: [(&str, &str); 6] = [
+    ("spark.authenticate.secret", AUTHENTICATE),
+    ("spark.authenticate.secret.file", AUTHENTICATE),
+    ("spark.network.crypto.cipher", AES),
+    ("spark.ssl.rpc.certChain", TLS),
+    ("spark.ssl.rpc.keyStore", TLS),
+    ("spark.ssl.rpc.needClientAuth", TLS),
 ];

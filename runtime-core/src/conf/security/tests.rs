@@ -100,6 +100,17 @@ mod auth {
     }
 
     #[test]
+    fn a_path_that_is_the_secret_or_names_a_huge_file_is_refused() {
+        let huge = tempfile::NamedTempFile::new().unwrap();
+        huge.as_file().set_len(1 << 30).unwrap();
+        let huge = huge.path().to_str().unwrap();
+        let key = "authenticate.secret.file";
+        for (path, words) in [("hunter2", "No such file"), (huge, "the limit")] {
+            assert_refused(&format!("authenticate=true {key}={path}"), key, words);
+        }
+    }
+
+    #[test]
     fn aes_takes_sparks_defaults_and_any_letter_case() {
         let shown = |aes| format!("{:?}", Security::aes(Secret::new("other"), aes));
         let read = |more| format!("{:?}", security(&format!("{AES_ON} {more}")).unwrap());
@@ -177,7 +188,13 @@ mod tls {
                 "keyStore",
                 "keytool -importkeystore",
             ),
-            ("ssl.rpc.keyStore=@node.pem".into(), "keyStore", "PKCS#12"),
+            ("ssl.rpc.keyStore=@node.pem".into(), "keyStore", "certChain"),
+            ("ssl.rpc.keyStore=@generate".into(), "keyStore", "PKCS#12"),
+            (
+                format!("{PEM} ssl.rpc.privateKey=hunter2"),
+                "privateKey",
+                "cannot read",
+            ),
             (
                 format!("{STORE} ssl.rpc.keyStorePassword=hunter2"),
                 "keyStore",

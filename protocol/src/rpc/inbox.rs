@@ -161,6 +161,7 @@ impl<M> Inbox<M> {
 /// What became of a message pushed to an [`Inbox`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Admission {
     /// It is queued, and its sender may go on.
     Queued,

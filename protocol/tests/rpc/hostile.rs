@@ -1,7 +1,7 @@
 //! Streams made to exhaust the stack, the memory or the time of whoever handles them.
 
 use flintwire_protocol::rpc::{
-    Dialect, JavaError, JavaLimits, JavaValue, Payload, PayloadError, RemoteException,
+    Dialect, JavaError, JavaLimits, JavaObject, JavaValue, Payload, PayloadError, RemoteException,
 };
 
 use crate::{read, write};
@@ -138,4 +138,17 @@ fn a_cycle_is_marked() {
 fn a_trace_of_endless_causes_is_cut() {
     let error = RemoteException::from_trace(&"\nCaused by: x".repeat(80_000));
     assert_eq!(error.causes().count(), 32);
+}
+
+#[test]
+fn debug_output_is_short_however_many_fields_there_are() {
+    let name = |n| format!("{n:01000}");
+    let wide = (0..1000).fold(JavaObject::new("a.Wide"), |object, n| {
+        object.field(&name(n), n)
+    });
+    let shown = format!("{:?}", JavaValue::from(wide));
+    assert!(
+        shown.len() < 10_000 && shown.ends_with(" = 31, …)"),
+        "{shown}"
+    );
 }

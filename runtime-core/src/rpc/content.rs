@@ -9,6 +9,8 @@ use super::{JavaValue, Payload, PayloadError, Peer};
 
 /// Enough for most small payloads to be written without growing their buffer.
 const SMALL: usize = 64;
+/// From here on, a payload is a fair part of any buffer that it was read into.
+const LARGE: usize = 64 << 10;
 
 pub(super) enum Content {
     Encoded(Bytes),
@@ -53,6 +55,15 @@ impl Content {
         match self {
             Self::Encoded(bytes) => bytes.len(),
             Self::Value(_) => 0,
+        }
+    }
+
+    /// A small message is a slice of the buffer that it was read into, and keeps all of that alive.
+    pub(super) fn detach(&mut self) {
+        if let Self::Encoded(bytes) = self
+            && bytes.len() < LARGE
+        {
+            *bytes = Bytes::copy_from_slice(bytes);
         }
     }
 

@@ -20,6 +20,8 @@ use crate::{Body, Client, ConnectionError, ConnectionId, Failure, Handler};
 pub(super) struct Dispatcher {
     /// An open connection does not keep its environment alive.
     env: Weak<Shared>,
+    /// The address that its one connection was made to, unless it serves a listener.
+    dialled: Option<RpcAddress>,
     links: Mutex<FxHashMap<ConnectionId, Arc<Link>>>,
 }
 
@@ -34,9 +36,10 @@ enum Routed {
 }
 
 impl Dispatcher {
-    pub(super) fn new(env: &RpcEnv) -> Self {
+    pub(super) fn new(env: &RpcEnv, dialled: Option<RpcAddress>) -> Self {
         Self {
             env: Arc::downgrade(&env.shared),
+            dialled,
             links: Mutex::default(),
         }
     }
@@ -152,10 +155,10 @@ impl Handler for Dispatcher {
     }
 
     fn connected(&self, client: &Client) {
-        let (Ok(env), Some(address)) = (self.env(), client.peer_addr()) else {
+        let socket = || client.peer_addr().map(RpcAddress::from);
+        let (Ok(env), Some(address)) = (self.env(), self.dialled.clone().or_else(socket)) else {
             return;
         };
-        let address = RpcAddress::from(address);
         let link = Link::new(client.clone(), address.clone(), env.address().cloned());
         lock(&self.links).insert(client.id(), link);
         env.announce(|| Letter::Connected(address.clone()));

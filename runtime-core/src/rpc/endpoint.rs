@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::link::Link;
 use super::reference::Route;
 use super::{EndpointAddress, EndpointRef, Payload, Responder, RpcAddress, RpcEnv};
-use crate::ConnectionError;
+use crate::{Client, ConnectionError};
 
 /// Any error. `?` makes one, and so does `"text".into()`.
 pub type BoxError = Box<dyn Error + Send + Sync>;
@@ -57,7 +57,8 @@ pub trait Endpoint: Sized + Send + 'static {
     }
 
     /// A connection of this environment has opened, in either direction. This comes once with the
-    /// socket's address, and again when the peer first says where it listens.
+    /// address that was dialled, or else that of the socket, and again when the peer first says where
+    /// it listens.
     fn on_connected(
         &mut self,
         address: &RpcAddress,
@@ -103,13 +104,20 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// Where the sender listens, or else the address of its socket: the one that
-    /// [`Endpoint::on_disconnected`] will name. Only a local sender that does not listen has none.
+    /// Where the sender listens, or else the address of its socket. [`Endpoint::on_disconnected`]
+    /// will name it. Only a local sender that does not listen has none.
     pub fn address(&self) -> Option<&RpcAddress> {
         match &self.link {
             Some(link) => Some(link.advertised.get().unwrap_or(&link.address)),
             None => self.env.address(),
         }
+    }
+
+    /// The connection that the message came on, which tells who has
+    /// [authenticated](Client::app_id) and whether it is [encrypted](Client::is_encrypted). A local
+    /// sender has none.
+    pub fn connection(&self) -> Option<&Client> {
+        self.link.as_ref().map(|link| &link.client)
     }
 
     /// The environment that received the message.

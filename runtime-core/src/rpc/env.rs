@@ -22,7 +22,7 @@ use crate::{Client, Error, FileServer, FileUri, Incoming, Server, Transport, tcp
 /// A set of named [`Endpoint`]s, its connections to others, and a file server. Cloning is cheap.
 ///
 /// It runs until [`shutdown`](Self::shutdown), or until nothing holds it or one of its references any
-/// more. See [the module](super) for an example.
+/// more; an endpoint that keeps a reference or a [`Peer`](super::Peer) holds it too. See [the module](super) for an example.
 #[derive(Clone)]
 pub struct RpcEnv {
     pub(super) shared: Arc<Shared>,
@@ -66,7 +66,7 @@ impl RpcEnv {
             Some((RpcAddress::new(host.trim(), bound.port()), bound)),
             config,
         );
-        let server = transport.listen_on(listener, Dispatcher::new(&env))?;
+        let server = transport.listen_on(listener, Dispatcher::new(&env, None))?;
         *lock(&env.shared.server) = Some(server.into());
         Ok(env)
     }

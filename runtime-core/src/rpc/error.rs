@@ -1,10 +1,11 @@
 use std::time::Duration;
 
-use flintwire_protocol::rpc::{AddressError, EnvelopeError};
 use thiserror::Error;
 
 use super::config::Timeout;
-use super::{EndpointAddress, PayloadError, RemoteException, RouteError};
+use super::{
+    AddressError, EndpointAddress, EnvelopeError, PayloadError, RemoteException, RouteError,
+};
 use crate::{ConnectionError, Error};
 
 /// Why a look-up, a send or an ask failed.

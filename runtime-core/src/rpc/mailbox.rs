@@ -17,6 +17,10 @@ use super::{InboxLimits, Peer, RouteError, RpcAddress};
 use crate::sync::{lock, until, wake_unlocked};
 use crate::{Client, ConnectionError, Transport};
 
+/// How many queued letters may share their connection's read buffers. An endpoint that keeps up
+/// thus copies nothing, and one that stalls holds few buffers.
+const MAX_ATTACHED: usize = 256;
+
 pub(super) struct Mailbox {
     pub(super) name: String,
     /// How long the endpoint may handle nothing before waiting senders are refused.
@@ -58,11 +62,15 @@ impl Mailbox {
     }
 
     /// Queues `letter`, or gives it a place in the line.
-    pub(super) fn post(self: &Arc<Self>, letter: Letter) -> Result<Option<Place>, RouteError> {
+    pub(super) fn post(self: &Arc<Self>, mut letter: Letter) -> Result<Option<Place>, RouteError> {
         let (size, can_be_refused) = match &letter {
             Letter::Ask(content, ..) => (content.size(), true),
             Letter::Send(content, from) => (content.size(), from.link.is_none()),
-            _ => (0, false),
+            // A peer chooses the host that it advertises, up to 64 KiB of it.
+            Letter::Connected(address)
+            | Letter::Disconnected(address)
+            | Letter::NetworkError(_, address) => (address.host().len(), false),
+            Letter::Lost(_) => (0, false),
         };
         let mut state = lock(&self.state);
         // A letter holds the user's values, so a refused one must outlive the lock.
@@ -71,6 +79,11 @@ impl Mailbox {
         }
         if can_be_refused && state.inbox.refuses() {
             return Err(RouteError::Full(self.name.clone()));
+        }
+        if state.inbox.len() >= MAX_ATTACHED
+            && let Letter::Send(content, _) | Letter::Ask(content, ..) = &mut letter
+        {
+            content.detach();
         }
         if let Admission::Waiting(ticket) = state.inbox.push(letter, size) {
             return Ok(Some(Place {

@@ -58,8 +58,8 @@ pub use endpoint::{BoxError, Endpoint, Peer};
 pub use env::RpcEnv;
 pub use error::RpcError;
 pub use flintwire_protocol::rpc::{
-    EndpointAddress, InboxLimits, JavaLimits, JavaObject, JavaRef, JavaValue, Payload,
-    PayloadError, RemoteException, RouteError, RpcAddress,
+    AddressError, EndpointAddress, EnvelopeError, InboxLimits, JavaError, JavaLimits, JavaObject,
+    JavaRef, JavaValue, Payload, PayloadError, RemoteException, RouteError, RpcAddress,
 };
 pub use reference::EndpointRef;
 pub use registration::Registration;

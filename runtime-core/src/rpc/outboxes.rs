@@ -29,7 +29,8 @@ impl Outboxes {
             links.retain(|_, link| !link.client.is_closed());
             links.reserve(links.len());
         }
-        let client = env.transport().dial(address, Dispatcher::new(env));
+        let dispatcher = Dispatcher::new(env, Some(address.clone()));
+        let client = env.transport().dial(address, dispatcher);
         let link = Link::new(client, address.clone(), env.address().cloned());
         links.insert(address.clone(), link.clone());
         Ok(link)

@@ -13,8 +13,34 @@ use crate::sync::{lock, register, wake_unlocked};
 
 /// Answers one ask, from any task and at any time. Dropping it unused fails the ask.
 ///
-/// An ask from another process counts against its connection's limit on pending requests until it is
-/// answered.
+/// Until then an ask from another process counts against its connection's limit on pending requests,
+/// and the connection, even if it has closed, against the listener's limit. So drop the responders of
+/// a peer that has [disconnected](super::Endpoint::on_disconnected).
+///
+/// ```
+/// # use flintwire_tokio::rpc::*;
+/// /// Answers nobody until three have asked.
+/// struct Barrier(Vec<Responder<()>>);
+///
+/// impl Endpoint for Barrier {
+///     type Message = ();
+///     type Reply = ();
+///
+///     async fn receive_and_reply(&mut self, (): (), _: &Peer, asker: Responder<()>) -> Result<(), BoxError> {
+///         self.0.push(asker);
+///         if self.0.len() == 3 {
+///             self.0.drain(..).for_each(|asker| asker.reply(()));
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+/// # let env = RpcEnv::client(&flintwire_tokio::transport(Default::default()), RpcConfig::default());
+/// let barrier = env.register("barrier", Barrier(Vec::new()))?;
+/// tokio::try_join!(barrier.ask(()), barrier.ask(()), barrier.ask(()))?;
+/// # Ok(()) }
+/// ```
 pub struct Responder<R> {
     to: ReplyTo,
     reply: PhantomData<fn(R)>,

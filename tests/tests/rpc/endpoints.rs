@@ -4,20 +4,24 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use flintwire_runtime::rpc::{
-    BoxError, Endpoint, EndpointRef, JavaValue, Peer, Responder, RouteError, RpcError,
+    BoxError, Endpoint, EndpointRef, JavaValue, Peer, Responder, RouteError, RpcConfig, RpcEnv,
+    RpcError,
 };
-use flintwire_runtime::{Config, Error};
+use flintwire_runtime::security::Secret;
+use flintwire_runtime::{Client, Config, Error, Security};
 use flintwire_tests::{Adapter, PATIENCE, on_each_adapter};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Order, actor, client, from, server, spawn};
+use crate::support::{Order, actor, client, from, server, server_at, spawn};
 
 on_each_adapter!(
     stopping_frees_the_name_at_once_and_finishes_the_queue,
     an_error_or_a_panic_fails_one_ask,
     a_reply_can_come_later,
     events_name_the_socket_and_then_the_advertised_address,
+    events_name_a_peer_as_it_was_dialled,
+    an_endpoint_sees_who_has_authenticated,
     a_broken_connection_is_a_network_error,
     a_concurrent_endpoint_keeps_to_its_bound_and_stops_last,
     isolated_endpoints_may_block,
@@ -113,6 +117,44 @@ async fn events_name_the_socket_and_then_the_advertised_address(adapter: Adapter
             format!("disconnected {advertised}"),
         ])
         .await;
+}
+
+async fn events_name_a_peer_as_it_was_dialled(adapter: Adapter) {
+    let env = server_at(adapter, "localhost:0").await;
+    let (remote, (own, mut watch)) = (client(adapter), actor());
+    remote.register("actor", own.with_events()).unwrap();
+    let address = format!("localhost:{}", env.local_addr().unwrap().port());
+    let uri = format!("spark://endpoint-verifier@{address}");
+    remote.lookup::<Order, u32>(&uri).await.unwrap();
+    env.shutdown(PATIENCE).await;
+    watch.expect(&["start"]).await;
+    let events = ["connected", "disconnected"].map(|event| format!("{event} {address}"));
+    watch.expect(&events).await;
+}
+
+async fn an_endpoint_sees_who_has_authenticated(adapter: Adapter) {
+    struct WhoAmI;
+    impl Endpoint for WhoAmI {
+        type Message = ();
+        type Reply = Option<String>;
+
+        async fn receive_and_reply(
+            &mut self,
+            (): (),
+            from: &Peer,
+            asker: Responder<Self::Reply>,
+        ) -> Result<(), BoxError> {
+            asker.reply(from.connection().and_then(Client::app_id).map(String::from));
+            Ok(())
+        }
+    }
+
+    let transport = adapter.transport(Config::default().security(Security::sasl(Secret::new("s"))));
+    let env = RpcEnv::listen(&transport, "127.0.0.1:0", RpcConfig::default()).await;
+    let local = env.unwrap().register("who", WhoAmI).unwrap();
+    let remote = RpcEnv::client(&transport.with_app_id("ann"), RpcConfig::default());
+    assert_eq!(from(&remote, &local).ask(()).await, Ok(Some("ann".into())));
+    assert_eq!(local.ask(()).await, Ok(None));
 }
 
 async fn a_broken_connection_is_a_network_error(adapter: Adapter) {

@@ -1,11 +1,15 @@
 //! Stalled endpoints, and askers that give up.
 
+use std::process::Command;
 use std::time::Duration;
 
 use flintwire_runtime::Config;
-use flintwire_runtime::rpc::{InboxLimits, RpcConfig, RpcEnv, RpcError};
+use flintwire_runtime::rpc::{
+    EndpointAddress, EndpointRef, InboxLimits, RpcConfig, RpcEnv, RpcError,
+};
 use flintwire_tests::{Adapter, PATIENCE, on_each_adapter};
 use futures::future::{join_all, try_join_all};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::support::{
     ActorRef, Order, SOON, Watch, actor, client, eventually, from, server, spawn,
@@ -15,6 +19,8 @@ on_each_adapter!(
     a_stalled_endpoint_refuses_asks_and_spares_its_neighbours,
     a_stalled_endpoint_holds_back_sends_and_still_gets_its_replies,
     sends_whose_connection_has_gone_are_delivered_or_reported,
+    parked_sends_outlive_their_connection,
+    events_count_by_the_size_of_their_address,
     abandoned_asks_leave_the_tables_empty,
 );
 
@@ -108,6 +114,40 @@ async fn sends_whose_connection_has_gone_are_delivered_or_reported(adapter: Adap
     assert!(delivered.len() + lost >= 100, "{lost} reported as lost");
 }
 
+async fn parked_sends_outlive_their_connection(adapter: Adapter) {
+    let (env, remote) = (server(adapter).await, client(adapter));
+    let (local, mut watch) = busy(&env, Order::Stall, InboxLimits::default()).await;
+    let actor = from(&remote, &local);
+    // More than the connection hands to its handler at once.
+    for n in 0..5000 {
+        actor.send(Order::Echo(n)).await.unwrap();
+    }
+    remote.shutdown(PATIENCE).await;
+    watch.open_gate();
+    for n in 0..5000 {
+        watch.expect(&[format!("Echo({n})")]).await;
+    }
+}
+
+async fn events_count_by_the_size_of_their_address(adapter: Adapter) {
+    let env = server(adapter).await;
+    let limits = InboxLimits::default().max_backlog(10_000);
+    let (local, mut watch) = busy(&env, Order::Stall, limits).await;
+    let (neighbour, _watch) = spawn(&env).await;
+    for _ in 0..4 {
+        local.send(Order::Forget).await.unwrap();
+    }
+    for _ in 0..2 {
+        let config = RpcConfig::default().advertised_host("h".repeat(20_000));
+        let remote = RpcEnv::listen(env.transport(), "127.0.0.1:0", config).await;
+        let neighbour = from(&remote.unwrap(), &neighbour);
+        assert_eq!(neighbour.ask(Order::Echo(1)).await, Ok(1));
+    }
+    watch.open_gate();
+    watch.expect(&["Forget"; 4]).await;
+    assert!(watch.next().await.contains("the backlog was full"));
+}
+
 /// Makes `count` asks that are not answered in time. Half time out, and half are dropped.
 async fn abandon(actor: &ActorRef, count: usize) {
     let hasty = actor.with_timeout(Duration::from_millis(1));
@@ -136,25 +176,44 @@ async fn abandoned_asks_leave_the_tables_empty(adapter: Adapter) {
     .await;
 }
 
-/// Both ends run on this thread, where allocations are counted.
+/// An actor, from afar and from its own environment. Both run on this thread, where allocations are
+/// counted.
+fn on_this_thread() -> (Runtime, [ActorRef; 2], Watch) {
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    let (actors, watch) = runtime.block_on(async {
+        let transport = flintwire_tokio::transport(Config::default());
+        let env = RpcEnv::listen(&transport, "127.0.0.1:0", RpcConfig::default());
+        let (local, mut watch) = spawn(&env.await.unwrap()).await;
+        watch.mute();
+        let remote = RpcEnv::client(&transport, RpcConfig::default());
+        ([from(&remote, &local), local], watch)
+    });
+    (runtime, actors, watch)
+}
+
+#[test]
+fn small_messages_in_a_long_queue_do_not_hold_their_read_buffers() {
+    let (runtime, [actor, _local], _closed_gate) = on_this_thread();
+    let nobody = EndpointAddress::new("nobody", actor.address().address().cloned());
+    let nobody: EndpointRef = actor.env().endpoint(nobody);
+    let queue_beside_large_ones = async |count| {
+        for _ in 0..count {
+            let (small, large) = (
+                actor.send(Order::Stall),
+                nobody.ask(vec![0; 100_000].into()),
+            );
+            assert!(matches!(large.await, Err(RpcError::NotFound(_))));
+            small.await.unwrap();
+        }
+    };
+    runtime.block_on(queue_beside_large_ones(300));
+    let growth = allocation_counter::measure(|| runtime.block_on(queue_beside_large_ones(300)));
+    assert!(growth.bytes_current < 1 << 20, "{growth:?}");
+}
+
 #[test]
 fn abandoned_asks_leave_memory_flat() {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let (remote, local) = runtime.block_on(async {
-        let transport = flintwire_tokio::transport(Config::default());
-        let env = RpcEnv::listen(&transport, "127.0.0.1:0", RpcConfig::default())
-            .await
-            .unwrap();
-        let (local, mut watch) = spawn(&env).await;
-        watch.mute();
-        (
-            from(&RpcEnv::client(&transport, RpcConfig::default()), &local),
-            local,
-        )
-    });
+    let (runtime, [remote, local], _watch) = on_this_thread();
     for (actor, count) in [(remote, 100_000), (local, 20_000)] {
         runtime.block_on(abandon(&actor, 10_000));
         let growth = allocation_counter::measure(|| runtime.block_on(abandon(&actor, count)));
@@ -164,4 +223,36 @@ fn abandoned_asks_leave_memory_flat() {
             "{growth:?}"
         );
     }
+}
+
+/// async-std cannot be kept to one thread, so this weighs a whole process that runs nothing else.
+#[test]
+fn abandoned_asks_leave_memory_flat_on_async_std() {
+    const IS_ALONE: &str = "FLINTWIRE_TEST_IS_ALONE";
+    if std::env::var_os(IS_ALONE).is_none() {
+        let mut alone = Command::new(std::env::current_exe().unwrap());
+        alone.args(["--exact", std::thread::current().name().unwrap()]);
+        let output = alone.env(IS_ALONE, "1").output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(report.contains("ok. 1 passed"), "{report}");
+    }
+    let adapter = Adapter::AsyncStd;
+    let (local, mut watch) = adapter.block_on(async { spawn(&server(adapter).await).await });
+    watch.mute();
+    for actor in [from(&client(adapter), &local), local] {
+        adapter.block_on(abandon(&actor, 20_000));
+        let before = resident_bytes();
+        adapter.block_on(abandon(&actor, 100_000));
+        // The smallest allocation for each ask would show.
+        let growth = resident_bytes().saturating_sub(before);
+        assert!(growth < 32 * 100_000, "it grew by {growth} bytes");
+    }
+}
+
+fn resident_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let mut words = status
+        .split_whitespace()
+        .skip_while(|&word| word != "RssAnon:");
+    words.nth(1).unwrap().parse::<u64>().unwrap() << 10
 }

@@ -7,7 +7,15 @@ use crate::rpc::{EndpointAddress, RpcAddress, utf};
 /// A place in a [`JavaValue`](super::JavaValue). Each `as_` method gives `None` for a value of
 /// another kind, and none tells a primitive from its box.
 ///
-/// `Debug` shows one level only, since a graph may have cycles.
+/// `Debug` shows the start of one level only, since a graph may be huge or have cycles.
+///
+/// ```
+/// use flintwire_protocol::rpc::{JavaRef, JavaValue};
+///
+/// let value = JavaValue::array("java.lang.Object", [JavaValue::from(7), "seven".into()]);
+/// let numbers: Vec<_> = value.root().elements().unwrap().map(JavaRef::as_i64).collect();
+/// assert_eq!(numbers, [Some(7), None]);
+/// ```
 #[derive(Clone, Copy)]
 pub struct JavaRef<'a> {
     pub(super) graph: &'a Graph,
@@ -247,13 +255,17 @@ impl fmt::Debug for JavaRef<'_> {
         if self.primitive().is_some() || self.as_case_object().is_some() {
             return Ok(());
         }
-        let mut separator = "(";
-        for (name, value) in self.fields() {
-            write!(f, "{separator}{} = ", Printable(name))?;
+        let (mut fields, mut separator) = (self.fields(), "(");
+        for (name, value) in fields.by_ref().take(MAX_SHOWN_FIELDS) {
+            write!(f, "{separator}{} = ", Printable(clip(name)))?;
             value.summarize(f)?;
             separator = ", ";
         }
-        f.write_str(if separator == "(" { "" } else { ")" })
+        f.write_str(match fields.next() {
+            Some(_) => ", …)",
+            None if separator == "(" => "",
+            None => ")",
+        })
     }
 }
 
@@ -261,3 +273,6 @@ impl fmt::Debug for JavaRef<'_> {
 fn clip(text: &str) -> &str {
     utf::clip(text, 200)
 }
+
+/// A field takes a few bytes to send, and can take a thousand to show.
+const MAX_SHOWN_FIELDS: usize = 32;

@@ -5,16 +5,21 @@ Usage: executor_blocks.py VERSION
 Prints one line of JSON that describes it, then runs until standard input ends.
 """
 
+from __future__ import annotations
+
 import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from shuffle_job import SETTINGS, start_spark
+from shuffle_job import SETTINGS, install_spark, start_spark
+
+if TYPE_CHECKING:
+    from py4j.java_gateway import JVMView
 
 
-def upload_metadata(jvm: Any, version: str) -> bytes:
+def upload_metadata(jvm: JVMView, version: str) -> bytes:
     """What an executor of this release expects with a block that it is to keep on disk."""
     spark = jvm.org.apache.spark
     level = spark.storage.StorageLevel.DISK_ONLY()
@@ -40,7 +45,8 @@ def main(version: str, work: Path) -> None:
         "spark.local.dir": str(work),
         "spark.sql.warehouse.dir": str(work / "warehouse"),
     }
-    with start_spark(version, work, settings) as spark:
+    install_spark(version, work)
+    with start_spark(settings) as spark:
         context, jvm = spark.sparkContext, spark._jvm
         shuffled = (
             context.parallelize(range(3000), 2)

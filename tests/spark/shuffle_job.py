@@ -5,9 +5,6 @@ The job groups, sorts and joins, checks every result, loses an executor, and rea
 shuffle again. Spark's retries are off, so that recomputing cannot hide a faulty service.
 """
 
-# pyspark is found at run time, in the release that was asked for.
-# mypy: disable-error-code="import-not-found"
-
 from __future__ import annotations
 
 import argparse
@@ -21,7 +18,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,6 +84,10 @@ VARIANTS: dict[str, tuple[dict[str, str], set[str]]] = {
         },
         {"GetLocalDirsForExecutors", "RemoveBlocks"},
     ),
+    "standalone": (
+        {"spark.executor.cores": "1", "spark.flintwire.shuffle.sweepInterval": "1s"},
+        {"FetchShuffleBlocks", "ChunkFetchRequest"},
+    ),
 }
 
 
@@ -147,7 +148,7 @@ def wait_until(what: str, holds: Callable[[], bool]) -> None:
     check(what, holds())
 
 
-def start_spark(version: str, work: Path, settings: dict[str, str]) -> SparkSession:
+def install_spark(version: str, work: Path) -> None:
     fetched = subprocess.check_output([HERE / "fetch", version], text=True)
     release = Path(fetched.strip())
     # Workers write below SPARK_HOME, so the release gets a stand-in.
@@ -163,6 +164,34 @@ def start_spark(version: str, work: Path, settings: dict[str, str]) -> SparkSess
         SPARK_LOCAL_HOSTNAME="127.0.0.1",
         PYSPARK_PYTHON=sys.executable,
     )
+
+
+def start_cluster(work: Path, roots: str, running: ExitStack) -> str:
+    """Starts a Master and a Worker, with Spark's own service off, and gives the URL."""
+
+    def start(name: str, *args: str) -> Path:
+        log = work / f"{name}.log"
+        command = [f"{work}/home/bin/spark-class", f"org.apache.spark.deploy.{name}"]
+        command += ["--host", "127.0.0.1", "--port", "0", "--webui-port", "0", *args]
+        environment = os.environ | {
+            "SPARK_LOCAL_DIRS": roots,
+            "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
+        }
+        with log.open("w") as out:
+            daemon = subprocess.Popen(command, env=environment, stdout=out, stderr=out)
+        running.callback(daemon.wait)
+        running.callback(daemon.terminate)
+        return log
+
+    log = start("master.Master")
+    url = re.compile(r"Starting Spark master at (spark://\S+)\s")
+    wait_until("a Master is up", lambda: bool(url.search(log.read_text())))
+    master: str = url.findall(log.read_text())[0]
+    start("worker.Worker", "--cores", "2", "--memory", "1g", master)
+    return master
+
+
+def start_spark(settings: dict[str, str]) -> SparkSession:
     from pyspark.sql import SparkSession
 
     return SparkSession.builder.config(map=settings).getOrCreate()
@@ -241,15 +270,24 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work,
         closing(Service(args.flintwire, Path(work), settings)) as service,
+        ExitStack() as cluster,
     ):
+        install_spark(args.spark, Path(work))
+        roots = ",".join(map(str, service.roots))
         placement = {
             "spark.shuffle.service.port": str(service.port),
-            "spark.local.dir": ",".join(map(str, service.roots)),
+            "spark.local.dir": roots,
             "spark.sql.warehouse.dir": f"{work}/warehouse",
         }
-        everything = SETTINGS | settings | placement
-        with start_spark(args.spark, Path(work), everything) as spark:
+        if args.variant == "standalone":
+            placement["spark.master"] = start_cluster(Path(work), roots, cluster)
+        with start_spark(SETTINGS | settings | placement) as spark:
             run_job(spark, service, Path(work), args.variant)
+        if args.variant == "standalone":
+            wait_until(
+                "the Worker deletes the directories, and the service forgets them",
+                lambda: service.metrics()["registered_executors"] == 0,
+            )
 
         metrics, received = service.metrics(), service.requests()
         check(f"the service received {sorted(received)}", expected <= received)

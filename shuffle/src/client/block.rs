@@ -1,6 +1,6 @@
 //! Where fetched blocks go: to memory or to files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::slice;
 
 use flintwire_runtime::{Bytes, ChunkId, Client, Error, Incoming, ResponseFuture, Transport};
@@ -57,14 +57,32 @@ impl Block {
 
 /// A block in a file, which is the caller's to delete.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct SavedBlock {
+    id: BlockId,
+    path: PathBuf,
+    len: u64,
+}
+
+impl SavedBlock {
     /// Which block it is.
-    pub id: BlockId,
+    pub fn id(&self) -> BlockId {
+        self.id
+    }
+
     /// The file, which has the block's name.
-    pub path: PathBuf,
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Its length in bytes.
-    pub len: u64,
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether its length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
 }
 
 pub(super) trait Destination: Send + Sync + 'static {

@@ -8,7 +8,7 @@ use flintwire_runtime::{ConfError, SparkConf};
 /// ```
 /// let config = flintwire_shuffle::ClientConfig::default().max_bytes_in_flight(8 << 20);
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClientConfig {
     pub(super) max_bytes_in_flight: u64,
     pub(super) max_blocks_in_flight: usize,
@@ -20,6 +20,16 @@ pub struct ClientConfig {
 
 impl ClientConfig {
     /// Reads the keys that the setters name.
+    ///
+    /// ```
+    /// use flintwire_shuffle::ClientConfig;
+    /// use flintwire_tokio::SparkConf;
+    ///
+    /// let conf = SparkConf::from_iter([("spark.reducer.maxSizeInFlight", "8m")]);
+    /// let config = ClientConfig::from_spark(&conf)?;
+    /// assert_eq!(config, ClientConfig::default().max_bytes_in_flight(8 << 20));
+    /// # Ok::<(), flintwire_tokio::ConfError>(())
+    /// ```
     pub fn from_spark(conf: &SparkConf) -> Result<Self, ConfError> {
         let (second, millisecond) = (Duration::from_secs(1), Duration::from_millis(1));
         let default = Self::default();

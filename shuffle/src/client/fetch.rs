@@ -140,15 +140,20 @@ impl<D: Destination> Fetcher<D> {
         }
     }
 
-    /// Fetches the blocks that are still missing, over one connection.
+    /// Fetches the blocks that are still missing, for as long as one connection lasts.
     async fn attempt(&mut self) -> Result<(), BlockError> {
         let peer = self.client.pool.get(&self.address).await?;
-        let mut window = Window::new(self.shared.clone(), self.delivered);
+        let first = self.delivered;
+        let mut window = Window::new(self.shared.clone(), first);
         let mut requests = VecDeque::new();
         // The next stream is opened while the one before it is read.
         let mut opening = self.open(&peer, self.delivered);
         let (mut stream_id, mut chunks) = (0, 0..0);
         loop {
+            // A peer closes a connection that a slow caller leaves idle. No request has failed.
+            if requests.is_empty() && self.delivered > first && peer.is_closed() {
+                return Ok(());
+            }
             while !chunks.is_empty()
                 && let Some(len) = window.admit(&self.client.config)
             {

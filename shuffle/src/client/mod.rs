@@ -58,7 +58,35 @@ impl BlockClient {
     }
 
     /// Tells the shuffle service at `address` where executor `exec_id` keeps its files, which must
-    /// be laid out as Spark's sort-based shuffle does it.
+    /// be laid out as Spark's sort-based shuffle does it. Make the directories first: a service
+    /// forgets an executor that has none.
+    ///
+    /// ```
+    /// use flintwire_shuffle::*;
+    ///
+    /// # #[cfg(not(feature = "service"))] fn main() {}
+    /// # #[cfg(feature = "service")]
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let (state, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let transport = flintwire_tokio::transport(Default::default());
+    /// # let config = ServiceConfig::new(state.path(), [root.path()]);
+    /// # let running = ShuffleService::start(&transport, "127.0.0.1:0", config).await?;
+    /// # let (service, local_dir) = (running.local_addr(), root.path().to_str().unwrap());
+    /// # let client = BlockClient::new(&transport, "app-1", ClientConfig::default());
+    /// let (layout, map) = (DirLayout::new([local_dir], 64)?, MapOutputId::new(0, 0));
+    /// let index = ShuffleIndex::from_lengths([3, 3]).to_bytes();
+    /// for (name, content) in [(map.data_file(), &b"onetwo"[..]), (map.index_file(), &index)] {
+    ///     let path = layout.path(&name);
+    ///     std::fs::create_dir_all(path.parent().unwrap())?;
+    ///     std::fs::write(path, content)?;
+    /// }
+    /// client.register(service, "7", &layout).await?;
+    ///
+    /// let mut blocks = client.fetch(service, "7", [(map.block(1), 3)]);
+    /// assert_eq!(blocks.next_block().await?.unwrap().into_bytes(), "two");
+    /// assert_eq!(client.remove(service, "7", [map.data_file(), map.index_file()]).await?, 2);
+    /// # Ok(()) }
+    /// ```
     pub async fn register(
         &self,
         address: impl ToString,
@@ -92,7 +120,8 @@ impl BlockClient {
     /// Starts to fetch blocks of executor `exec_id` into memory.
     ///
     /// Each comes with its expected length, such as Spark's map statuses give. That need not be
-    /// exact, but the cap on bytes in flight is only as true as it is.
+    /// exact, but the cap on bytes in flight is only as true as it is, and it picks the kind of
+    /// request: a block of hundreds of MiB fails if it was said to be small.
     ///
     /// If the connection fails, the blocks still missing are asked for again. A failure that the
     /// peer sends is final.
@@ -106,7 +135,8 @@ impl BlockClient {
     }
 
     /// Like [`fetch`](Self::fetch), but each block, of any size, becomes a file of its name in `dir`.
-    /// A file appears only when it is complete.
+    /// A file appears only when it is complete, and stays even if the fetch is dropped before it
+    /// is handed over. `dir` must exist.
     pub fn fetch_to_dir(
         &self,
         address: impl ToString,

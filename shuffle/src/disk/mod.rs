@@ -8,6 +8,7 @@ mod nofollow;
 mod registry;
 mod roots;
 mod store;
+mod turns;
 
 pub(crate) use self::registry::Registry;
 pub(crate) use self::store::DiskStore;

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use flintwire_protocol::blocks::{DirLayout, LayoutError};
+use flintwire_runtime::Failure;
 use parking_lot::{Mutex, RwLock};
 
 use super::database::{Database, Record};
@@ -72,31 +73,46 @@ impl Registry {
         applications
     }
 
-    /// Whether some other application has registered this directory.
-    pub(super) fn is_taken(&self, place: &Place, app_id: &str) -> bool {
-        let tables = self.tables.read();
-        let mut apps = tables.claims.get(&place.resolved).into_iter().flatten();
-        apps.any(|(other, _)| other != app_id)
-    }
-
-    pub(super) fn insert(&self, id: ExecutorId, executor: Arc<Executor>) -> Outcome {
+    /// An `exclusive` one is refused if another application has one of its directories.
+    pub(super) fn insert(
+        &self,
+        id: ExecutorId,
+        executor: Arc<Executor>,
+        exclusive: bool,
+    ) -> Result<(), Failure> {
         let update = Arc::new(Update {
             id,
             executor,
+            exclusive,
             outcome: OnceLock::new(),
         });
         self.waiting.lock().push(update.clone());
         let mut database = self.database.lock();
-        let outcome = update.outcome.get_or_init(|| {
-            let group = mem::take(&mut *self.waiting.lock());
-            let changes: Vec<_> = group.iter().map(|u| (&u.id, Some(&u.executor))).collect();
-            let outcome = self.commit(&mut database, &changes).map_err(Arc::new);
-            for other in group.iter().filter(|other| !Arc::ptr_eq(other, &update)) {
-                other.outcome.get_or_init(|| outcome.clone());
+        if update.outcome.get().is_none() {
+            self.commit_waiting(&mut database);
+        }
+        let outcome = update.outcome.get().cloned();
+        outcome.unwrap_or_else(|| Err(Failure::new("The store failed while it was written.")))
+    }
+
+    /// Claims are checked under the database's lock, so that two at once cannot both succeed.
+    fn commit_waiting(&self, database: &mut Database) {
+        let (mut group, mut admitted) = (mem::take(&mut *self.waiting.lock()), Tables::default());
+        group.retain(|update| {
+            let checked = self.tables.read().check_claims(update);
+            match checked.and_then(|()| admitted.check_claims(update)) {
+                Ok(()) => admitted.set(&update.id, Some(update.executor.clone())),
+                refusal => update.settle(refusal),
             }
-            outcome
+            update.outcome.get().is_none()
         });
-        outcome.clone()
+        if !group.is_empty() {
+            let changes: Vec<_> = group.iter().map(|u| (&u.id, Some(&u.executor))).collect();
+            let outcome = self.commit(database, &changes).map_err(Failure::new);
+            for update in group {
+                update.settle(outcome.clone());
+            }
+        }
     }
 
     /// Returns how many executors were forgotten.
@@ -153,13 +169,18 @@ impl Registry {
     }
 }
 
-type Outcome = Result<(), Arc<ServiceError>>;
-
 #[derive(Debug)]
 struct Update {
     id: ExecutorId,
     executor: Arc<Executor>,
-    outcome: OnceLock<Outcome>,
+    exclusive: bool,
+    outcome: OnceLock<Result<(), Failure>>,
+}
+
+impl Update {
+    fn settle(&self, outcome: Result<(), Failure>) {
+        self.outcome.get_or_init(|| outcome);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -170,6 +191,22 @@ struct Tables {
 }
 
 impl Tables {
+    /// A file lies exactly two steps below its directory, so a parent or a child of a directory
+    /// leads to none of its files. Refusing those too would let one claim on a root shut all out.
+    fn check_claims(&self, update: &Update) -> Result<(), Failure> {
+        let is_taken = |place: &&Place| {
+            let mut apps = self.claims.get(&place.resolved).into_iter().flatten();
+            update.exclusive && apps.any(|(app, _)| app != update.id.app_id())
+        };
+        match update.executor.record.dirs.iter().find(is_taken) {
+            None => Ok(()),
+            Some(place) => Err(Failure::new(format_args!(
+                "localDirs entry belongs to another application: {}",
+                place.registered
+            ))),
+        }
+    }
+
     fn set(&mut self, id: &ExecutorId, executor: Option<Arc<Executor>>) {
         let previous = match executor {
             Some(executor) => {
@@ -241,16 +278,38 @@ mod tests {
     use super::*;
 
     fn register(registry: &Registry, root: &Path, exec_id: &str, dirs: &[&str]) {
+        let id = ExecutorId::new("app", exec_id);
+        registry.insert(id, executor(root, dirs), true).unwrap();
+    }
+
+    fn executor(root: &Path, dirs: &[&str]) -> Arc<Executor> {
         let roots = Roots::new(&[root.into()]).unwrap();
         let place = |dir| {
             fs::create_dir_all(root.join(dir)).unwrap();
             roots.place(root.join(dir).to_str().unwrap()).unwrap()
         };
         let dirs = dirs.iter().map(place).collect();
-        let executor = Executor::new(Record { dirs, sub_dirs: 1 });
-        registry
-            .insert(ExecutorId::new("app", exec_id), executor.unwrap())
-            .unwrap();
+        Executor::new(Record { dirs, sub_dirs: 1 }).unwrap()
+    }
+
+    #[test]
+    fn of_two_applications_that_claim_a_directory_at_once_only_one_gets_it() {
+        let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let registry = &Registry::open(state.path()).unwrap();
+        thread::scope(|scope| {
+            let commit_under_way = registry.database.lock();
+            let claims = ["one", "other"].map(|app_id| {
+                let executor = executor(root.path(), &["dir"]);
+                scope.spawn(move || registry.insert(ExecutorId::new(app_id, "0"), executor, true))
+            });
+            while registry.waiting.lock().len() < 2 {
+                thread::yield_now();
+            }
+            drop(commit_under_way);
+            let [one, other] = claims.map(|claim| claim.join().unwrap().is_ok());
+            assert_ne!(one, other);
+        });
+        assert_eq!(registry.len(), 1);
     }
 
     #[test]

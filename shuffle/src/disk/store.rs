@@ -1,11 +1,10 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
-use async_lock::Semaphore;
 use flintwire_runtime::{Body, Failure, Transport};
 use futures::channel::oneshot;
 use prometheus_client::metrics::gauge::Gauge;
@@ -19,6 +18,7 @@ use super::index::IndexCache;
 use super::nofollow;
 use super::registry::{Executor, Registry};
 use super::roots::Roots;
+use super::turns::Turns;
 use crate::metrics::{Counted, Page};
 use crate::{
     BlockId, BlockStore, Corruption, ExecutorId, MapOutputId, Registration, ServiceConfig,
@@ -30,12 +30,14 @@ pub(crate) struct DiskStore {
     transport: Transport,
     roots: Arc<Roots>,
     pub(crate) registry: Arc<Registry>,
+    /// Resolved. It may lie in a root, under a name that passes for an executor's subdirectory.
+    state_dir: Arc<Path>,
     indexes: IndexCache,
     /// By the serial number of the registration. Checking an open file costs a fifth of opening it.
     open_outputs: Cache<(u64, MapOutputId), Arc<MapOutput>>,
-    registrars: Semaphore,
+    registrars: Turns,
     /// Deleting and diagnosing, which must leave threads and descriptors for reads.
-    chores: Semaphore,
+    chores: Turns,
     gauges: Gauges,
 }
 
@@ -50,9 +52,7 @@ struct Gauges {
     executors: Gauge,
     index_bytes: Gauge,
     open_outputs: Gauge,
-    registrations: Gauge,
     opens: Gauge,
-    chores: Gauge,
 }
 
 impl DiskStore {
@@ -63,24 +63,26 @@ impl DiskStore {
         descriptors: usize,
         page: &mut Page,
     ) -> Result<Self, ServiceError> {
+        let roots = Arc::new(Roots::new(&config.roots)?);
+        let registry = Arc::new(Registry::open(&config.state_dir)?);
+        let state_dir = config.state_dir.canonicalize();
+        let state_dir = state_dir.map_err(ServiceError::io("resolve", &config.state_dir))?;
+        let registrations = page.gauge("queued_registrations", "Registrations not yet durable");
+        let chores = page.gauge("queued_chores", "Removals and diagnoses not yet done");
         Ok(Self {
             transport,
-            roots: Arc::new(Roots::new(&config.roots)?),
-            registry: Arc::new(Registry::open(&config.state_dir)?),
+            roots,
+            registry,
+            state_dir: state_dir.into(),
             indexes: IndexCache::new(config.index_cache_size),
             open_outputs: Cache::new(descriptors / 2),
-            registrars: Semaphore::new(MAX_REGISTRARS),
-            chores: Semaphore::new(MAX_CHORES),
+            registrars: Turns::new(MAX_REGISTRARS, registrations),
+            chores: Turns::new(MAX_CHORES, chores),
             gauges: Gauges {
                 executors: page.gauge("registered_executors", "Executors registered"),
                 index_bytes: page.gauge("index_cache_bytes", "Memory that the index cache holds"),
                 open_outputs: page.gauge("open_map_outputs", "Map outputs kept open"),
-                registrations: page.gauge("queued_registrations", "Registrations not yet durable"),
                 opens: page.gauge("queued_opens", "Blocks that wait for their files to open"),
-                chores: page.gauge(
-                    "queued_chores",
-                    "Removals and diagnoses under way or waiting",
-                ),
             },
         })
     }
@@ -168,9 +170,7 @@ impl DiskStore {
     }
 
     async fn chore<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
-        let _waiting = Counted::new(&self.gauges.chores);
-        let _turn = self.chores.acquire().await;
-        self.transport.blocking(job).await
+        self.transport.blocking(self.chores.admit(job).await).await
     }
 
     /// The checksum that was written with a partition, and that of its bytes now.
@@ -211,27 +211,26 @@ impl BlockStore for DiskStore {
     }
 
     async fn register(&self, registration: Registration) -> Result<(), Failure> {
-        let _waiting = Counted::new(&self.gauges.registrations);
-        let _turn = self.registrars.acquire().await;
         let (roots, registry) = (self.roots.clone(), self.registry.clone());
+        let job = move || register(&roots, &registry, registration);
+        let job = self.registrars.admit(job).await;
         let (sender, outcome) = oneshot::channel();
         // Not the runtime's blocking threads, which reads from a stalled disk can use up.
         thread::Builder::new()
             .name("shuffle-register".into())
-            .spawn(move || {
-                let outcome = register(&roots, &registry, registration);
-                drop(registry);
-                sender.send(outcome)
-            })
+            .spawn(move || sender.send(job()))
             .map_err(Failure::overloaded)?;
         outcome.await?
     }
 
     async fn remove(&self, executor: &ExecutorId, names: Vec<String>) -> Result<usize, Failure> {
         let (executor, roots) = (self.executor(executor)?, self.roots.clone());
+        let state_dir = self.state_dir.clone();
+        let is_allowed =
+            move |path: &PathBuf| roots.contain(path) && path.parent() != Some(&state_dir);
         self.chore(move || {
             let paths = names.iter().map(|name| executor.layout.path(name));
-            paths.filter(|path| roots.contain(path)).map(delete).sum()
+            paths.filter(is_allowed).map(delete).sum()
         })
         .await
     }
@@ -287,19 +286,13 @@ fn register(roots: &Roots, registry: &Registry, registration: Registration) -> R
             "localDirs may have at most {MAX_DIRS} entries"
         )));
     }
-    let admit = |dir: &String| match roots.place(dir)? {
-        // Or an application could read and delete another's files by claiming them.
-        place if authenticated && registry.is_taken(&place, id.app_id()) => Err(Failure::new(
-            format_args!("localDirs entry belongs to another application: {dir}"),
-        )),
-        place => Ok(place),
-    };
-    let dirs = layout.dirs().iter().map(admit).collect::<Result<_, _>>()?;
+    let dirs = layout.dirs().iter().map(|dir| roots.place(dir));
     let executor = Executor::new(Record {
-        dirs,
+        dirs: dirs.collect::<Result<_, _>>()?,
         sub_dirs: layout.sub_dirs(),
     })?;
-    registry.insert(id.clone(), executor)?;
+    // Or an application could read and delete another's files by claiming them.
+    registry.insert(id.clone(), executor, authenticated)?;
     let (app_id, exec_id, dirs) = (id.app_id(), id.exec_id(), layout.dirs());
     info!(
         ?app_id,

@@ -199,6 +199,10 @@ impl<S: BlockStore> BlockHandler<S> {
         app_id: &str,
         mut exec_ids: Vec<String>,
     ) -> Result<BlockMessage, Failure> {
+        authorize(peer, app_id, "")?;
+        if exec_ids.iter().any(|id| id == "shuffle-push-merger") {
+            return Err(no_merging());
+        }
         // Repeating an id must not multiply the answer.
         exec_ids.sort_unstable();
         exec_ids.dedup();

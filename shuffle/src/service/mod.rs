@@ -51,7 +51,8 @@ impl ShuffleService {
     /// Loads the registrations and listens on `address`.
     ///
     /// Security, timeouts and socket options are the transport's. The limits on each connection
-    /// are the service's own, and their number follows the limit on descriptors as it is now.
+    /// are the service's own. So is their number, which follows the limit on descriptors as it is
+    /// now, and [`ServiceConfig::max_connections`].
     pub async fn start(
         transport: &Transport,
         address: impl ToString,
@@ -100,11 +101,11 @@ impl ShuffleService {
     }
 
     /// Why it is not healthy, if it is not.
-    pub fn problem(&self) -> Option<&'static str> {
+    pub fn problem(&self) -> Option<String> {
         if self.is_draining.load(Relaxed) {
-            return Some("shutting down");
+            return Some("shutting down".into());
         }
-        (!self.handler.store().registry.is_writable()).then_some("the store cannot be written")
+        (!self.handler.store().registry.is_writable()).then(|| "the store cannot be written".into())
     }
 
     /// Stops accepting, and closes each connection once it is quiet or after `grace`. The state

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use flintwire_runtime::{Body, Config, Failure, Server, Transport};
+use flintwire_runtime::{Body, Client, Config, Failure, Server, Transport};
 use flintwire_shuffle::*;
 use flintwire_tests::{Adapter, noise, on_each_adapter};
 
@@ -13,6 +13,7 @@ on_each_adapter!(
     a_long_fetch_delivers_each_block_once_and_in_order,
     a_closed_connection_is_retried_for_the_missing_blocks_only,
     a_failure_is_final_and_retries_run_out,
+    a_connection_that_closes_while_idle_costs_no_retry,
     no_more_is_requested_than_the_cap_allows,
     a_fetch_that_is_not_read_holds_up_no_other,
 );
@@ -125,6 +126,20 @@ async fn a_failure_is_final_and_retries_run_out(adapter: Adapter) {
         assert!(fetch.next_block().await.unwrap().is_none());
         assert_eq!(peer.reads().len(), reads);
     }
+}
+
+async fn a_connection_that_closes_while_idle_costs_no_retry(adapter: Adapter) {
+    let peer = Peer::start(adapter, one_at_a_time().max_retries(0), vec![]).await;
+    let round_trip = || peer.client.remove(peer.server.local_addr(), EXEC, [""; 0]);
+    let mut fetch = peer.fetch(3, 8);
+    for requested in 1..=3 {
+        peer.until_reads(requested).await;
+        round_trip().await.unwrap();
+        peer.server.connections().iter().for_each(Client::close);
+        while round_trip().await.is_err() {}
+        assert!(fetch.next_block().await.unwrap().is_some());
+    }
+    assert_eq!(peer.reads(), [0, 1, 2]);
 }
 
 async fn no_more_is_requested_than_the_cap_allows(adapter: Adapter) {

@@ -1,5 +1,6 @@
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use flintwire_runtime::protocol::blocks::BlockMessage;
 use flintwire_runtime::{ChunkId, Config, Module, SparkConf};
@@ -12,7 +13,9 @@ on_each_adapter!(
     only_directories_in_a_root_can_be_registered,
     no_link_or_name_leads_a_read_or_a_removal_outside,
     a_root_that_is_no_longer_given_is_no_longer_touched,
+    the_store_cannot_be_removed_even_from_inside_a_root,
     an_application_reaches_only_what_is_its_own,
+    no_spelling_parent_or_child_of_a_directory_leads_to_its_files,
 );
 
 const RDD: BlockId = BlockId::Rdd {
@@ -96,7 +99,21 @@ async fn a_root_that_is_no_longer_given_is_no_longer_touched(adapter: Adapter) {
     );
 }
 
-async fn an_application_reaches_only_what_is_its_own(adapter: Adapter) {
+async fn the_store_cannot_be_removed_even_from_inside_a_root(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    let layout = DirLayout::new(node.path("root").to_str(), 1).unwrap();
+    let store = layout.path("executors.redb");
+    let config = ServiceConfig::new(store.parent().unwrap(), [node.path("root")]);
+    node.restart(config).await;
+    let (client, address) = (&node.client, node.address());
+    client.register(address, EXEC, &layout).await.unwrap();
+    let names = ["executors.redb", "lock", "admin.sock"];
+    assert_eq!(client.remove(address, EXEC, names).await, Ok(0));
+    assert!(store.exists());
+}
+
+/// One that authenticates, and whose executor has written [`RDD`].
+async fn secured_node(adapter: Adapter) -> Node {
     let conf = SparkConf::from_iter([
         ("spark.authenticate", "true"),
         ("spark.authenticate.secret", "s"),
@@ -104,6 +121,34 @@ async fn an_application_reaches_only_what_is_its_own(adapter: Adapter) {
     let config = Config::from_spark(&conf, Module::Shuffle).unwrap();
     let node = Node::start_on(adapter.transport(config)).await;
     write(&node.layout, "rdd_1_1", b"secret");
+    node
+}
+
+async fn no_spelling_parent_or_child_of_a_directory_leads_to_its_files(adapter: Adapter) {
+    let node = secured_node(adapter).await;
+    let other = BlockClient::new(&node.transport, "app-2", no_retries());
+    let claim = async |dir: &Path| {
+        let layout = DirLayout::new([dir.to_str().unwrap(); 2], 64).unwrap();
+        other.register(node.address(), EXEC, &layout).await
+    };
+    let file = node.layout.path("rdd_1_1");
+    let [child, dir, parent] = [1, 2, 3].map(|up| file.ancestors().nth(up).unwrap());
+    let link = node.path("root/link");
+    symlink(dir, &link).unwrap();
+    for spelling in [link, dir.join(""), dir.join("."), child.join("..")] {
+        assert_fails(claim(&spelling).await, "belongs to another application");
+    }
+    for near in [parent, child] {
+        claim(near).await.unwrap();
+        let read = contents(other.fetch(node.address(), EXEC, [(RDD, 1)])).await;
+        assert_fails(read, "No such file");
+        assert_eq!(other.remove(node.address(), EXEC, ["rdd_1_1"]).await, Ok(0));
+    }
+    assert_eq!(node.read(RDD).await.unwrap(), b"secret");
+}
+
+async fn an_application_reaches_only_what_is_its_own(adapter: Adapter) {
+    let node = secured_node(adapter).await;
     let connect_as = async |app_id| {
         node.transport
             .with_app_id(app_id)
@@ -144,7 +189,7 @@ async fn an_application_reaches_only_what_is_its_own(adapter: Adapter) {
         },
         BlockMessage::GetLocalDirsForExecutors {
             app_id: app_id(),
-            exec_ids: vec![exec_id()],
+            exec_ids: vec![],
         },
         BlockMessage::DiagnoseCorruption {
             app_id: app_id(),

@@ -15,6 +15,7 @@ on_each_spark!(
     job_under_gcm,
     job_across_a_restart,
     job_with_host_local_reads,
+    job_on_a_standalone_cluster,
     client_of_sparks_service,
     client_of_an_executor,
 );
@@ -41,6 +42,10 @@ fn job_across_a_restart(spark: Spark) {
 
 fn job_with_host_local_reads(spark: Spark) {
     job(spark, "host-local");
+}
+
+fn job_on_a_standalone_cluster(spark: Spark) {
+    job(spark, "standalone");
 }
 
 fn job(spark: Spark, variant: &str) {
@@ -110,7 +115,8 @@ fn client_of_an_executor(spark: Spark) {
 
             let dir = tempfile::tempdir().unwrap();
             let mut saved = client.fetch_to_dir(&address, "0", [(rdd, 1)], dir.path());
-            assert!(fs::read(saved.next_block().await.unwrap().unwrap().path).unwrap() == content);
+            let saved = saved.next_block().await.unwrap().unwrap();
+            assert!(fs::read(saved.path()).unwrap() == content);
         });
     }
     assert!(process.finish().0.success());

@@ -1,5 +1,7 @@
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::process::Command;
 use std::sync::mpsc;
 
 use flintwire_runtime::protocol::blocks::BlockMessage;
@@ -14,6 +16,7 @@ on_each_adapter!(
     a_bad_file_fails_its_chunk_alone,
     a_rewritten_or_removed_output_is_never_served_stale,
     blocks_and_indexes_may_be_huge,
+    a_block_over_2_gib_is_fetched_to_disk,
     the_index_cache_keeps_to_its_size,
     bad_requests_are_refused_and_the_connection_lives,
     local_dirs_are_given_as_registered,
@@ -121,6 +124,40 @@ async fn blocks_and_indexes_may_be_huge(adapter: Adapter) {
     peer.close();
 }
 
+async fn a_block_over_2_gib_is_fetched_to_disk(adapter: Adapter) {
+    const HOLE: u64 = 2 << 30;
+    let node = Node::start(adapter).await;
+    let (block, len) = (MAP.block(1), 4 + HOLE + 4);
+    let index = ShuffleIndex::from_lengths([1, len]).to_bytes();
+    write(&node.layout, &MAP.index_file(), &index);
+    let data = File::create(write(&node.layout, &MAP.data_file(), b"")).unwrap();
+    data.write_all_at(b"<head", 0).unwrap();
+    data.write_all_at(b"tail>", 5 + HOLE).unwrap();
+
+    // The file is a pipe, so that the test needs no room on the disk.
+    let pipe = node.path(&block.to_string());
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let ends = node.transport.blocking(move || {
+        let (mut pipe, mut ends) = (File::open(pipe)?, String::new());
+        pipe.by_ref().take(4).read_to_string(&mut ends)?;
+        io::copy(
+            &mut pipe.by_ref().take(HOLE),
+            &mut File::create("/dev/null")?,
+        )?;
+        pipe.read_to_string(&mut ends).map(|_| ends)
+    });
+    let wanted = [(block, len)];
+    let mut fetch = (node.client).fetch_to_dir(node.address(), EXEC, wanted, node.dir.path());
+    assert_eq!(fetch.next_block().await.unwrap().unwrap().len(), len);
+    assert_eq!(ends.await.unwrap(), "headtail");
+}
+
 async fn the_index_cache_keeps_to_its_size(adapter: Adapter) {
     let mut node = Node::start(adapter).await;
     node.restart(node.config().index_cache_size(8192)).await;
@@ -194,6 +231,11 @@ async fn bad_requests_are_refused_and_the_connection_lives(adapter: Adapter) {
         assert_fails(open(&peer, names).await, "Unexpected block id format");
     }
     assert_fails(open(&peer, &["shuffleChunk_0_0_0_0"]).await, NO_MERGING);
+    let merge_dirs = BlockMessage::GetLocalDirsForExecutors {
+        app_id: APP.into(),
+        exec_ids: vec!["shuffle-push-merger".into()],
+    };
+    assert_fails(ask(&peer, merge_dirs).await, NO_MERGING);
     assert_fails(ask(&peer, finalize).await, NO_MERGING);
     assert_fails(peer.upload(push.to_bytes(), "block").await, NO_MERGING);
     assert_fails(peer.merged_block_meta(merged).await, NO_MERGING);

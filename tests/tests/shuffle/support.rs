@@ -190,11 +190,16 @@ pub(crate) async fn exercise(client: &BlockClient, address: SocketAddr, layout: 
     let dir = tempfile::tempdir().unwrap();
     let saved = client.fetch_to_dir(address, EXEC, sized(), dir.path());
     let saved: Vec<_> = saved.try_collect().await.unwrap();
-    assert!(saved.iter().map(|block| (block.id, block.len)).eq(sized()));
     assert!(
         saved
             .iter()
-            .map(|block| fs::read(&block.path).unwrap())
+            .map(|block| (block.id(), block.len()))
+            .eq(sized())
+    );
+    assert!(
+        saved
+            .iter()
+            .map(|block| fs::read(block.path()).unwrap())
             .eq(expected)
     );
 

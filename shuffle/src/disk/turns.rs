@@ -1,0 +1,50 @@
+use std::sync::Arc;
+
+use async_lock::Semaphore;
+use prometheus_client::metrics::gauge::Gauge;
+
+use crate::metrics::Counted;
+
+/// Bounds how many jobs of one kind have a thread, and counts them with those that wait.
+#[derive(Debug)]
+pub(super) struct Turns {
+    free: Arc<Semaphore>,
+    queued: Gauge,
+}
+
+impl Turns {
+    pub(super) fn new(count: usize, queued: Gauge) -> Self {
+        let free = Arc::new(Semaphore::new(count));
+        Self { free, queued }
+    }
+
+    /// Waits for a turn, which then goes with the job: a job that is stuck on a disk keeps its
+    /// thread after its peer has given up.
+    pub(super) async fn admit<T, F: FnOnce() -> T>(
+        &self,
+        job: F,
+    ) -> impl FnOnce() -> T + use<T, F> {
+        let held = (Counted::new(&self.queued), self.free.acquire_arc().await);
+        move || {
+            let _held = held;
+            job()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_turn_lasts_until_its_job_has_run() {
+        let turns = Turns::new(1, Gauge::default());
+        let admit = || turns.admit(|| turns.queued.get()).now_or_never();
+        let job = admit().unwrap();
+        assert!(admit().is_none());
+        assert_eq!((job(), turns.queued.get()), (1, 0));
+        assert!(admit().is_some());
+    }
+}

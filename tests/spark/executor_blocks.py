@@ -54,12 +54,12 @@ def main(version: str, work: Path) -> None:
             .partitionBy(3)
         )
         shuffled.count()
-        master = jvm.org.apache.spark.SparkEnv.get().blockManager().master()
-        managers = master.getMemoryStatus().keys().toList()
-        ids = [managers.apply(i) for i in range(managers.size())]
+        # Not through SparkEnv, whose methods in 4.3.0 name a class that pyspark lacks.
+        context._jsc.sc().listenerBus().waitUntilEmpty()
+        executor = context._jsc.sc().statusStore().executorSummary("0")
         description = {
             "app_id": context.applicationId,
-            "port": next(id.port() for id in ids if id.executorId() == "0"),
+            "port": int(executor.hostPort().rpartition(":")[2]),
             "dir": str(next(work.glob("**/shuffle_0_0_0.data")).parents[1]),
             "metadata": list(upload_metadata(jvm, version)),
         }

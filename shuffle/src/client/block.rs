@@ -107,7 +107,7 @@ impl Destination for Memory {
     fn request(&self, client: &Client, chunk: ChunkId, expected_len: u64) -> Self::Request {
         match expected_len {
             ..=WHOLE_UP_TO => Either::Left(client.fetch_chunk(chunk)),
-            ..=CHUNK_UP_TO => Either::Right(client.download_chunk(chunk)),
+            len if len <= CHUNK_UP_TO => Either::Right(client.download_chunk(chunk)),
             _ => Either::Right(client.download(chunk.to_string())),
         }
     }

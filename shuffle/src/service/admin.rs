@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
@@ -88,38 +89,39 @@ impl Request {
     }
 }
 
-/// Answers [`Admin`] until it is dropped. It must be dropped before the registry, whose lock makes
-/// the socket's name its own.
+/// Answers [`Admin`] until it is dropped.
 #[derive(Debug)]
 pub(super) struct AdminSocket {
     state_dir: PathBuf,
-    /// The thread holds it weakly, and stops once it is gone.
-    registry: Option<Arc<Arc<Registry>>>,
+    is_open: Arc<AtomicBool>,
+    /// Its lock makes the socket's name this service's own. The thread holds it only weakly.
+    _registry: Arc<Registry>,
 }
 
 impl AdminSocket {
     pub(super) fn open(state_dir: &Path, registry: Arc<Registry>) -> Result<Self, ServiceError> {
-        let registry = Arc::new(registry);
-        let weak = Arc::downgrade(&registry);
+        let is_open = Arc::new(AtomicBool::new(true));
+        let (weak, runs) = (Arc::downgrade(&registry), is_open.clone());
         with_socket_path(state_dir, |path| {
             // A service that was killed leaves its socket behind. `bind` reports any other fault.
             let _ = fs::remove_file(path);
             let listener = UnixListener::bind(path)?;
             fs::set_permissions(path, Permissions::from_mode(0o600))?;
             let thread = thread::Builder::new().name("shuffle-admin".into());
-            thread.spawn(move || serve(&listener, &weak))
+            thread.spawn(move || serve(&listener, &weak, &runs))
         })
         .map_err(ServiceError::io("listen on", &state_dir.join(SOCKET_NAME)))?;
         Ok(Self {
             state_dir: state_dir.into(),
-            registry: Some(registry),
+            is_open,
+            _registry: registry,
         })
     }
 }
 
 impl Drop for AdminSocket {
     fn drop(&mut self) {
-        self.registry = None;
+        self.is_open.store(false, Ordering::Release);
         // Wakes the thread. If that fails it sleeps on, holding nothing but its socket.
         let _ = with_socket_path(&self.state_dir, |path| {
             UnixStream::connect(path).and_then(|_| fs::remove_file(path))
@@ -127,8 +129,8 @@ impl Drop for AdminSocket {
     }
 }
 
-fn serve(listener: &UnixListener, registry: &Weak<Arc<Registry>>) {
-    while registry.strong_count() > 0 {
+fn serve(listener: &UnixListener, registry: &Weak<Registry>, is_open: &AtomicBool) {
+    while is_open.load(Ordering::Acquire) {
         let served = listener.accept().and_then(|(stream, _)| {
             let request: Request = receive(&stream, MAX_REQUEST)?;
             let registry = registry.upgrade().ok_or(ErrorKind::NotConnected)?;

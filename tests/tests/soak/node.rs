@@ -161,7 +161,10 @@ async fn serve(
     if is_first_life {
         let config = ClientConfig::default().registration_attempts(30);
         for ((_, transport), (.., blocks)) in transports.iter().zip(&listeners) {
-            let (client, layout) = (BlockClient::new(transport, APP, config), data.layout());
+            let (client, layout) = (
+                BlockClient::new(transport, APP, config.clone()),
+                data.layout(),
+            );
             let registered = client.register(blocks.local_addr(), EXECUTOR, &layout);
             registered.await.unwrap();
         }

@@ -1,13 +1,14 @@
 //! Data on its way from a connection to whoever reads it.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io};
 
 use bytes::{Buf, Bytes};
-use futures::{AsyncBufRead, AsyncRead, Stream, TryStreamExt};
+use futures::{AsyncBufRead, AsyncRead, Stream};
 
 use crate::Error;
 use crate::sync::{lock, register, wake_unlocked};
@@ -29,6 +30,7 @@ pub struct Incoming {
     len: u64,
     /// What a reader has left of the latest piece.
     current: Bytes,
+    yielded_error: bool,
 }
 
 /// The connection's end of an [`Incoming`].
@@ -57,7 +59,7 @@ impl Incoming {
 
     /// The next piece, or `None` at the end. Where pieces are cut means nothing.
     pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Error> {
-        self.try_next().await
+        poll_fn(|cx| self.poll_piece(cx)).await
     }
 
     /// All the data that is left, unless its announced length is over `limit`.
@@ -86,6 +88,7 @@ impl Incoming {
                 pipe,
                 len,
                 current: Bytes::new(),
+                yielded_error: false,
             },
         )
     }
@@ -117,9 +120,14 @@ impl Incoming {
 impl Stream for Incoming {
     type Item = Result<Bytes, Error>;
 
-    /// After an error, it yields that error again: it never ends as if all was well.
+    /// It ends after an error, or `collect` and `for_each` would spin. The other ways to read repeat it.
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.poll_piece(cx).map(Result::transpose)
+        if self.yielded_error {
+            return Poll::Ready(None);
+        }
+        let piece = ready!(self.poll_piece(cx));
+        self.yielded_error = piece.is_err();
+        Poll::Ready(piece.transpose())
     }
 }
 

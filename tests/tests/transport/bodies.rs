@@ -204,6 +204,8 @@ async fn an_upload_cut_short_fails_in_its_handler(adapter: Adapter) {
     let (mut data, _reply) = pair.calls.upload().await;
     pair.client.close();
     assert_eq!(upload.await, Err(ConnectionError::LocallyClosed.into()));
-    let cut = Err(ConnectionError::Truncated.into());
-    assert_eq!(data.next_piece().await, cut);
+    let cut = Error::from(ConnectionError::Truncated);
+    assert_eq!(data.next().await, Some(Err(cut.clone())));
+    assert_eq!(data.next().await, None);
+    assert_eq!(data.next_piece().await, Err(cut));
 }

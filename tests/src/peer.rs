@@ -128,7 +128,7 @@ pub async fn exercise(client: &Client, remote: &Files) {
     assert_eq!(rpc("last-one-way").await.unwrap(), "a note");
 
     let meta = |reduce_id| {
-        client.merged_block_meta(MergedBlockId {
+        client.fetch_merged_block_meta(MergedBlockId {
             app_id: "app".into(),
             shuffle_id: 1,
             shuffle_merge_id: 2,

@@ -106,7 +106,7 @@ impl Client {
     }
 
     /// Asks which chunks a push-merged shuffle block has.
-    pub fn merged_block_meta(&self, block: MergedBlockId) -> ResponseFuture<MergedBlockMeta> {
+    pub fn fetch_merged_block_meta(&self, block: MergedBlockId) -> ResponseFuture<MergedBlockMeta> {
         self.submit(Ask::MergedBlockMeta(block), |answer| match answer {
             Answer::MergedBlockMeta(meta) => Some(meta),
             _ => None,

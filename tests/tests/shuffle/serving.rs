@@ -238,7 +238,7 @@ async fn bad_requests_are_refused_and_the_connection_lives(adapter: Adapter) {
     assert_fails(ask(&peer, merge_dirs).await, NO_MERGING);
     assert_fails(ask(&peer, finalize).await, NO_MERGING);
     assert_fails(peer.upload(push.to_bytes(), "block").await, NO_MERGING);
-    assert_fails(peer.merged_block_meta(merged).await, NO_MERGING);
+    assert_fails(peer.fetch_merged_block_meta(merged).await, NO_MERGING);
     assert_fails(
         node.client
             .register(node.address(), &"x".repeat(513), &node.layout)

@@ -109,7 +109,7 @@ async fn the_empty_handler_refuses_everything(adapter: Adapter) {
     assert_refused(back.upload("", vec![3; 1 << 20]).await, "not supported");
     assert_refused(back.rpc("").await, "not supported");
     assert_refused(back.fetch_chunk(CHUNK).await, "not supported");
-    assert_refused(back.merged_block_meta(block).await, "not supported");
+    assert_refused(back.fetch_merged_block_meta(block).await, "not supported");
     assert_refused(back.download("x").await, "Stream 'x' was not found.");
 }
 

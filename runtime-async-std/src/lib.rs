@@ -99,18 +99,29 @@ impl Runtime for AsyncStd {
     }
 
     fn socket(&self, stream: TcpStream) -> io::Result<Box<dyn Socket>> {
-        Ok(Box::new(Tcp(Async::new_nonblocking(stream)?)))
+        Ok(Box::new(Tcp::new(stream)?))
     }
 
     fn listener(&self, listener: TcpListener) -> io::Result<Box<dyn Listener>> {
-        Ok(Box::new(Tcp(Async::new_nonblocking(listener)?)))
+        Ok(Box::new(Tcp::new(listener)?))
     }
 }
 
 /// On async-std's reactor directly, since its own sockets do not tell when they are writable.
-struct Tcp<T>(Async<T>);
+struct Tcp<T> {
+    io: Async<T>,
+    /// Whether the latest read left nothing behind, so that another would be a wasted system call.
+    is_drained: bool,
+}
 
-impl<T> Tcp<T> {
+impl<T: AsFd> Tcp<T> {
+    fn new(io: T) -> io::Result<Self> {
+        Ok(Self {
+            io: Async::new_nonblocking(io)?,
+            is_drained: false,
+        })
+    }
+
     fn retry<R>(
         &self,
         cx: &mut Context<'_>,
@@ -118,9 +129,9 @@ impl<T> Tcp<T> {
         mut attempt: impl FnMut(&T) -> io::Result<R>,
     ) -> Poll<io::Result<R>> {
         loop {
-            match attempt(self.0.get_ref()) {
+            match attempt(self.io.get_ref()) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    ready!(wait(&self.0, cx))?
+                    ready!(wait(&self.io, cx))?
                 }
                 result => return Poll::Ready(result),
             }
@@ -136,10 +147,15 @@ impl Listener for Tcp<TcpListener> {
 
 impl Socket for Tcp<TcpStream> {
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<()>> {
-        self.retry(cx, Async::poll_readable, |stream| {
+        if self.is_drained {
+            ready!(self.io.poll_readable(cx))?;
+        }
+        let read = self.retry(cx, Async::poll_readable, |stream| {
             recv(stream, spare_capacity(buffer), RecvFlags::empty())?;
             Ok(())
-        })
+        });
+        self.is_drained = buffer.len() < buffer.capacity();
+        read
     }
 
     fn poll_write(
@@ -153,7 +169,7 @@ impl Socket for Tcp<TcpStream> {
     }
 
     fn poll_shutdown(&mut self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.0.get_ref().shutdown(Shutdown::Write))
+        Poll::Ready(self.io.get_ref().shutdown(Shutdown::Write))
     }
 
     fn poll_write_fd(

@@ -28,6 +28,11 @@ pub trait Runtime: Debug + Send + Sync + 'static {
     /// Resolves at `deadline`.
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
 
+    /// Has the current task, which is about to return `Pending`, polled again after the others.
+    fn requeue(&self, cx: &mut Context<'_>) {
+        cx.waker().wake_by_ref();
+    }
+
     /// Adopts a non-blocking stream, which may still be connecting.
     fn socket(&self, stream: TcpStream) -> io::Result<Box<dyn Socket>>;
 

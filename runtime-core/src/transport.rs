@@ -1,7 +1,9 @@
+use std::future::poll_fn;
 use std::io;
 use std::net::TcpListener;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -164,6 +166,19 @@ impl Transport {
     /// A new, empty pool of connections.
     pub fn pool(&self) -> Pool {
         Pool::new(self.clone())
+    }
+
+    /// Lets the other tasks run.
+    pub(crate) async fn yield_now(&self) {
+        let mut has_yielded = false;
+        poll_fn(|cx| {
+            if std::mem::replace(&mut has_yielded, true) {
+                return Poll::Ready(());
+            }
+            self.runtime().requeue(cx);
+            Poll::Pending
+        })
+        .await;
     }
 
     pub(crate) fn runtime(&self) -> &dyn Runtime {

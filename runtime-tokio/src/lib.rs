@@ -43,7 +43,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -144,6 +144,11 @@ impl Runtime for Tokio {
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
         let _context = self.0.enter();
         Box::pin(tokio::time::sleep_until(deadline.into()))
+    }
+
+    /// A plain wake would rouse another worker to steal the task, and would not poll for IO first.
+    fn requeue(&self, cx: &mut Context<'_>) {
+        let _ = pin!(tokio::task::yield_now()).poll(cx);
     }
 
     fn socket(&self, stream: std::net::TcpStream) -> io::Result<Box<dyn Socket>> {

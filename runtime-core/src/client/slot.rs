@@ -60,21 +60,27 @@ impl Completer {
         }
     }
 
-    pub(crate) fn complete(mut self, outcome: Result<Answer, Error>) {
-        self.fill(outcome);
+    /// Says whether a caller was waiting for it.
+    pub(crate) fn complete(mut self, outcome: Result<Answer, Error>) -> bool {
+        self.fill(outcome)
     }
 
-    fn fill(&mut self, outcome: Result<Answer, Error>) {
-        if let Some(slot) = self.0.take() {
-            let mut state = lock(&slot.0);
-            state.outcome = Some(outcome);
-            wake_unlocked(state.caller.take(), state);
-        }
+    fn fill(&mut self, outcome: Result<Answer, Error>) -> bool {
+        let Some(slot) = self.0.take() else {
+            return false;
+        };
+        let mut state = lock(&slot.0);
+        state.outcome = Some(outcome);
+        let was_awaited = state.caller.is_some();
+        wake_unlocked(state.caller.take(), state);
+        was_awaited
     }
 }
 
 impl Drop for Completer {
     fn drop(&mut self) {
-        self.fill(Err(ConnectionError::LocallyClosed.into()));
+        if self.0.is_some() {
+            self.fill(Err(ConnectionError::LocallyClosed.into()));
+        }
     }
 }

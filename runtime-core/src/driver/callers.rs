@@ -40,8 +40,8 @@ impl Callers {
                 completer.set_id(id);
                 self.waiting.insert(id, completer);
             }
-            Ok(None) => completer.complete(Ok(Answer::Sent)),
-            Err(error) => completer.complete(Err(error)),
+            Ok(None) => _ = completer.complete(Ok(Answer::Sent)),
+            Err(error) => _ = completer.complete(Err(error)),
         }
     }
 
@@ -80,8 +80,7 @@ impl Callers {
 
     fn answer(&mut self, id: RequestId, outcome: Result<Answer, Error>) {
         if let Some(completer) = self.waiting.remove(&id) {
-            completer.complete(outcome);
-            self.woken += 1;
+            self.woken += usize::from(completer.complete(outcome));
         }
     }
 }

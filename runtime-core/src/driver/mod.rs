@@ -4,6 +4,7 @@ mod alarm;
 mod callers;
 mod look_ahead;
 mod payload;
+mod read_buffer;
 mod responder;
 mod service;
 mod turn;

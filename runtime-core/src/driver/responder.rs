@@ -1,6 +1,7 @@
 //! Runs the handler for the peer's requests, and gives its answers to the core.
 
 use std::collections::VecDeque;
+use std::future::pending;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -23,8 +24,10 @@ const MAX_RUNNING_ONE_WAY_BYTES: usize = 16 * 1024 * 1024;
 
 pub(super) struct Responder {
     pub(super) service: Arc<dyn Service>,
-    /// The calls that were not ready at once.
+    /// The calls that were not ready at once, and with the first of them a [`Call::sleeper`].
     running: FuturesUnordered<Call>,
+    /// How many have joined those since this was last reset.
+    pub(super) deferred: usize,
     one_ways: usize,
     one_way_bytes: usize,
     lookups: VecDeque<(InboundId, Lookup)>,
@@ -51,6 +54,7 @@ impl Responder {
         Self {
             service,
             running: FuturesUnordered::new(),
+            deferred: 0,
             one_ways: 0,
             one_way_bytes: 0,
             lookups: VecDeque::new(),
@@ -122,7 +126,7 @@ impl Responder {
                 );
                 progress = true;
             }
-            if self.running.is_empty() {
+            if self.is_idle() {
                 return progress;
             }
             let Poll::Ready(Some((purpose, result))) = self.running.poll_next_unpin(cx) else {
@@ -136,7 +140,9 @@ impl Responder {
     /// Lets the calls that have started run to their end, though nobody is left to answer.
     pub(super) async fn drain(&mut self) {
         self.lookups = VecDeque::new();
-        while self.running.next().await.is_some() {}
+        while !self.is_idle() {
+            self.running.next().await;
+        }
     }
 
     pub(super) fn has_room(&self, cx: &Context<'_>) -> bool {
@@ -151,14 +157,20 @@ impl Responder {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.running.is_empty()
+        self.running.len() <= 1
     }
 
     fn start(&mut self, core: &mut Core, purpose: Purpose, mut work: Work) {
         // A call that is not ready is polled again, with a real waker, before the task sleeps.
         match work.poll_unpin(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => self.finish(core, purpose, result),
-            Poll::Pending => self.running.push(Call { purpose, work }),
+            Poll::Pending => {
+                if self.running.is_empty() {
+                    self.running.push(Call::sleeper());
+                }
+                self.running.push(Call { purpose, work });
+                self.deferred += 1;
+            }
         }
     }
 
@@ -187,6 +199,17 @@ impl Responder {
             self.one_ways >= MAX_RUNNING_ONE_WAYS
                 || self.one_way_bytes >= MAX_RUNNING_ONE_WAY_BYTES,
         );
+    }
+}
+
+impl Call {
+    /// A call that never ends. A set that has polled every member in one go wakes its own task, which
+    /// sends that task to another thread; with this one asleep in it, it never has.
+    fn sleeper() -> Self {
+        Self {
+            purpose: Purpose::OneWay { len: 0 },
+            work: pending().boxed(),
+        }
     }
 }
 

@@ -18,7 +18,14 @@ use crate::client::{Command, Session, Shared, Stop};
 use crate::runtime::Socket;
 
 /// After this many turns in one wake-up, the other tasks get theirs.
-const MAX_TURNS: usize = 4;
+const MAX_TURNS: usize = 16;
+
+/// A turn writes after this many events, so that the peer can work on one half of a deep pipeline
+/// while this end works on the other.
+const MAX_EVENTS: usize = 128;
+
+/// The same for requests that other tasks answer, which makes a pipeline of more stages.
+const MAX_DEFERRED: usize = 64;
 
 pub(super) struct Driver {
     pub(super) core: Core,
@@ -55,7 +62,7 @@ impl Driver {
 
     /// Resolves when the connection has ended.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionError> {
-        self.callers.woken = 0;
+        (self.callers.woken, self.responder.deferred) = (0, 0);
         for _ in 0..MAX_TURNS {
             let progress = self.turn(cx);
             if let Some(cause) = self.closed.take() {
@@ -64,12 +71,12 @@ impl Driver {
             if !progress {
                 return Poll::Pending;
             }
-            // Queueing up behind these callers lets their next requests share one write.
-            if self.callers.woken > 1 {
+            // Queueing up behind those tasks lets what they send next share one write.
+            if self.callers.woken > 1 || self.responder.deferred >= MAX_DEFERRED {
                 break;
             }
         }
-        cx.waker().wake_by_ref();
+        self.shared.transport.runtime().requeue(cx);
         Poll::Pending
     }
 
@@ -124,9 +131,12 @@ impl Driver {
     }
 
     fn handle_events(&mut self) -> bool {
-        let mut progress = false;
-        while let Some(event) = self.core.poll_event() {
-            progress = true;
+        let mut count = 0;
+        while count < MAX_EVENTS
+            && self.responder.deferred < MAX_DEFERRED
+            && let Some(event) = self.core.poll_event()
+        {
+            count += 1;
             match event {
                 Event::Request { id, request } => {
                     self.responder.handle_request(&mut self.core, id, request)
@@ -153,7 +163,7 @@ impl Driver {
                 _ => {}
             }
         }
-        progress
+        count > 0
     }
 
     fn establish(&mut self) {

@@ -1,24 +1,18 @@
 //! Moves bytes between the socket and the core.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use flintwire_protocol::connection::Transmit;
 
-use super::Core;
 use super::payload::{Payload, Produced};
+use super::{Core, read_buffer};
 use crate::Transport;
 use crate::disk::os;
 use crate::runtime::Socket;
-
-const READ_SIZE: usize = 256 * 1024;
-
-/// A smaller read is copied out, so that nothing small keeps the whole buffer alive.
-const HAND_OVER_FROM: usize = READ_SIZE / 4;
 
 const MAX_SEGMENTS: usize = 64;
 
@@ -27,11 +21,6 @@ const WRITE_BUDGET: usize = 1024 * 1024;
 
 /// Nor may tiny writes, of a trickling reader's say, go on for ever.
 const MAX_WRITES: usize = 32;
-
-thread_local! {
-    /// One buffer a thread, not one a connection: an idle connection holds none.
-    static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
 
 pub(super) struct Wire {
     socket: Box<dyn Socket>,
@@ -55,26 +44,19 @@ impl Wire {
         has_room: bool,
         now: Instant,
     ) -> bool {
-        let mut buffer = READ_BUFFER.take();
-        buffer.reserve(READ_SIZE);
         let read = match has_room && core.wants_read() {
-            true => self.socket.poll_read(cx, &mut buffer),
+            true => self.poll_read(cx),
             false => Poll::Pending,
         };
         let has_news = read.is_ready() || self.write_error.is_some();
         match (read, &self.write_error) {
-            (Poll::Ready(Ok(())), _) if buffer.len() >= HAND_OVER_FROM => {
-                core.handle_input(Bytes::from(std::mem::take(&mut buffer)), now);
-            }
-            (Poll::Ready(Ok(())), _) if !buffer.is_empty() => core.handle_input(&buffer[..], now),
+            (Poll::Ready(Ok(input)), _) if !input.is_empty() => core.handle_input(input, now),
             (Poll::Ready(Err(error)), _) if error.kind() == io::ErrorKind::Interrupted => {}
             (_, Some(error)) => core.handle_io_error(error),
             (Poll::Ready(Err(error)), None) => core.handle_io_error(&error),
-            (Poll::Ready(Ok(())), None) => core.handle_eof(),
+            (Poll::Ready(Ok(_)), None) => core.handle_eof(),
             (Poll::Pending, None) => {}
         }
-        buffer.clear();
-        READ_BUFFER.set(buffer);
         has_news
     }
 
@@ -123,6 +105,13 @@ impl Wire {
             Poll::Pending
         })
         .await
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
+        let mut buffer = read_buffer::take();
+        let read = self.socket.poll_read(cx, &mut buffer);
+        let input = read_buffer::finish(buffer);
+        read.map_ok(|()| input)
     }
 
     /// Takes one step, and gives the bytes that it wrote; `None` once all is written and flushed.

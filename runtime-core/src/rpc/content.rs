@@ -8,7 +8,7 @@ use flintwire_protocol::rpc::Dialect;
 use super::{JavaValue, Payload, PayloadError, Peer};
 
 /// Enough for most small payloads to be written without growing their buffer.
-const SMALL: usize = 64;
+const SMALL: usize = 128;
 /// From here on, a payload is a fair part of any buffer that it was read into.
 const LARGE: usize = 64 << 10;
 

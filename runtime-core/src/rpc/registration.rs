@@ -103,18 +103,20 @@ impl<'a, E: Endpoint> Registration<'a, E> {
             let mut worker = Worker {
                 endpoint,
                 mailbox: &life.mailbox,
+                transport: &transport,
             };
             worker.start(this).await;
             let copies = copy(&worker.endpoint)
                 .into_iter()
                 .zip(1..)
                 .map(|(endpoint, id)| {
-                    let mailbox = life.mailbox.clone();
+                    let (mailbox, own_transport) = (life.mailbox.clone(), transport.clone());
                     let (done, ended) = oneshot::channel::<()>();
                     spawn(&transport, is_isolated, async move {
                         Worker {
                             endpoint,
                             mailbox: &mailbox,
+                            transport: &own_transport,
                         }
                         .serve(id, 1)
                         .await;

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
-use std::task::Poll;
 
 use flintwire_protocol::Printable;
 use futures::FutureExt;
@@ -11,6 +10,7 @@ use tracing::{error, warn};
 
 use super::mailbox::{Letter, Mailbox};
 use super::{BoxError, Endpoint, EndpointRef, RemoteException};
+use crate::Transport;
 
 /// After this many letters, the other tasks get their turn.
 const MAX_RUN: usize = 256;
@@ -18,6 +18,7 @@ const MAX_RUN: usize = 256;
 pub(super) struct Worker<'a, E> {
     pub(super) endpoint: E,
     pub(super) mailbox: &'a Mailbox,
+    pub(super) transport: &'a Transport,
 }
 
 impl<E: Endpoint> Worker<'_, E> {
@@ -38,7 +39,7 @@ impl<E: Endpoint> Worker<'_, E> {
             }
             if run >= MAX_RUN {
                 run = 0;
-                yield_now().await;
+                self.transport.yield_now().await;
             }
         }
     }
@@ -103,16 +104,4 @@ fn contain(
     AssertUnwindSafe(call)
         .catch_unwind()
         .map(move |result| result.unwrap_or_else(to_error))
-}
-
-async fn yield_now() {
-    let mut has_yielded = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

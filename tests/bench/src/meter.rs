@@ -51,7 +51,7 @@ impl Meter {
         (now < self.end).then_some(now)
     }
 
-    pub(crate) fn report(self) -> anyhow::Result<()> {
+    pub(crate) fn report(&self) -> anyhow::Result<()> {
         let micros = |quantile| self.nanos.value_at_quantile(quantile) as f64 / 1e3;
         let per_second = self.nanos.len() as f64 / (self.end - self.start).as_secs_f64();
         let peak_mib = peak_mib(std::process::id())?;

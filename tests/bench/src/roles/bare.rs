@@ -17,6 +17,7 @@ use crate::shuffle_files::Shuffle;
 pub(super) const HEADER: usize = 21;
 
 const BUFFER: usize = 256 * 1024;
+const PAGE: usize = 4096;
 
 pub(super) fn echo() -> Result<()> {
     let mut socket = accept()?;
@@ -52,7 +53,14 @@ pub(super) fn serve_blocks(local_dir: &Path) -> Result<()> {
 pub(super) fn ask(load: &Load, request_len: usize, answer_len: usize) -> Result<()> {
     let mut socket = TcpStream::connect(load.server)?;
     socket.set_nodelay(true)?;
-    let (requests, mut buffer) = (vec![0; request_len * load.in_flight], vec![0; BUFFER]);
+    let (requests, mut buffer) = (
+        vec![0; request_len * load.in_flight],
+        vec![0; BUFFER + 2 * PAGE],
+    );
+    // Some AMD processors copy slowly to an address just past the source's place in its page, which
+    // is where the allocator puts a large buffer.
+    let half_a_page_in = buffer.as_ptr().align_offset(PAGE) + PAGE / 2;
+    let buffer = &mut buffer[half_a_page_in..][..BUFFER];
     let mut meter = Meter::new(load.seconds);
     let mut batches = VecDeque::new();
     let (mut due, mut received) = (load.in_flight, 0);
@@ -61,7 +69,7 @@ pub(super) fn ask(load: &Load, request_len: usize, answer_len: usize) -> Result<
             batches.push_back((Instant::now(), due));
             socket.write_all(&requests[..due * request_len])?;
         }
-        let len = socket.read(&mut buffer)?;
+        let len = socket.read(buffer)?;
         ensure!(len > 0, "the server closed");
         (due, received) = ((received + len) / answer_len, (received + len) % answer_len);
 

@@ -1,17 +1,21 @@
 //! A unary gRPC echo over tonic, on one connection. The body is raw bytes, to spare it protobuf.
 
 use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use anyhow::Result;
 use bytes::{Buf, BufMut, Bytes};
+use futures::future::try_join_all;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Endpoint, Server};
+use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Request, Response, Status};
 use tower::service_fn;
 
 use super::Load;
+use crate::meter::Meter;
 
 pub(super) async fn echo() -> Result<()> {
     let incoming = TcpIncoming::bind(super::LOOPBACK.parse()?)?.with_nodelay(Some(true));
@@ -31,21 +35,27 @@ pub(super) async fn rpc(load: Load) -> Result<()> {
         .connect()
         .await?;
     let body = Bytes::from(vec![0; load.size]);
-    load.keep_in_flight(|| {
-        let (mut client, request) = (
-            tonic::client::Grpc::new(channel.clone()),
-            Request::new(body.clone()),
-        );
-        async move {
-            client.ready().await?;
-            anyhow::Ok(
-                client
-                    .unary(request, PathAndQuery::from_static("/bench/Echo"), Raw)
-                    .await?,
-            )
-        }
-    })
-    .await
+    let meter = Arc::new(Mutex::new(Meter::new(load.seconds)));
+    // A call does nothing until it is polled, so each in flight has a task.
+    let callers = (0..load.in_flight)
+        .map(|_| tokio::spawn(call(channel.clone(), body.clone(), meter.clone())));
+    try_join_all(callers)
+        .await?
+        .into_iter()
+        .collect::<Result<()>>()?;
+    meter.lock().unwrap().report()
+}
+
+async fn call(channel: Channel, body: Bytes, meter: Arc<Mutex<Meter>>) -> Result<()> {
+    let mut client = tonic::client::Grpc::new(channel);
+    let mut next = Some(Instant::now());
+    while let Some(sent) = next {
+        client.ready().await?;
+        let path = PathAndQuery::from_static("/bench/Echo");
+        client.unary(Request::new(body.clone()), path, Raw).await?;
+        next = meter.lock().unwrap().finished(sent, 1);
+    }
+    Ok(())
 }
 
 struct Raw;

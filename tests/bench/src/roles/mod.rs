@@ -8,6 +8,7 @@ mod endpoint;
 mod grpc;
 mod transport;
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Instant;
@@ -15,8 +16,6 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use flintwire_tokio::{Config, Module, SparkConf, Transport};
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 
 use crate::contender::{Contender, GCM};
 use crate::meter::Meter;
@@ -149,20 +148,23 @@ impl Work {
 }
 
 impl Load {
-    /// Starts a request whenever one ends.
+    /// Takes the answers in order, and starts a request for each. Each must be under way from the
+    /// call on, as flintwire's are.
     async fn keep_in_flight<F, T, E>(self, mut request: impl FnMut() -> F) -> Result<()>
     where
         F: Future<Output = Result<T, E>>,
         anyhow::Error: From<E>,
     {
         let mut meter = Meter::new(self.seconds);
-        let mut timed = |sent: Instant| request().map(move |outcome| outcome.map(|_| sent));
-        let mut requests: FuturesUnordered<_> =
-            (0..self.in_flight).map(|_| timed(Instant::now())).collect();
-        while let Some(sent) = requests.next().await
-            && let Some(now) = meter.finished(sent?, 1)
-        {
-            requests.push(timed(now));
+        let mut requests: VecDeque<_> = (0..self.in_flight)
+            .map(|_| (Instant::now(), request()))
+            .collect();
+        while let Some((sent, answer)) = requests.pop_front() {
+            answer.await?;
+            let Some(now) = meter.finished(sent, 1) else {
+                break;
+            };
+            requests.push_back((now, request()));
         }
         meter.report()
     }

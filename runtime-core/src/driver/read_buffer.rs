@@ -3,9 +3,13 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 const SIZE: usize = 256 * 1024;
+
+/// Reads start this far in. Some AMD processors copy five times as slowly to an address just past
+/// the source's place in its page, which is where the allocator puts a large buffer.
+const LEAD: usize = 48;
 
 /// A smaller read is copied out, so that nothing small keeps the whole buffer alive.
 const LEND_FROM: usize = SIZE / 4;
@@ -25,25 +29,27 @@ struct Pool {
     lent: VecDeque<BytesMut>,
 }
 
-/// An empty buffer, to be given to [`finish`].
+/// A buffer to append to, and then to give to [`finish`].
 pub(super) fn take() -> Vec<u8> {
-    POOL.with_borrow_mut(|pool| match std::mem::take(&mut pool.spare) {
+    let mut buffer = POOL.with_borrow_mut(|pool| match std::mem::take(&mut pool.spare) {
         spare if spare.capacity() > 0 => spare,
-        _ => pool.reclaim().unwrap_or_else(|| Vec::with_capacity(SIZE)),
-    })
+        _ => (pool.reclaim()).unwrap_or_else(|| Vec::with_capacity(LEAD + SIZE)),
+    });
+    buffer.resize(LEAD, 0);
+    buffer
 }
 
 /// Gives what has been read into `buffer`, and keeps its memory for a later read.
-pub(super) fn finish(mut buffer: Vec<u8>) -> BytesMut {
+pub(super) fn finish(buffer: Vec<u8>) -> BytesMut {
     POOL.with_borrow_mut(|pool| {
         if buffer.len() < LEND_FROM {
-            let content = BytesMut::from(&buffer[..]);
-            buffer.clear();
+            let content = BytesMut::from(&buffer[LEAD..]);
             pool.spare = buffer;
             return content;
         }
         let mut handle = BytesMut::from(Bytes::from(buffer));
-        let content = handle.split();
+        let mut content = handle.split();
+        content.advance(LEAD);
         if pool.lent.len() == MAX_LENT {
             pool.lent.pop_front();
         }
@@ -66,8 +72,7 @@ mod tests {
 
     fn read(byte: u8) -> BytesMut {
         let mut buffer = take();
-        assert!(buffer.is_empty());
-        buffer.resize(LEND_FROM, byte);
+        buffer.extend([byte; LEND_FROM]);
         finish(buffer)
     }
 

@@ -35,7 +35,7 @@ struct Options {
     #[arg(long, default_value_t = 3.0)]
     seconds: f64,
     /// How long a JVM runs under load before it is measured
-    #[arg(long, default_value_t = 12.0)]
+    #[arg(long, default_value_t = 30.0)]
     jvm_warm_up: f64,
     /// Draws the ratios to Spark into this SVG file
     #[arg(long)]

@@ -1,7 +1,8 @@
-//! The buffers that sockets are read into. They belong to threads, so an idle connection holds none.
+//! The buffers that sockets are read into. A thread keeps one, and an idle connection none.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -14,51 +15,68 @@ const LEAD: usize = 48;
 /// A smaller read is copied out, so that nothing small keeps the whole buffer alive.
 const LEND_FROM: usize = SIZE / 4;
 
-/// Enough for a few 1 MiB blocks on their way to a reader. A thread keeps at most 4 MiB.
+/// Enough for a few 1 MiB blocks on their way to a reader.
 const MAX_LENT: usize = 16;
 
+/// How long after its last large read a connection keeps them.
+const KEEP_FOR: Duration = Duration::from_millis(100);
+
 thread_local! {
-    static POOL: RefCell<Pool> = RefCell::default();
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
+/// Reuses the buffers that large reads were handed over in. The allocator would return their pages
+/// to the system, and faulting those in again costs more than the read.
 #[derive(Default)]
-struct Pool {
-    spare: Vec<u8>,
-    /// Empty handles on the buffers that were lent out, oldest first. Freeing one instead makes the
-    /// allocator return its pages to the system, and faulting them in again costs more than the read.
+pub(super) struct ReadBuffers {
+    /// An empty handle on each, oldest first.
     lent: VecDeque<BytesMut>,
+    keep_until: Option<Instant>,
 }
 
-/// A buffer to append to, and then to give to [`finish`].
-pub(super) fn take() -> Vec<u8> {
-    let mut buffer = POOL.with_borrow_mut(|pool| match std::mem::take(&mut pool.spare) {
-        spare if spare.capacity() > 0 => spare,
-        _ => (pool.reclaim()).unwrap_or_else(|| Vec::with_capacity(LEAD + SIZE)),
-    });
-    buffer.resize(LEAD, 0);
-    buffer
-}
-
-/// Gives what has been read into `buffer`, and keeps its memory for a later read.
-pub(super) fn finish(buffer: Vec<u8>) -> BytesMut {
-    POOL.with_borrow_mut(|pool| {
-        if buffer.len() < LEND_FROM {
-            let content = BytesMut::from(&buffer[LEAD..]);
-            pool.spare = buffer;
-            return content;
+impl ReadBuffers {
+    /// Gives what `read` appends to a buffer.
+    pub(super) fn fill<T>(
+        &mut self,
+        now: Instant,
+        read: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> (T, BytesMut) {
+        let mut buffer = match SPARE.take() {
+            spare if spare.capacity() > 0 => spare,
+            _ => (self.reclaim()).unwrap_or_else(|| Vec::with_capacity(LEAD + SIZE)),
+        };
+        buffer.resize(LEAD, 0);
+        let outcome = read(&mut buffer);
+        if buffer.len() >= LEND_FROM {
+            return (outcome, self.lend(buffer, now));
         }
+        let content = BytesMut::from(&buffer[LEAD..]);
+        SPARE.set(buffer);
+        (outcome, content)
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.keep_until
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        if self.keep_until.is_some_and(|until| until <= now) {
+            *self = Self::default();
+        }
+    }
+
+    fn lend(&mut self, buffer: Vec<u8>, now: Instant) -> BytesMut {
         let mut handle = BytesMut::from(Bytes::from(buffer));
         let mut content = handle.split();
         content.advance(LEAD);
-        if pool.lent.len() == MAX_LENT {
-            pool.lent.pop_front();
+        if self.lent.len() == MAX_LENT {
+            self.lent.pop_front();
         }
-        pool.lent.push_back(handle);
+        self.lent.push_back(handle);
+        self.keep_until = Some(now + KEEP_FOR);
         content
-    })
-}
+    }
 
-impl Pool {
     /// The latest buffer that nothing else refers to, as the likeliest to be in the CPU's cache.
     fn reclaim(&mut self) -> Option<Vec<u8>> {
         let index = (self.lent.iter_mut()).rposition(|handle| handle.try_reclaim(SIZE))?;
@@ -70,19 +88,24 @@ impl Pool {
 mod tests {
     use super::*;
 
-    fn read(byte: u8) -> BytesMut {
-        let mut buffer = take();
-        buffer.extend([byte; LEND_FROM]);
-        finish(buffer)
-    }
-
     #[test]
-    fn a_buffer_is_used_again_only_once_its_content_has_gone() {
+    fn a_buffer_is_used_again_only_once_its_content_has_gone_and_not_kept_for_long() {
+        let (mut buffers, now) = (ReadBuffers::default(), Instant::now());
+        let mut read = |byte| {
+            buffers
+                .fill(now, |buffer| buffer.extend([byte; LEND_FROM]))
+                .1
+        };
         let (first, mut second) = (read(1), read(2));
         let (address, kept) = (first.as_ptr(), second.split_to(1));
         drop((first, second));
         let (third, fourth) = (read(3), read(4));
         assert_eq!(third.as_ptr(), address);
         assert_eq!([kept[0], third[0], fourth[0]], [2, 3, 4]);
+
+        buffers.handle_timeout(now);
+        assert_eq!(buffers.lent.len(), 3);
+        buffers.handle_timeout(buffers.poll_timeout().unwrap());
+        assert_eq!((buffers.lent.capacity(), buffers.poll_timeout()), (0, None));
     }
 }

@@ -105,6 +105,7 @@ impl Driver {
             .core
             .poll_timeout()
             .into_iter()
+            .chain(self.wire.buffers.poll_timeout())
             .chain(stop.and_then(|stop| stop.deadline))
             .min();
         if self
@@ -112,6 +113,7 @@ impl Driver {
             .poll(cx, self.shared.transport.runtime(), deadline)
         {
             self.core.handle_timeout(now);
+            self.wire.buffers.handle_timeout(now);
             progress = true;
         }
         if let Some(stop) = stop {

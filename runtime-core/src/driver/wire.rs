@@ -8,8 +8,9 @@ use std::time::Instant;
 use bytes::{Bytes, BytesMut};
 use flintwire_protocol::connection::Transmit;
 
+use super::Core;
 use super::payload::{Payload, Produced};
-use super::{Core, read_buffer};
+use super::read_buffer::ReadBuffers;
 use crate::Transport;
 use crate::disk::os;
 use crate::runtime::Socket;
@@ -24,6 +25,7 @@ const MAX_WRITES: usize = 32;
 
 pub(super) struct Wire {
     socket: Box<dyn Socket>,
+    pub(super) buffers: ReadBuffers,
     /// Reported once the input is used up, since the peer's last words may explain it.
     write_error: Option<io::Error>,
 }
@@ -32,6 +34,7 @@ impl Wire {
     pub(super) fn new(socket: Box<dyn Socket>) -> Self {
         Self {
             socket,
+            buffers: ReadBuffers::default(),
             write_error: None,
         }
     }
@@ -45,7 +48,7 @@ impl Wire {
         now: Instant,
     ) -> bool {
         let read = match has_room && core.wants_read() {
-            true => self.poll_read(cx),
+            true => self.poll_read(cx, now),
             false => Poll::Pending,
         };
         let has_news = read.is_ready() || self.write_error.is_some();
@@ -107,10 +110,8 @@ impl Wire {
         .await
     }
 
-    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
-        let mut buffer = read_buffer::take();
-        let read = self.socket.poll_read(cx, &mut buffer);
-        let input = read_buffer::finish(buffer);
+    fn poll_read(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<io::Result<BytesMut>> {
+        let (read, input) = (self.buffers).fill(now, |buffer| self.socket.poll_read(cx, buffer));
         read.map_ok(|()| input)
     }
 

@@ -94,8 +94,10 @@ fn reply<T: DeserializeOwned>(process: &mut Process) -> T {
 
 impl Usage {
     pub(crate) fn is_back_at(&self, baseline: &Self) -> bool {
+        // Each worker thread may or may not be holding a read buffer.
+        let read_buffers = std::thread::available_parallelism().unwrap().get() * (256 << 10);
         self.descriptors == baseline.descriptors
-            && self.heap <= baseline.heap + HEAP_SLACK
+            && self.heap <= baseline.heap + HEAP_SLACK + read_buffers
             && self.resident <= baseline.resident + RESIDENT_SLACK
     }
 }

@@ -4,16 +4,13 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::seam::Cipher;
+use super::seam::{COPY_BELOW, Cipher};
 use super::{Body, ConnectionError, SecurityError, Transmit};
 use crate::wire::{EncodeError, FrameLimits, Message};
 
 /// Enough for one system call to be cheap per byte, and little enough to stay in the CPU's cache
 /// between the cipher and the socket.
 const BATCH: usize = 256 * 1024;
-
-/// A smaller body is cheaper to copy next to its header than to write as a segment of its own.
-const COPY_BELOW: usize = 8 * 1024;
 
 pub(super) struct Output<P> {
     /// Whole messages in wire order, so nothing can come between a frame and its data.
@@ -184,10 +181,7 @@ impl<P> Output<P> {
             self.stage_wire_bytes(plaintext);
             return Ok(());
         };
-        let mut ciphertext = BytesMut::new();
-        cipher.encrypt(&plaintext, &mut ciphertext)?;
-        self.stage_wire_bytes(ciphertext.freeze());
-        Ok(())
+        cipher.encrypt(plaintext, &mut |piece| self.stage_wire_bytes(piece))
     }
 
     pub(super) fn stage_wire_bytes(&mut self, bytes: Bytes) {

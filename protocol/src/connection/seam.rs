@@ -5,6 +5,9 @@ use bytes::{Bytes, BytesMut};
 
 use super::SecurityError;
 
+/// Fewer bytes are cheaper to copy next to their neighbours than to write as a segment of their own.
+pub(crate) const COPY_BELOW: usize = 8 * 1024;
+
 /// The security of one connection, for [`Connection::secured`](super::Connection::secured).
 ///
 /// The default has none. The `security` module makes the others.
@@ -62,8 +65,13 @@ pub(crate) struct Session {
 
 /// A transformation of the whole byte stream, in both directions.
 pub(crate) trait Cipher: Send {
-    /// Appends the wire form of `plaintext`, which is at most 256 KiB and never empty.
-    fn encrypt(&mut self, plaintext: &[u8], out: &mut BytesMut) -> Result<(), SecurityError>;
+    /// Gives `emit` the wire form of `plaintext`, which is at most 256 KiB and never empty. It is
+    /// encrypted in place where possible.
+    fn encrypt(
+        &mut self,
+        plaintext: Bytes,
+        emit: &mut dyn FnMut(Bytes),
+    ) -> Result<(), SecurityError>;
 
     /// Takes bytes off the front of `input` and yields the next piece of plaintext, decrypted in
     /// place where possible. `None` means that all of `input` has been taken and more is needed.

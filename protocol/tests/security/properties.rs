@@ -1,5 +1,6 @@
 //! What holds without security holds with it, however the bytes are cut.
 
+use flintwire_protocol::connection::Transmit;
 use flintwire_sim::{Mishap, Script, pattern};
 use proptest::collection::vec;
 use proptest::prelude::any;
@@ -61,13 +62,49 @@ fn bodies_arrive_whole_at_the_edges_of_segments_and_records() {
     for mode in modes() {
         let mut pair = pair(&mode, &mode);
         pair.link_size = 10_007;
-        for edge in [16_384, 32_752, 2 * 32_752, 256 * 1024] {
+        for edge in [8192, 16_384, 32_752, 32_752 + 8192, 2 * 32_752, 256 * 1024] {
             for body in (edge - 1..=edge + 1).map(|len| pattern(len, len)) {
                 pair.client.connection.send_one_way(body.clone()).unwrap();
                 pair.settle();
                 assert!(pair.server.events.pop_back() == Some(Event::OneWay(body)));
             }
         }
+    }
+}
+
+#[test]
+fn aes_encrypts_a_body_where_it_lies_unless_the_caller_still_has_it() {
+    for mode in aes_settings().map(aes) {
+        let mut pair = pair(&mode, &mode);
+        assert!(echoes(&mut pair));
+        let kept = pattern(0, 100_000);
+        for (body, in_place) in [(kept.to_vec().into(), true), (kept.clone(), false)] {
+            let address = body.as_ptr();
+            pair.client.connection.send_one_way(body).unwrap();
+            let transmit = pair.client.connection.poll_transmit(pair.now);
+            let Some(Transmit::Bytes { segments, .. }) = transmit else {
+                panic!("there is nothing to write");
+            };
+            let mut addresses = segments.iter().map(|segment| segment.as_ptr());
+            assert_eq!(addresses.any(|start| start == address), in_place);
+            pair.settle();
+            assert!(pair.server.events.pop_back() == Some(Event::OneWay(kept.clone())));
+        }
+        assert!(kept == pattern(0, 100_000));
+    }
+}
+
+#[test]
+fn a_small_message_takes_one_write() {
+    for mode in modes() {
+        let mut pair = pair(&mode, &mode);
+        assert!(echoes(&mut pair));
+        pair.client.connection.send_one_way("small").unwrap();
+        let transmit = pair.client.connection.poll_transmit(pair.now);
+        assert!(matches!(
+            transmit,
+            Some(Transmit::Bytes { segments: [_], .. })
+        ));
     }
 }
 

@@ -30,10 +30,14 @@ impl Ctr {
 }
 
 impl Cipher for Ctr {
-    fn encrypt(&mut self, plaintext: &[u8], out: &mut BytesMut) -> Result<(), SecurityError> {
-        let start = out.len();
-        out.extend_from_slice(plaintext);
-        self.outbound.apply(&self.key, &mut out[start..]);
+    fn encrypt(
+        &mut self,
+        plaintext: Bytes,
+        emit: &mut dyn FnMut(Bytes),
+    ) -> Result<(), SecurityError> {
+        let mut text = BytesMut::from(plaintext);
+        self.outbound.apply(&self.key, &mut text);
+        emit(text.freeze());
         Ok(())
     }
 

@@ -12,11 +12,11 @@
 
 use std::mem;
 
-use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce};
+use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce, Tag};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::keys::Key;
-use crate::connection::seam::Cipher;
+use crate::connection::seam::{COPY_BELOW, Cipher};
 use crate::connection::{SecurityError, SecurityErrorKind};
 
 pub(super) struct Gcm {
@@ -66,19 +66,36 @@ impl Gcm {
 }
 
 impl Cipher for Gcm {
-    fn encrypt(&mut self, plaintext: &[u8], out: &mut BytesMut) -> Result<(), SecurityError> {
-        let segments = plaintext.chunks(SEGMENT - TAG);
-        let (header_len, segments_len) =
-            (self.header_len(), plaintext.len() + segments.len() * TAG);
-        out.reserve(header_len + segments_len);
+    fn encrypt(
+        &mut self,
+        plaintext: Bytes,
+        emit: &mut dyn FnMut(Bytes),
+    ) -> Result<(), SecurityError> {
+        let mut text = BytesMut::from(plaintext);
+        let header_len = self.header_len();
+        let tags_len = text.len().div_ceil(SEGMENT - TAG) * TAG;
+        let segments_len = text.len() + tags_len;
 
-        let start = out.len();
-        out.put_u64((header_len + segments_len) as u64);
-        out.put_u8((header_len - LENGTH) as u8);
-        out.put_slice(&self.own_salts.advance()[..header_len - PREAMBLE]);
+        // The header, the tags, and a last segment if it is short.
+        let short_len = Some(text.len() % (SEGMENT - TAG)).filter(|&len| len < COPY_BELOW);
+        let mut small = BytesMut::with_capacity(header_len + tags_len + short_len.unwrap_or(0));
+        small.put_u64((header_len + segments_len) as u64);
+        small.put_u8((header_len - LENGTH) as u8);
+        small.put_slice(&self.own_salts.advance()[..header_len - PREAMBLE]);
 
-        let mut record = Record::new(&self.key, &out[start..], segments_len as u64);
-        segments.for_each(|segment| record.seal(segment, out));
+        let mut record = Record::new(&self.key, &small, segments_len as u64);
+        while record.left > 0 {
+            let mut segment = text.split_to(record.segment_len() - TAG);
+            let tag = record.seal(&mut segment);
+            if segment.len() < COPY_BELOW {
+                small.put(segment);
+            } else {
+                emit(small.split().freeze());
+                emit(segment.freeze());
+            }
+            small.put_slice(tag.as_ref());
+        }
+        emit(small.freeze());
         Ok(())
     }
 
@@ -144,14 +161,11 @@ impl Record {
         self.left.min(SEGMENT as u64) as usize
     }
 
-    fn seal(&mut self, plaintext: &[u8], out: &mut BytesMut) {
-        let start = out.len();
-        out.put_bytes(0, self.segment_len());
-        let (ciphertext, tag) = out[start..].split_at_mut(plaintext.len());
+    fn seal(&mut self, segment: &mut [u8]) -> Tag {
         let nonce = self.advance();
         (self.key)
-            .seal_out_of_place_scatter(nonce, Aad::empty(), plaintext, ciphertext, &[], tag)
-            .expect("the sizes match");
+            .seal_in_place_separate_tag(nonce, Aad::empty(), segment)
+            .expect("a segment is within the cipher's limit")
     }
 
     fn open(&mut self, mut segment: BytesMut) -> Result<Bytes, SecurityError> {

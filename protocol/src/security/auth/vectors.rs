@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use zeroize::Zeroizing;
 
 use super::ctr::Ctr;
@@ -129,9 +129,12 @@ fn gcm_record(case: &Case) {
 }
 
 fn seal(cipher: &mut dyn Cipher, plain: &[u8]) -> Vec<u8> {
-    let mut wire = BytesMut::new();
-    cipher.encrypt(plain, &mut wire).unwrap();
-    wire.into()
+    let mut wire = Vec::new();
+    let plain = Bytes::copy_from_slice(plain);
+    cipher
+        .encrypt(plain, &mut |piece| wire.extend(piece))
+        .unwrap();
+    wire
 }
 
 fn open(cipher: &mut dyn Cipher, wire: &[u8]) -> Vec<u8> {

@@ -39,9 +39,15 @@ impl TlsStream {
 }
 
 impl Cipher for TlsStream {
-    fn encrypt(&mut self, plaintext: &[u8], out: &mut BytesMut) -> Result<(), SecurityError> {
-        (self.connection.writer().write_all(plaintext)).map_err(super::failure)?;
-        self.flush(out);
+    fn encrypt(
+        &mut self,
+        plaintext: Bytes,
+        emit: &mut dyn FnMut(Bytes),
+    ) -> Result<(), SecurityError> {
+        (self.connection.writer().write_all(&plaintext)).map_err(super::failure)?;
+        let mut records = BytesMut::new();
+        self.flush(&mut records);
+        emit(records.freeze());
         Ok(())
     }
 

@@ -62,20 +62,3 @@ impl Timer {
         self.0.observe(start.elapsed().as_secs_f64());
     }
 }
-
-/// Counts one in a gauge for as long as it lives.
-#[derive(Debug)]
-pub(crate) struct Counted(Gauge);
-
-impl Counted {
-    pub(crate) fn new(gauge: &Gauge) -> Self {
-        gauge.inc();
-        Self(gauge.clone())
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
-}

@@ -18,8 +18,8 @@ use super::index::IndexCache;
 use super::nofollow;
 use super::registry::{Executor, Registry};
 use super::roots::Roots;
-use super::turns::Turns;
-use crate::metrics::{Counted, Page};
+use super::turns::{Counted, Turns};
+use crate::metrics::Page;
 use crate::{
     BlockId, BlockStore, Corruption, ExecutorId, MapOutputId, Registration, ServiceConfig,
     ServiceError,

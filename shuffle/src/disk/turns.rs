@@ -3,8 +3,6 @@ use std::sync::Arc;
 use async_lock::Semaphore;
 use prometheus_client::metrics::gauge::Gauge;
 
-use crate::metrics::Counted;
-
 /// Bounds how many jobs of one kind have a thread, and counts them with those that wait.
 #[derive(Debug)]
 pub(super) struct Turns {
@@ -29,6 +27,23 @@ impl Turns {
             let _held = held;
             job()
         }
+    }
+}
+
+/// Counts one in a gauge for as long as it lives.
+#[derive(Debug)]
+pub(super) struct Counted(Gauge);
+
+impl Counted {
+    pub(super) fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
     }
 }
 

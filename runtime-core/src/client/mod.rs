@@ -8,7 +8,7 @@ mod slot;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -16,6 +16,7 @@ pub(crate) use self::outbox::{Ask, Command, Order};
 pub use self::response::ResponseFuture;
 pub(crate) use self::shared::{Session, Shared, Stop};
 pub(crate) use self::slot::{Answer, Completer};
+use crate::sync::lock;
 use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stats, Transport};
 
 /// Makes requests on one connection, from either end. Cloning is cheap.
@@ -188,6 +189,12 @@ impl Client {
     /// The connection's counters, as of its latest turn.
     pub fn stats(&self) -> Stats {
         self.shared.stats()
+    }
+
+    /// When the connection last read from its peer, or else when it was made, by
+    /// [`Transport::now`]. Every request that a handler has seen was sent before then.
+    pub fn last_heard(&self) -> Instant {
+        *lock(&self.shared.last_heard)
     }
 
     /// The transport that made the connection.

@@ -20,6 +20,7 @@ pub(crate) struct Shared {
     pub(crate) transport: Transport,
     pub(crate) peer_addr: OnceLock<SocketAddr>,
     pub(crate) session: OnceLock<Session>,
+    pub(crate) last_heard: Mutex<Instant>,
     state: Mutex<State>,
     /// Fires at each step of the connection's life.
     changed: Event,
@@ -57,6 +58,7 @@ impl Shared {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: ConnectionId(LAST_ID.fetch_add(1, Ordering::Relaxed) + 1),
+            last_heard: Mutex::new(transport.now()),
             transport,
             peer_addr: OnceLock::new(),
             session: OnceLock::new(),

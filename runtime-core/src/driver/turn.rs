@@ -16,6 +16,7 @@ use super::wire::Wire;
 use crate::ConnectionError;
 use crate::client::{Command, Session, Shared, Stop};
 use crate::runtime::Socket;
+use crate::sync::lock;
 
 /// After this many turns in one wake-up, the other tasks get theirs.
 const MAX_TURNS: usize = 16;
@@ -86,6 +87,9 @@ impl Driver {
         let has_room = self.callers.has_room(cx) && self.responder.has_room(cx);
         let wanted_read = self.core.wants_read();
         let mut progress = self.wire.read(cx, &mut self.core, has_room, now);
+        if progress {
+            *lock(&self.shared.last_heard) = self.shared.transport.now();
+        }
         progress |= self.handle_events();
         // Parking requests uses up the input without an event, and the socket has not been polled.
         progress |= !wanted_read && self.core.wants_read();

@@ -5,6 +5,7 @@ mod database;
 mod file;
 mod index;
 mod nofollow;
+mod output;
 mod registry;
 mod roots;
 mod store;

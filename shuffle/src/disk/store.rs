@@ -4,6 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
+use std::time::Instant;
 
 use flintwire_runtime::{Body, Failure, Transport};
 use futures::channel::oneshot;
@@ -16,6 +17,7 @@ use super::database::Record;
 use super::file::{OpenFile, io_failure};
 use super::index::IndexCache;
 use super::nofollow;
+use super::output::MapOutput;
 use super::registry::{Executor, Registry};
 use super::roots::Roots;
 use super::turns::{Counted, Turns};
@@ -39,12 +41,6 @@ pub(crate) struct DiskStore {
     /// Deleting and diagnosing, which must leave threads and descriptors for reads.
     chores: Turns,
     gauges: Gauges,
-}
-
-#[derive(Debug)]
-struct MapOutput {
-    index: OpenFile,
-    data: OpenFile,
 }
 
 #[derive(Debug)]
@@ -135,9 +131,10 @@ impl DiskStore {
         executor: &Executor,
         map: MapOutputId,
         partitions: Range<i64>,
+        asked_at: Instant,
     ) -> Result<(Arc<MapOutput>, Range<u64>), Failure> {
         let output = match self.open_outputs.get(&(executor.serial, map)) {
-            Some(open) if open.index.is_current() && open.data.is_current() => open,
+            Some(open) if open.is_current(asked_at, self.transport.now()) => open,
             _ => Box::pin(self.open_output(executor, map)).await?,
         };
         let bytes = self
@@ -154,6 +151,7 @@ impl DiskStore {
     ) -> Result<Arc<MapOutput>, Failure> {
         let key = (executor.serial, map);
         self.open_outputs.remove(&key);
+        let start = self.transport.now();
         let index = self.open_file(executor, &map.index_file()).await?;
         let data = self.open_file(executor, &map.data_file()).await?;
         if !index.is_current() {
@@ -162,7 +160,7 @@ impl DiskStore {
                 "{map} is being rewritten"
             )));
         }
-        let output = Arc::new(MapOutput { index, data });
+        let output = Arc::new(MapOutput::new(index, data, start));
         if output.index.stamp.is_settled() && output.data.stamp.is_settled() {
             self.open_outputs.insert(key, output.clone());
         }
@@ -180,7 +178,9 @@ impl DiskStore {
         (map, reduce_id): (MapOutputId, i32),
         (algorithm, name): (Algorithm, &str),
     ) -> Result<(i64, i64), Failure> {
-        let (output, bytes) = self.locate(executor, map, one(reduce_id)).await?;
+        let (output, bytes) = self
+            .locate(executor, map, one(reduce_id), self.transport.now())
+            .await?;
         let path = self.path(executor, &map.checksum_file(name))?;
         self.chore(move || {
             let (sums, data, mut stored) = (OpenFile::open_blocking(path)?, &output.data, [0; 8]);
@@ -196,7 +196,12 @@ impl DiskStore {
 }
 
 impl BlockStore for DiskStore {
-    async fn read(&self, executor: &ExecutorId, block: BlockId) -> Result<Body, Failure> {
+    async fn read(
+        &self,
+        executor: &ExecutorId,
+        block: BlockId,
+        asked_at: Instant,
+    ) -> Result<Body, Failure> {
         let executor = self.executor(executor)?;
         let (map, partitions) = match block {
             BlockId::Shuffle { map, reduce_id } => (map, one(reduce_id)),
@@ -206,7 +211,7 @@ impl BlockStore for DiskStore {
                 return file.body(0..file.stamp.len);
             }
         };
-        let (output, bytes) = self.locate(&executor, map, partitions).await?;
+        let (output, bytes) = self.locate(&executor, map, partitions, asked_at).await?;
         output.data.body(bytes)
     }
 

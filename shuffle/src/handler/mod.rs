@@ -25,13 +25,15 @@ use crate::{DirLayout, ExecutorId, MapOutputId};
 /// A [`Handler`] that answers as Spark's shuffle service does, with the blocks of a [`BlockStore`].
 ///
 /// ```
+/// use std::time::Instant;
+///
 /// use flintwire_shuffle::*;
 /// use flintwire_tokio::{Body, Config, Failure};
 ///
 /// struct Names;
 ///
 /// impl BlockStore for Names {
-///     async fn read(&self, _: &ExecutorId, block: BlockId) -> Result<Body, Failure> {
+///     async fn read(&self, _: &ExecutorId, block: BlockId, _: Instant) -> Result<Body, Failure> {
 ///         Ok(block.to_string().into())
 ///     }
 /// }
@@ -177,6 +179,7 @@ impl<S: BlockStore> BlockHandler<S> {
         metrics.queued_chunks.inc_by(num_chunks.into());
         let stream = Arc::new(Stream {
             shared: self.shared.clone(),
+            peer: peer.clone(),
             executor,
             blocks,
             left: AtomicI64::new(num_chunks.into()),
@@ -278,6 +281,7 @@ impl<S> fmt::Debug for BlockHandler<S> {
 /// An open stream: names only, until a chunk's turn comes.
 struct Stream<S> {
     shared: Arc<Shared<S>>,
+    peer: Client,
     executor: ExecutorId,
     blocks: BlockList,
     left: AtomicI64,
@@ -287,7 +291,9 @@ struct Stream<S> {
 impl<S: BlockStore> Stream<S> {
     async fn read(self: Arc<Self>, position: usize) -> Result<Body, Failure> {
         let (Shared { store, metrics }, block) = (&*self.shared, self.blocks.get(position));
-        let body = store.read(&self.executor, block).await;
+        let body = store
+            .read(&self.executor, block, self.peer.last_heard())
+            .await;
         self.left.fetch_sub(1, Relaxed);
         metrics.queued_chunks.dec();
         match &body {

@@ -1,4 +1,5 @@
 use std::future::ready;
+use std::time::Instant;
 
 use flintwire_runtime::{Body, Failure};
 
@@ -12,10 +13,14 @@ use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId};
 #[expect(unused_variables, reason = "the names document the parameters")]
 pub trait BlockStore: Send + Sync + 'static {
     /// The content of a block, asked for when it is about to be sent.
+    ///
+    /// The peer asked no later than `asked_at`, so what the store has checked since then need not
+    /// be checked again.
     fn read(
         &self,
         executor: &ExecutorId,
         block: BlockId,
+        asked_at: Instant,
     ) -> impl Future<Output = Result<Body, Failure>> + Send;
 
     /// Notes where an executor keeps its files. The default accepts and keeps nothing.

@@ -1,7 +1,7 @@
 //! The block client, against a store of the test's own.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flintwire_runtime::{Body, Client, Config, Failure, Server, Transport};
 use flintwire_shuffle::*;
@@ -26,7 +26,7 @@ struct Scripted {
 }
 
 impl BlockStore for Scripted {
-    async fn read(&self, _: &ExecutorId, block: BlockId) -> Result<Body, Failure> {
+    async fn read(&self, _: &ExecutorId, block: BlockId, _: Instant) -> Result<Body, Failure> {
         let BlockId::Shuffle { map, reduce_id } = block else {
             return Err(Failure::new("not a shuffle block"));
         };

@@ -90,6 +90,17 @@ async fn a_rewritten_or_removed_output_is_never_served_stale(adapter: Adapter) {
     fs::remove_file(&index).unwrap();
     assert_fails(node.read(MAP.block(1)).await, "Failed to open file");
 
+    // Between two chunks of one stream.
+    read_until_cached(&write_map(&node.layout, MAP, &[3, 4])[1]).await;
+    let (peer, name) = (node.connect().await, MAP.block(1).to_string());
+    let stream = open(&peer, &[&name, &name]).await.unwrap();
+    peer.fetch_chunk(ChunkId::new(stream, 0)).await.unwrap();
+    fs::remove_file(&data).unwrap();
+    assert_fails(
+        peer.fetch_chunk(ChunkId::new(stream, 1)).await,
+        "Failed to open file",
+    );
+
     // Nor does an idle service keep a file open.
     read_until_cached(&write_map(&node.layout, MAP, &[1, 2])[1]).await;
     node.until_metric("open_map_outputs", 0).await;

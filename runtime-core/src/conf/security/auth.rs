@@ -1,12 +1,12 @@
 use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret};
 
-use super::{AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, Sources};
+use super::{AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET_VARIABLE, Sources};
 
 impl Sources<'_> {
     /// In Spark's order of precedence.
     pub(super) fn secret(&self) -> Result<Secret, ConfError> {
         let given = [
-            (self.environment)("_SPARK_AUTH_SECRET"),
+            (self.environment)(SECRET_VARIABLE),
             self.conf.get("spark.authenticate.secret").map(String::from),
         ];
         let given = given.map(|secret| secret.filter(|secret| !secret.is_empty()).map(Secret::new));

@@ -38,10 +38,6 @@ impl SparkConf {
 
 struct Sources<'a> {
     conf: &'a SparkConf,
-    #[cfg_attr(
-        not(any(feature = "auth", feature = "tls")),
-        expect(dead_code, reason = "it holds only secrets")
-    )]
     environment: &'a dyn Fn(&str) -> Option<String>,
 }
 
@@ -69,10 +65,8 @@ impl Sources<'_> {
             return Err(ConfError::invalid(REQUIRE_ENCRYPTION, reason));
         }
 
-        for (key, switch) in DEPENDENT_KEYS {
-            if self.conf.get(key).is_some() && self.conf.get(switch).is_none() {
-                tracing::warn!("{key} has no effect without {switch}=true");
-            }
+        for (setting, switch) in self.without_effect() {
+            tracing::warn!("{setting} has no effect without {switch}=true");
         }
 
         Ok(match (authenticate, tls) {
@@ -95,6 +89,17 @@ impl Sources<'_> {
                 return Err(ConfError::invalid(key, reason));
             }
         })
+    }
+
+    /// Each setting whose switch is unset, and that switch. Whoever sets the one without the other
+    /// believes in a safeguard that is off.
+    fn without_effect(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let secret = (self.environment)(SECRET_VARIABLE).map(|_| (SECRET_VARIABLE, AUTHENTICATE));
+        DEPENDENT_KEYS
+            .into_iter()
+            .filter(|(key, _)| self.conf.get(key).is_some())
+            .chain(secret)
+            .filter(|(_, switch)| self.conf.get(switch).is_none())
     }
 
     fn on(&self, key: &str) -> Result<bool, ConfError> {
@@ -147,12 +152,16 @@ const SASL_CIPHER: [&str; 2] = [
     "spark.authenticate.enableSaslEncryption",
     "spark.network.sasl.serverAlwaysEncrypt",
 ];
-/// Whoever sets one of these, and not the switch beside it, believes in a safeguard that is off.
-const DEPENDENT_KEYS: [(&str, &str); 6] = [
+const SECRET_VARIABLE: &str = "_SPARK_AUTH_SECRET";
+const DEPENDENT_KEYS: [(&str, &str); 10] = [
     ("spark.authenticate.secret", AUTHENTICATE),
     ("spark.authenticate.secret.file", AUTHENTICATE),
+    ("spark.authenticate.secret.driver.file", AUTHENTICATE),
+    ("spark.authenticate.secret.executor.file", AUTHENTICATE),
     ("spark.network.crypto.cipher", AES),
     ("spark.ssl.rpc.certChain", TLS),
+    ("spark.ssl.rpc.privateKey", TLS),
     ("spark.ssl.rpc.keyStore", TLS),
+    ("spark.ssl.rpc.trustStore", TLS),
     ("spark.ssl.rpc.needClientAuth", TLS),
 ];

@@ -2,7 +2,7 @@ use super::*;
 
 /// `settings` are `key=value` pairs without `spark.`, or environment variables, between spaces.
 /// `@` is the directory of the test certificates.
-fn security(settings: &str) -> Result<Security, ConfError> {
+fn with_sources<T>(settings: &str, read: impl FnOnce(Sources<'_>) -> T) -> T {
     let certificates = concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../protocol/tests/certificates/"
@@ -14,7 +14,11 @@ fn security(settings: &str) -> Result<Security, ConfError> {
         .map(|(key, value)| (format!("spark.{key}"), value.replace('@', certificates)))
         .collect::<SparkConf>();
     let environment = &|name: &str| conf.get(&format!("spark.{name}")).map(String::from);
-    Sources { conf, environment }.security()
+    read(Sources { conf, environment })
+}
+
+fn security(settings: &str) -> Result<Security, ConfError> {
+    with_sources(settings, |sources| sources.security())
 }
 
 #[track_caller]
@@ -44,6 +48,22 @@ fn keys_that_spark_leaves_idle_turn_nothing_on() {
     let idle = "authenticate.secret=hunter2 ssl.enabled=true ssl.keyStore=@missing";
     let (security, none) = (security(idle).unwrap(), Security::default());
     assert_eq!(format!("{security:?}"), format!("{none:?}"));
+}
+
+#[test]
+fn a_secret_or_a_certificate_without_its_switch_is_pointed_out() {
+    let idle = |settings: &str| with_sources(settings, |s| s.without_effect().count());
+    for (setting, switch) in [
+        ("_SPARK_AUTH_SECRET", "authenticate"),
+        ("authenticate.secret", "authenticate"),
+        ("authenticate.secret.driver.file", "authenticate"),
+        ("authenticate.secret.executor.file", "authenticate"),
+        ("ssl.rpc.privateKey", "ssl.rpc.enabled"),
+        ("ssl.rpc.trustStore", "ssl.rpc.enabled"),
+    ] {
+        assert_eq!(idle(&format!("{setting}=x")), 1, "{setting}");
+        assert_eq!(idle(&format!("{setting}=x {switch}=true")), 0, "{setting}");
+    }
 }
 
 #[test]

@@ -153,12 +153,15 @@ fn stalled_readers(bench: &mut Bench, name: &str) -> Result<()> {
             contender,
             peak_mib(server.process.id())?,
         );
-        bench.results.record(
-            name,
-            Less("ms to serve a new client"),
-            contender,
-            waited.as_secs_f64() * 1e3,
-        );
+        // This JVM has not been warmed up, so its time would say little.
+        if contender != Spark {
+            bench.results.record(
+                name,
+                Less("ms to serve a new client"),
+                contender,
+                waited.as_secs_f64() * 1e3,
+            );
+        }
     }
     Ok(())
 }

@@ -76,7 +76,10 @@ impl Bench {
         wrap: fn(Command) -> Command,
     ) -> Result<Server> {
         let state = TempDir::new()?;
-        let serves_blocks = matches!(work, Work::Blocks | Work::EncryptedBlocks);
+        let serves_blocks = matches!(
+            work,
+            Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks
+        );
         let command = match contender {
             Contender::Spark if work == Work::Ask => spark("SparkBench", work, ["endpoint".into()]),
             Contender::Spark if serves_blocks => spark(
@@ -146,13 +149,13 @@ impl Bench {
                     Work::Rpc | Work::Stream => {
                         spark("SparkBench", work, ["rpc".into(), format!("size={size}")])
                     }
-                    Work::Blocks | Work::EncryptedBlocks => {
+                    Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks => {
                         let Shuffle {
                             id,
                             maps,
                             partitions,
                             ..
-                        } = Shuffle::with_block_size(size)?;
+                        } = Shuffle::of(work, size)?;
                         let blocks = format!(
                             "blocks executor={EXECUTOR} shuffle={id} maps={maps} partitions={partitions}"
                         );

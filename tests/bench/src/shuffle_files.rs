@@ -9,6 +9,8 @@ use flintwire_tokio::Bytes;
 use flintwire_tokio::protocol::blocks::{BlockMessage, DirLayout, MapOutputId};
 use tempfile::TempDir;
 
+use crate::roles::Work;
+
 pub(crate) const APP: &str = "bench";
 pub(crate) const EXECUTOR: &str = "1";
 const SUB_DIRS: i32 = 64;
@@ -40,13 +42,22 @@ impl Shuffle {
         partitions: 8,
         block_size: 1 << 20,
     };
-    const ALL: [Self; 3] = [Self::SMALL, Self::MEDIUM, Self::LARGE];
+    /// As one reducer sees a shuffle: no two blocks share a file.
+    pub(crate) const SCATTERED: Self = Self {
+        id: 3,
+        maps: 1024,
+        partitions: 1,
+        block_size: 4 << 10,
+    };
+    const ALL: [Self; 4] = [Self::SMALL, Self::MEDIUM, Self::LARGE, Self::SCATTERED];
 
-    pub(crate) fn with_block_size(size: usize) -> Result<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|shuffle| shuffle.block_size == size)
-            .context("no shuffle has that block size")
+    pub(crate) fn of(work: Work, block_size: usize) -> Result<Self> {
+        match work {
+            Work::ScatteredBlocks => Ok(Self::SCATTERED),
+            _ => (Self::ALL.into_iter())
+                .find(|shuffle| shuffle.block_size == block_size)
+                .context("no shuffle has that block size"),
+        }
     }
 
     /// Each map and partition, in the order in which every client asks for them.

@@ -28,9 +28,17 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     )?;
     blocks(
         bench,
-        "4 KiB blocks",
+        "4 KiB blocks, consecutive",
         Work::Blocks,
         Shuffle::SMALL,
+        64,
+        &[Spark, Tokio, AsyncStd],
+    )?;
+    blocks(
+        bench,
+        "4 KiB blocks, one from each map",
+        Work::ScatteredBlocks,
+        Shuffle::SCATTERED,
         64,
         &[Spark, Tokio, AsyncStd],
     )?;

@@ -8,7 +8,7 @@ use flintwire_shuffle::{BlockClient, ClientConfig, ServiceConfig, ShuffleService
 use flintwire_tokio::Transport;
 use tempfile::TempDir;
 
-use super::Load;
+use super::{Load, Work};
 use crate::meter::Meter;
 use crate::shuffle_files::{APP, EXECUTOR, Shuffle};
 
@@ -25,12 +25,12 @@ pub(super) async fn serve(transport: Transport, local_dir: PathBuf) -> Result<()
 }
 
 /// The client does not tell when it asked for a block, so only the rate means anything.
-pub(super) async fn fetch(transport: Transport, load: Load) -> Result<()> {
+pub(super) async fn fetch(transport: Transport, work: Work, load: Load) -> Result<()> {
     let config = ClientConfig::default()
         .max_blocks_in_flight(load.in_flight)
         .max_retries(0);
     let client = BlockClient::new(&transport, APP, config);
-    let shuffle = Shuffle::with_block_size(load.size)?;
+    let shuffle = Shuffle::of(work, load.size)?;
     let wanted: Vec<_> = (shuffle.blocks().cycle().take(FETCH_LEN))
         .map(|(map, partition)| {
             (

@@ -45,6 +45,7 @@ pub(crate) enum Work {
     Ask,
     Stream,
     Blocks,
+    ScatteredBlocks,
     EncryptedBlocks,
 }
 
@@ -83,9 +84,11 @@ fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
             transport::echo(transport, local_dir)
         }),
         (_, Work::Ask) => on(contender, work, endpoint::echo),
-        (_, Work::Blocks | Work::EncryptedBlocks) => on(contender, work, |transport| {
-            blocks::serve(transport, local_dir)
-        }),
+        (_, Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks) => {
+            on(contender, work, |transport| {
+                blocks::serve(transport, local_dir)
+            })
+        }
     }
 }
 
@@ -102,8 +105,10 @@ fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
         (_, Work::Stream) => on(contender, work, |transport| {
             transport::stream(transport, load)
         }),
-        (_, Work::Blocks | Work::EncryptedBlocks) => {
-            on(contender, work, |transport| blocks::fetch(transport, load))
+        (_, Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks) => {
+            on(contender, work, |transport| {
+                blocks::fetch(transport, work, load)
+            })
         }
     }
 }

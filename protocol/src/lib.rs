@@ -34,4 +34,5 @@ pub mod security;
 mod text;
 pub mod wire;
 
+pub use bytes;
 pub use text::Printable;

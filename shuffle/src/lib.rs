@@ -21,8 +21,11 @@ mod service;
 
 pub use client::{Block, BlockClient, BlockError, ClientConfig, Fetch, FetchError, SavedBlock};
 pub use executor::ExecutorId;
-pub use flintwire_protocol::blocks::{BlockId, Corruption, DirLayout, MapOutputId, ShuffleIndex};
+pub use flintwire_protocol::blocks::{
+    BlockDecodeError, BlockId, BlockIdError, Corruption, DirLayout, IndexError, LayoutError,
+    MapOutputId, ShuffleIndex,
+};
 #[cfg(feature = "handler")]
-pub use handler::{BlockHandler, BlockStore, Registration};
+pub use handler::{BlockHandler, BlockRequest, BlockStore, Registration};
 #[cfg(feature = "service")]
 pub use service::{Admin, ServiceConfig, ServiceError, ShuffleService};

@@ -148,7 +148,8 @@ impl Client {
         self.closed().await;
     }
 
-    /// Closes now. Whatever is under way fails, and handlers that are still running are dropped.
+    /// Closes without waiting. Whatever is under way fails, and handlers that are still running are
+    /// dropped. The connection's task does that, so it is certain only once [`Self::closed`] returns.
     pub fn close(&self) {
         self.shared.stop(Some(self.transport().now()));
     }

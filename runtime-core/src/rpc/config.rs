@@ -23,7 +23,7 @@ const NETWORK_TIMEOUT: &str = "spark.network.timeout";
 pub struct RpcConfig {
     pub(super) ask_timeout: Timeout,
     pub(super) lookup_timeout: Timeout,
-    pub(super) num_retries: u32,
+    pub(super) ask_attempts: u32,
     pub(super) retry_wait: Duration,
     pub(super) advertised_host: Option<String>,
     pub(super) payload_limits: JavaLimits,
@@ -60,9 +60,9 @@ impl RpcConfig {
         Ok(Self {
             ask_timeout: timeout(defaults.ask_timeout)?,
             lookup_timeout: timeout(defaults.lookup_timeout)?,
-            num_retries: conf
+            ask_attempts: conf
                 .integer("spark.rpc.numRetries")?
-                .unwrap_or(defaults.num_retries),
+                .unwrap_or(defaults.ask_attempts),
             retry_wait: retry_wait.unwrap_or(defaults.retry_wait),
             ..defaults
         })
@@ -92,8 +92,8 @@ impl RpcConfig {
     /// How often [`ask_with_retries`](super::EndpointRef::ask_with_retries) asks at most, the first
     /// time included, as Spark counts. `spark.rpc.numRetries`; 3 by default.
     #[must_use]
-    pub fn num_retries(mut self, attempts: u32) -> Self {
-        self.num_retries = attempts;
+    pub fn ask_attempts(mut self, attempts: u32) -> Self {
+        self.ask_attempts = attempts;
         self
     }
 
@@ -132,7 +132,7 @@ impl Default for RpcConfig {
                 duration,
                 setting: LOOKUP_TIMEOUT,
             },
-            num_retries: 3,
+            ask_attempts: 3,
             retry_wait: 3 * SECOND,
             advertised_host: None,
             payload_limits: JavaLimits::default(),

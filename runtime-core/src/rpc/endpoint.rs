@@ -18,7 +18,7 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 /// in any method fails the ask in hand, if there is one, and goes to [`on_error`](Self::on_error);
 /// the endpoint carries on.
 ///
-/// A method must not block its thread, unless the endpoint is [isolated](super::Registration::isolated).
+/// A method must not block its thread, unless the endpoint is [isolated](super::EndpointBuilder::isolated).
 /// See [the module](super) for an example.
 #[expect(unused_variables, reason = "the names document the parameters")]
 pub trait Endpoint: Sized + Send + 'static {

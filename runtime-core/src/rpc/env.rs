@@ -13,7 +13,7 @@ use super::outboxes::Outboxes;
 use super::reference::Route;
 use super::registration::Running;
 use super::{
-    Endpoint, EndpointAddress, EndpointRef, Registration, RouteError, RpcAddress, RpcConfig,
+    Endpoint, EndpointAddress, EndpointBuilder, EndpointRef, RouteError, RpcAddress, RpcConfig,
     RpcError,
 };
 use crate::sync::lock;
@@ -163,8 +163,8 @@ impl RpcEnv {
         &'a self,
         name: &'a str,
         endpoint: E,
-    ) -> Registration<'a, E> {
-        Registration::new(self, name, endpoint)
+    ) -> EndpointBuilder<'a, E> {
+        EndpointBuilder::new(self, name, endpoint)
     }
 
     /// Stops the endpoint `name`, and says whether there was one. The name is free at once; the

@@ -62,5 +62,5 @@ pub use flintwire_protocol::rpc::{
     JavaRef, JavaValue, Payload, PayloadError, RemoteException, RouteError, RpcAddress,
 };
 pub use reference::EndpointRef;
-pub use registration::Registration;
+pub use registration::EndpointBuilder;
 pub use responder::Responder;

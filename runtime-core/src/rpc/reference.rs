@@ -88,14 +88,14 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
     }
 
     /// Asks again after a [transient](RpcError::is_transient) failure, as often as
-    /// [`num_retries`](super::RpcConfig::num_retries) allows. The endpoint may get the message more
+    /// [`ask_attempts`](super::RpcConfig::ask_attempts) allows. The endpoint may get the message more
     /// than once, so it must be safe to repeat.
     pub async fn ask_with_retries(&self, message: M) -> Result<R, RpcError>
     where
         M: Clone,
     {
         let config = &self.env().shared.config;
-        for _ in 1..config.num_retries {
+        for _ in 1..config.ask_attempts {
             let asked = self.ask(message.clone());
             match asked.await {
                 Err(error) if error.is_transient() => tracing::debug!(%error, "asking again"),

@@ -34,7 +34,7 @@ const BATCH: usize = 64;
 /// # Ok(()) }
 /// ```
 #[must_use = "nothing runs until `register` is called"]
-pub struct Registration<'a, E> {
+pub struct EndpointBuilder<'a, E> {
     env: &'a RpcEnv,
     name: &'a str,
     endpoint: E,
@@ -47,7 +47,7 @@ pub struct Registration<'a, E> {
 /// Makes the copies that run beside the endpoint itself.
 type MakeCopies<E> = Box<dyn FnOnce(&E) -> Vec<E> + Send>;
 
-impl<'a, E: Endpoint> Registration<'a, E> {
+impl<'a, E: Endpoint> EndpointBuilder<'a, E> {
     /// Handles up to `bound` messages at once. They are taken in order, but may overlap.
     ///
     /// After `on_start`, the endpoint is cloned until there are `bound`, and each message or event
@@ -147,9 +147,9 @@ impl<'a, E: Endpoint> Registration<'a, E> {
     }
 }
 
-impl<E> fmt::Debug for Registration<'_, E> {
+impl<E> fmt::Debug for EndpointBuilder<'_, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Registration")
+        f.debug_struct("EndpointBuilder")
             .field("name", &self.name)
             .finish_non_exhaustive()
     }

@@ -23,8 +23,8 @@ use super::roots::Roots;
 use super::turns::{Counted, Turns};
 use crate::metrics::Page;
 use crate::{
-    BlockId, BlockStore, Corruption, ExecutorId, MapOutputId, Registration, ServiceConfig,
-    ServiceError,
+    BlockId, BlockRequest, BlockStore, Corruption, ExecutorId, MapOutputId, Registration,
+    ServiceConfig, ServiceError,
 };
 
 #[derive(Debug)]
@@ -196,12 +196,12 @@ impl DiskStore {
 }
 
 impl BlockStore for DiskStore {
-    async fn read(
-        &self,
-        executor: &ExecutorId,
-        block: BlockId,
-        asked_at: Instant,
-    ) -> Result<Body, Failure> {
+    async fn read(&self, request: BlockRequest<'_>) -> Result<Body, Failure> {
+        let BlockRequest {
+            executor,
+            block,
+            asked_at,
+        } = request;
         let executor = self.executor(executor)?;
         let (map, partitions) = match block {
             BlockId::Shuffle { map, reduce_id } => (map, one(reduce_id)),

@@ -18,23 +18,21 @@ use tracing::warn;
 
 use self::list::BlockList;
 use self::metrics::Metrics;
-pub use self::store::{BlockStore, Registration};
+pub use self::store::{BlockRequest, BlockStore, Registration};
 use crate::metrics::Page;
 use crate::{DirLayout, ExecutorId, MapOutputId};
 
 /// A [`Handler`] that answers as Spark's shuffle service does, with the blocks of a [`BlockStore`].
 ///
 /// ```
-/// use std::time::Instant;
-///
 /// use flintwire_shuffle::*;
 /// use flintwire_tokio::{Body, Config, Failure};
 ///
 /// struct Names;
 ///
 /// impl BlockStore for Names {
-///     async fn read(&self, _: &ExecutorId, block: BlockId, _: Instant) -> Result<Body, Failure> {
-///         Ok(block.to_string().into())
+///     async fn read(&self, request: BlockRequest<'_>) -> Result<Body, Failure> {
+///         Ok(request.block.to_string().into())
 ///     }
 /// }
 ///
@@ -291,9 +289,12 @@ struct Stream<S> {
 impl<S: BlockStore> Stream<S> {
     async fn read(self: Arc<Self>, position: usize) -> Result<Body, Failure> {
         let (Shared { store, metrics }, block) = (&*self.shared, self.blocks.get(position));
-        let body = store
-            .read(&self.executor, block, self.peer.last_heard())
-            .await;
+        let request = BlockRequest {
+            executor: &self.executor,
+            block,
+            asked_at: self.peer.last_heard(),
+        };
+        let body = store.read(request).await;
         self.left.fetch_sub(1, Relaxed);
         metrics.queued_chunks.dec();
         match &body {

@@ -13,15 +13,8 @@ use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId};
 #[expect(unused_variables, reason = "the names document the parameters")]
 pub trait BlockStore: Send + Sync + 'static {
     /// The content of a block, asked for when it is about to be sent.
-    ///
-    /// The peer asked no later than `asked_at`, so what the store has checked since then need not
-    /// be checked again.
-    fn read(
-        &self,
-        executor: &ExecutorId,
-        block: BlockId,
-        asked_at: Instant,
-    ) -> impl Future<Output = Result<Body, Failure>> + Send;
+    fn read(&self, request: BlockRequest<'_>)
+    -> impl Future<Output = Result<Body, Failure>> + Send;
 
     /// Notes where an executor keeps its files. The default accepts and keeps nothing.
     fn register(
@@ -62,6 +55,18 @@ pub trait BlockStore: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Corruption, Failure>> + Send {
         ready(Ok(Corruption::UnknownIssue))
     }
+}
+
+/// A block that a peer wants.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct BlockRequest<'a> {
+    /// Whose block it is.
+    pub executor: &'a ExecutorId,
+    /// Which block.
+    pub block: BlockId,
+    /// The peer asked no later than this, so what the store has checked since need not be checked again.
+    pub asked_at: Instant,
 }
 
 /// What an executor says of itself when it starts.

@@ -1,9 +1,9 @@
 //! The block client, against a store of the test's own.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use flintwire_runtime::{Body, Client, Config, Failure, Server, Transport};
+use flintwire_runtime::{Body, Config, Failure, Server, Transport};
 use flintwire_shuffle::*;
 use flintwire_tests::{Adapter, noise, on_each_adapter};
 
@@ -26,8 +26,8 @@ struct Scripted {
 }
 
 impl BlockStore for Scripted {
-    async fn read(&self, _: &ExecutorId, block: BlockId, _: Instant) -> Result<Body, Failure> {
-        let BlockId::Shuffle { map, reduce_id } = block else {
+    async fn read(&self, request: BlockRequest<'_>) -> Result<Body, Failure> {
+        let BlockId::Shuffle { map, reduce_id } = request.block else {
             return Err(Failure::new("not a shuffle block"));
         };
         self.reads.lock().unwrap().push(reduce_id);
@@ -135,7 +135,11 @@ async fn a_connection_that_closes_while_idle_costs_no_retry(adapter: Adapter) {
     for requested in 1..=3 {
         peer.until_reads(requested).await;
         round_trip().await.unwrap();
-        peer.server.connections().iter().for_each(Client::close);
+        for connection in peer.server.connections() {
+            connection.close();
+            // Until then it may still answer, and the next block would be asked of it.
+            connection.closed().await;
+        }
         while round_trip().await.is_err() {}
         assert!(fetch.next_block().await.unwrap().is_some());
     }

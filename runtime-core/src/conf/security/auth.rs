@@ -1,6 +1,9 @@
 use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret};
 
-use super::{AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET_VARIABLE, Sources};
+use super::{
+    AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET_FILES, SECRET_VARIABLE,
+    Sources,
+};
 
 impl Sources<'_> {
     /// In Spark's order of precedence.
@@ -44,10 +47,3 @@ impl Sources<'_> {
         Ok(Aes::new(mode, version).require_encryption(required))
     }
 }
-
-/// All hold the same secret, and this process is neither driver nor executor.
-const SECRET_FILES: [&str; 3] = [
-    "spark.authenticate.secret.file",
-    "spark.authenticate.secret.driver.file",
-    "spark.authenticate.secret.executor.file",
-];

@@ -97,6 +97,7 @@ impl Sources<'_> {
         let secret = (self.environment)(SECRET_VARIABLE).map(|_| (SECRET_VARIABLE, AUTHENTICATE));
         DEPENDENT_KEYS
             .into_iter()
+            .chain(SECRET_FILES.map(|key| (key, AUTHENTICATE)))
             .filter(|(key, _)| self.conf.get(key).is_some())
             .chain(secret)
             .filter(|(_, switch)| self.conf.get(switch).is_none())
@@ -153,11 +154,14 @@ const SASL_CIPHER: [&str; 2] = [
     "spark.network.sasl.serverAlwaysEncrypt",
 ];
 const SECRET_VARIABLE: &str = "_SPARK_AUTH_SECRET";
-const DEPENDENT_KEYS: [(&str, &str); 10] = [
+/// All hold the same secret, and this process is neither driver nor executor.
+const SECRET_FILES: [&str; 3] = [
+    "spark.authenticate.secret.file",
+    "spark.authenticate.secret.driver.file",
+    "spark.authenticate.secret.executor.file",
+];
+const DEPENDENT_KEYS: [(&str, &str); 7] = [
     ("spark.authenticate.secret", AUTHENTICATE),
-    ("spark.authenticate.secret.file", AUTHENTICATE),
-    ("spark.authenticate.secret.driver.file", AUTHENTICATE),
-    ("spark.authenticate.secret.executor.file", AUTHENTICATE),
     ("spark.network.crypto.cipher", AES),
     ("spark.ssl.rpc.certChain", TLS),
     ("spark.ssl.rpc.privateKey", TLS),

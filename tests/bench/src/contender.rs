@@ -155,7 +155,7 @@ impl Bench {
                             maps,
                             partitions,
                             ..
-                        } = Shuffle::of(work, size)?;
+                        } = work.shuffle(size)?;
                         let blocks = format!(
                             "blocks executor={EXECUTOR} shuffle={id} maps={maps} partitions={partitions}"
                         );

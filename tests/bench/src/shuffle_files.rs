@@ -9,8 +9,6 @@ use flintwire_tokio::Bytes;
 use flintwire_tokio::protocol::blocks::{BlockMessage, DirLayout, MapOutputId};
 use tempfile::TempDir;
 
-use crate::roles::Work;
-
 pub(crate) const APP: &str = "bench";
 pub(crate) const EXECUTOR: &str = "1";
 const SUB_DIRS: i32 = 64;
@@ -51,13 +49,11 @@ impl Shuffle {
     };
     const ALL: [Self; 4] = [Self::SMALL, Self::MEDIUM, Self::LARGE, Self::SCATTERED];
 
-    pub(crate) fn of(work: Work, block_size: usize) -> Result<Self> {
-        match work {
-            Work::ScatteredBlocks => Ok(Self::SCATTERED),
-            _ => (Self::ALL.into_iter())
-                .find(|shuffle| shuffle.block_size == block_size)
-                .context("no shuffle has that block size"),
-        }
+    pub(crate) fn with_block_size(size: usize) -> Result<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|shuffle| shuffle.block_size == size)
+            .context("no shuffle has that block size")
     }
 
     /// Each map and partition, in the order in which every client asks for them.

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::{Load, Work};
 use crate::meter::Meter;
-use crate::shuffle_files::{APP, EXECUTOR, Shuffle};
+use crate::shuffle_files::{APP, EXECUTOR};
 
 /// The blocks of one fetch, which goes round the shuffle. Its end drains the pipeline.
 const FETCH_LEN: usize = 8192;
@@ -30,7 +30,7 @@ pub(super) async fn fetch(transport: Transport, work: Work, load: Load) -> Resul
         .max_blocks_in_flight(load.in_flight)
         .max_retries(0);
     let client = BlockClient::new(&transport, APP, config);
-    let shuffle = Shuffle::of(work, load.size)?;
+    let shuffle = work.shuffle(load.size)?;
     let wanted: Vec<_> = (shuffle.blocks().cycle().take(FETCH_LEN))
         .map(|(map, partition)| {
             (

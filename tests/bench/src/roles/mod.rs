@@ -19,6 +19,7 @@ use flintwire_tokio::{Config, Module, SparkConf, Transport};
 
 use crate::contender::{Contender, GCM};
 use crate::meter::Meter;
+use crate::shuffle_files::Shuffle;
 
 const LOOPBACK: &str = "127.0.0.1:0";
 
@@ -143,6 +144,13 @@ impl Work {
         match self {
             Self::EncryptedBlocks => GCM,
             _ => &[],
+        }
+    }
+
+    pub(crate) fn shuffle(self, block_size: usize) -> Result<Shuffle> {
+        match self {
+            Self::ScatteredBlocks => Ok(Shuffle::SCATTERED),
+            _ => Shuffle::with_block_size(block_size),
         }
     }
 

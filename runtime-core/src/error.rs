@@ -47,6 +47,17 @@ pub enum Error {
     Discarded,
 }
 
+impl Error {
+    /// Whether the request is worth a retry: see [`RequestError::is_transient`]. A failure to
+    /// connect is too.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Closed(cause) => cause.is_transient(),
+            other => matches!(other, Self::Connect(_) | Self::TimedOut),
+        }
+    }
+}
+
 impl From<RequestError> for Error {
     fn from(error: RequestError) -> Self {
         match error {

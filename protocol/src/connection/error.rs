@@ -61,6 +61,14 @@ pub enum ConnectionError {
     Overrun,
 }
 
+impl ConnectionError {
+    /// Whether a new connection might succeed. Refused credentials and a peer that breaks the
+    /// protocol would only fail again.
+    pub fn is_transient(&self) -> bool {
+        !matches!(self, Self::Security(_) | Self::Decode(_))
+    }
+}
+
 /// An [`io::Error`] in a form that can fail any number of requests.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 #[error("{}", Printable(.message))]
@@ -113,6 +121,17 @@ pub enum RequestError {
     /// The connection ended first. The peer may or may not have acted on the request.
     #[error(transparent)]
     Closed(ConnectionError),
+}
+
+impl RequestError {
+    /// Whether the request is worth a retry. As in Spark, a lost connection or a timeout is, and
+    /// any answer is final. The peer may have acted on the request all the same.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Closed(cause) => cause.is_transient(),
+            other => *other == Self::TimedOut,
+        }
+    }
 }
 
 /// The text of a failure that the peer sent. It displays as its first line: from Spark, the rest is

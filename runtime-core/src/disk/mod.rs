@@ -8,7 +8,7 @@ pub(crate) mod os;
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -39,6 +39,16 @@ impl Transport {
             }
         })
         .await
+    }
+
+    /// Drops `file` without making the event loop wait. The last close of a deleted file frees its
+    /// blocks, which can take seconds, so that one is left to a blocking thread.
+    pub fn close_file(&self, file: Arc<File>) {
+        if let Some(file) = Arc::into_inner(file)
+            && !file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
+        {
+            self.runtime().spawn_blocking(Box::new(move || drop(file)));
+        }
     }
 }
 

@@ -5,7 +5,8 @@ use super::{JavaObject, JavaValue};
 /// What one JVM expects of the values written for it: its Scala version's form of a case object, and
 /// the `serialVersionUID`s of its classes, which change from one build of Spark to the next.
 ///
-/// The default guesses Scala 2.13. A [`Probe`] finds the truth.
+/// The default guesses Scala 2.13. A [`Probe`] finds the truth. To keep that for another run, save
+/// its [`uids`](Self::uids), and `collect` them into a new one.
 #[derive(Debug, Clone, Default)]
 pub struct Dialect {
     /// The UIDs that the peer has asked for.
@@ -30,6 +31,44 @@ impl Dialect {
             .all(|(class, _)| self.confirmed.contains(class))
     }
 
+    /// Each class whose `serialVersionUID` the peer has named, with that UID.
+    pub fn uids(&self) -> impl Iterator<Item = (&str, i64)> {
+        (self.corrected.iter()).map(|(class, &uid)| (class.as_str(), uid))
+    }
+
+    /// Takes the UIDs of `other` as guesses, except where the peer has shown otherwise.
+    pub(super) fn learn_from(&mut self, other: &Self) {
+        let version = other.uid(CHECK_EXISTENCE);
+        if version != self.uid(CHECK_EXISTENCE) {
+            if self.confirmed.contains(CHECK_EXISTENCE) {
+                return;
+            }
+            self.correct(CHECK_EXISTENCE, version);
+        }
+        for (class, uid) in other.uids() {
+            if !self.confirmed.contains(class) {
+                self.correct(class, uid);
+            }
+        }
+    }
+
+    /// A JVM's own look-up shows which Scala version it runs.
+    pub(super) fn learn_from_look_up(&mut self, request: &JavaValue) {
+        if let Some(version) = request.uid_of(CHECK_EXISTENCE)
+            && self.confirmed.insert(CHECK_EXISTENCE.to_owned())
+        {
+            self.correct(CHECK_EXISTENCE, version);
+        }
+    }
+
+    fn correct(&mut self, class: &str, uid: i64) {
+        // The look-up's UID tells the Scala version, and guesses made for another are worthless.
+        if class == CHECK_EXISTENCE && uid != self.uid(class) {
+            (self.corrected).retain(|class, _| self.confirmed.contains(class));
+        }
+        self.corrected.insert(class.to_owned(), uid);
+    }
+
     pub(super) fn proxies_case_objects(&self) -> bool {
         self.corrected.get(CHECK_EXISTENCE) != Some(&(CHECK_EXISTENCE_2_12 as i64))
     }
@@ -48,7 +87,18 @@ impl Dialect {
     }
 }
 
-/// A look-up, which also learns the peer's [`Dialect`].
+/// Guesses, from what [`Dialect::uids`] gave.
+impl<C: Into<String>> FromIterator<(C, i64)> for Dialect {
+    fn from_iter<I: IntoIterator<Item = (C, i64)>>(uids: I) -> Self {
+        let corrected = uids.into_iter().map(|(class, uid)| (class.into(), uid));
+        Self {
+            corrected: corrected.collect(),
+            ..Self::default()
+        }
+    }
+}
+
+/// A look-up, which also learns the peer's [`Dialect`]. A [`Link`](super::Link) runs these itself.
 ///
 /// A JVM refuses a class with the wrong UID and names the right one. So a probe asks
 /// [`VERIFIER`](super::VERIFIER) whether an endpoint exists, with the classes in doubt in a field that
@@ -69,7 +119,7 @@ impl Dialect {
 /// probe.finish(&mut dialect);
 /// assert!(dialect.knows(&message));
 /// ```
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Probe {
     name: String,
     /// Each class in doubt, and whether it is that of a case object.
@@ -127,12 +177,13 @@ impl Probe {
             return false;
         }
         self.corrections += 1;
-        dialect.corrected.insert(class.to_owned(), uid);
+        dialect.correct(class, uid);
         true
     }
 
     /// Records that the peer has answered with something other than a correction.
     pub fn finish(self, dialect: &mut Dialect) {
+        dialect.confirmed.insert(CHECK_EXISTENCE.to_owned());
         dialect.confirmed.extend(self.classes.into_keys());
     }
 }

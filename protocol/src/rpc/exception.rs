@@ -79,6 +79,12 @@ impl RemoteException {
         iter::successors(self.cause.as_deref(), |error| error.cause.as_deref())
     }
 
+    /// Whether `body` starts as a stream that holds Spark's `RpcFailure` object does.
+    pub(super) fn starts(body: &[u8]) -> bool {
+        const HEAD: [u8; 8] = [0xac, 0xed, 0x00, 0x05, 0x73, 0x72, 0, FAILURE.len() as u8];
+        (body.strip_prefix(&HEAD)).is_some_and(|class| class.starts_with(FAILURE.as_bytes()))
+    }
+
     fn new(class: Option<&str>, message: &str, frames: impl Iterator<Item = String>) -> Self {
         Self {
             class: class.map(str::to_owned),

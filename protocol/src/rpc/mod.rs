@@ -1,36 +1,68 @@
-//! What Spark's RPC endpoints say to each other, and the decisions behind delivering it.
+//! Spark's RPC endpoints: what they say to each other, and the decisions behind delivering it.
 //!
-//! A request is an [`Envelope`] around a [`Payload`]; a reply is a payload alone. A JVM's payloads
-//! are [`JavaValue`]s, written in that JVM's [`Dialect`]. A [`Router`] finds the endpoint that an
-//! envelope names, and its [`Inbox`] decides whether the sender goes on, waits or is refused.
+//! A [`Link`] looks up, sends, asks and answers over one connection. It wraps each [`Payload`] in an
+//! [`Envelope`], writes [`JavaValue`]s in the [`Dialect`] of the JVM at the other end, and turns that
+//! JVM's exceptions into errors. On the serving side a [`Router`] finds the endpoint that an envelope
+//! names, and its [`Inbox`] decides whether the sender goes on, waits or is refused.
+//!
+//! Here two links talk with no connection between them. The example `master_state` puts one on a
+//! socket, and asks a real Master.
 //!
 //! ```
-//! use flintwire_protocol::rpc::{Dialect, Envelope, JavaLimits, JavaValue, Payload};
+//! use flintwire_protocol::connection::Response;
+//! use flintwire_protocol::rpc::*;
 //!
-//! let mut body = Envelope::header(None, Some(&"127.0.0.1:7077".parse()?), "echo")?;
-//! JavaValue::from("hi").encode(&Dialect::default(), &mut body)?;
+//! let mut router = Router::default();
+//! router.register("echo", ())?;
+//! let mut server = Link::<()>::new(Some("server:7077".parse()?), "client:50000".parse()?);
+//! let mut client = Link::new(None, "server:7077".parse()?);
 //!
-//! let envelope = Envelope::decode(&body)?;
-//! let content = JavaValue::decode(envelope.content(), &JavaLimits::default())?;
-//! assert_eq!((envelope.name(), content.as_str()), ("echo", Some("hi")));
+//! let echo = Recipient::new(None, &"spark://echo@server:7077".parse()?)?;
+//! client.ask(echo.message(JavaValue::case_object("com.example.Ping"))?, "my ask");
+//! let reply = loop {
+//!     match client.poll_action() {
+//!         // The first RPC tries out the message's class, and the second is the message.
+//!         Some(LinkAction::Rpc { body, token }) => {
+//!             let response = match server.route(&body, |name| router.route(name)) {
+//!                 Routed::Respond(body) | Routed::Deliver { content: body, .. } => body,
+//!                 refusal => panic!("{refusal:?}"),
+//!             };
+//!             client.handle_outcome(token, Ok(Response::Rpc(response)));
+//!         }
+//!         Some(LinkAction::Finished { token: "my ask", outcome }) => break outcome?,
+//!         other => panic!("{other:?}"),
+//!     }
+//! };
+//! let reply = JavaValue::decode(&reply, &JavaLimits::default())?;
+//! assert_eq!(reply.root().as_case_object(), Some("com.example.Ping"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod action;
 mod address;
 mod dialect;
+mod dialects;
 mod envelope;
+mod error;
 mod exception;
 mod inbox;
 mod java;
+mod link;
+mod outgoing;
 mod payload;
 mod router;
 mod utf;
 
+pub use action::{LinkAction, LinkToken};
 pub use address::{AddressError, EndpointAddress, RpcAddress};
 pub use dialect::{Dialect, Probe};
+pub use dialects::Dialects;
 pub use envelope::{Envelope, EnvelopeError};
+pub use error::LinkError;
 pub use exception::RemoteException;
 pub use inbox::{Admission, Inbox, InboxLimits, Ticket};
 pub use java::{JavaError, JavaLimits, JavaObject, JavaRef, JavaValue};
+pub use link::{Link, Routed};
+pub use outgoing::{Outgoing, Recipient};
 pub use payload::{Payload, PayloadError};
 pub use router::{RouteError, Router, VERIFIER};

@@ -109,9 +109,20 @@ impl PayloadError {
 
 #[expect(unnameable_types, reason = "that is what seals the trait")]
 mod sealed {
-    pub trait Sealed {}
+    use super::JavaValue;
 
-    impl Sealed for super::JavaValue {}
+    pub trait Sealed: Sized {
+        /// The value that a JVM is to read, or else the payload back.
+        fn into_java(self) -> Result<JavaValue, Self> {
+            Err(self)
+        }
+    }
+
+    impl Sealed for JavaValue {
+        fn into_java(self) -> Result<JavaValue, Self> {
+            Ok(self)
+        }
+    }
 
     #[cfg(feature = "serde")]
     impl<T: serde::Serialize + serde::de::DeserializeOwned> Sealed for T {}

@@ -124,7 +124,7 @@ impl JavaValue {
 impl From<String> for JavaValue {
     fn from(text: String) -> Self {
         Self {
-            graph: Graph(vec![Node::String(text)]),
+            graph: Graph([Node::String(text)].into()),
             root: Slot::Node(0),
         }
     }

@@ -4,10 +4,13 @@
 use std::iter;
 use std::ops::Index;
 
+use smallvec::SmallVec;
+
 pub(super) type Id = usize;
 
+/// A plain string is one node, which then takes no allocation of its own.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Graph(pub(super) Vec<Node>);
+pub(super) struct Graph(pub(super) SmallVec<[Node; 1]>);
 
 impl Graph {
     pub(super) fn add(&mut self, node: Node) -> Id {

@@ -54,6 +54,11 @@ impl JavaValue {
         self.root().field(name)
     }
 
+    /// The `serialVersionUID` that `class` has in this value.
+    pub(super) fn uid_of(&self, class: &str) -> Option<i64> {
+        self.graph.classes().find(|known| known.name == class)?.uid
+    }
+
     /// The classes whose `serialVersionUID` is left to the dialect, and whether each is that of a
     /// case object.
     pub(super) fn open_classes(&self) -> impl Iterator<Item = (&str, bool)> {

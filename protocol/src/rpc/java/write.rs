@@ -3,6 +3,7 @@
 
 use bytes::BufMut;
 use simd_cesu8::mutf8;
+use smallvec::{SmallVec, smallvec};
 
 use super::graph::{
     Class, FIRST_HANDLE, FieldType, Graph, Id, Instance, MAGIC, MODULE_PROXY, Node, Slot, flag, tag,
@@ -21,7 +22,7 @@ impl JavaValue {
             graph: &self.graph,
             dialect,
             out,
-            handles: vec![None; self.graph.0.len()],
+            handles: smallvec![None; self.graph.0.len()],
             next_handle: FIRST_HANDLE as u32,
             steps: Vec::new(),
         };
@@ -40,7 +41,7 @@ struct Writer<'a> {
     graph: &'a Graph,
     dialect: &'a Dialect,
     out: &'a mut Vec<u8>,
-    handles: Vec<Option<u32>>,
+    handles: SmallVec<[Option<u32>; 8]>,
     next_handle: u32,
     /// What is still to be written, last first.
     steps: Vec<Step>,

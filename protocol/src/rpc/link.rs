@@ -1,0 +1,390 @@
+//! One connection, as endpoints use it.
+//!
+//! **States.** The line of outgoing messages is *flowing*; *probing*, while the peer's verifier
+//! tries out the classes of the message that was first in line; or *paused* by the caller.
+//!
+//! **Invariant.** Sends, asks and look-ups leave in the order of the calls. Each leaves once, and a
+//! message only after the peer has read its classes. Every token comes back exactly once.
+//!
+//! **Progress.** The line waits for one RPC at a time. The session gives that RPC an outcome, and a
+//! [`Probe`] takes at most one correction for each class. Replies never join the line, so two peers
+//! that ask each other do not wait for each other's lines.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::action::{Job, LinkAction, LinkToken, Purpose, Verb};
+use super::outgoing::Body;
+use super::{
+    Dialect, Envelope, JavaLimits, JavaValue, LinkError, Outgoing, Payload, Probe, RouteError,
+    RpcAddress, VERIFIER,
+};
+use crate::connection::{RequestError, Response};
+
+/// Looks up, sends to, asks and answers the endpoints at the other end of one connection.
+///
+/// It does not hold the connection. After each call, take every [`LinkAction`] from
+/// [`poll_action`](Self::poll_action) and carry it out; pass each request's outcome to
+/// [`handle_outcome`](Self::handle_outcome), and each request of the peer's to [`route`](Self::route).
+/// A token `T` is whatever tells the caller which call an action is about.
+///
+/// See [the module](super) for an example.
+#[derive(Debug)]
+pub struct Link<T> {
+    own_address: Option<RpcAddress>,
+    peer_address: RpcAddress,
+    advertised_address: Option<RpcAddress>,
+    limits: JavaLimits,
+    dialect: Dialect,
+    line: VecDeque<(Job, T)>,
+    is_line_probing: bool,
+    is_paused: bool,
+    /// Probes that await an outcome: for the line, for look-ups and for replies.
+    open_probes: usize,
+    has_sent_messages: bool,
+    actions: VecDeque<LinkAction<T>>,
+}
+
+/// What to do with a request of the peer's. A one-way message takes no answer, so for one of those,
+/// anything but `Deliver` can only be logged.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Routed<E> {
+    /// Give it to an endpoint. Answer an ask through [`Link::reply`], or fail it with
+    /// [`RemoteException::trace_of`](super::RemoteException::trace_of).
+    Deliver {
+        /// The endpoint that it names.
+        endpoint: E,
+        /// The message, for [`Payload::decode`].
+        content: Bytes,
+    },
+    /// It is a look-up: respond with this body.
+    Respond(Bytes),
+    /// Fail it with this text.
+    Fail(String),
+}
+
+/// # Calls
+impl<T> Link<T> {
+    /// A link from an environment that listens at `own_address`, if it listens, over a connection
+    /// to `peer_address`.
+    pub fn new(own_address: Option<RpcAddress>, peer_address: RpcAddress) -> Self {
+        Self {
+            own_address,
+            peer_address,
+            advertised_address: None,
+            limits: JavaLimits::default(),
+            dialect: Dialect::default(),
+            line: VecDeque::new(),
+            is_line_probing: false,
+            is_paused: false,
+            open_probes: 0,
+            has_sent_messages: false,
+            actions: VecDeque::new(),
+        }
+    }
+
+    /// Sets what reading a look-up or an exception may cost.
+    #[must_use]
+    pub fn with_limits(mut self, limits: JavaLimits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Asks whether the peer has an endpoint `name`. If not, it finishes with [`RouteError::NotFound`].
+    pub fn look_up(&mut self, name: &str, token: T) {
+        self.enqueue(Job::LookUp(name.into()), token);
+    }
+
+    /// Sends a message that is not answered.
+    pub fn send(&mut self, message: Outgoing, token: T) {
+        self.has_sent_messages = true;
+        self.enqueue(Job::Transmit(Verb::Send, message), token);
+    }
+
+    /// Sends a message, and finishes with the reply.
+    pub fn ask(&mut self, message: Outgoing, token: T) {
+        self.has_sent_messages = true;
+        self.enqueue(Job::Transmit(Verb::Ask, message), token);
+    }
+
+    /// Answers an ask of the peer's. If this finishes with an error, fail that ask.
+    pub fn reply(&mut self, reply: Outgoing, token: T) {
+        self.start(Job::Transmit(Verb::Reply, reply), token);
+    }
+
+    /// Forgets the waiting calls whose callers have gone.
+    pub fn retain(&mut self, mut is_wanted: impl FnMut(&T) -> bool) {
+        self.line.retain(|(_, token)| is_wanted(token));
+    }
+
+    /// The next thing to do.
+    pub fn poll_action(&mut self) -> Option<LinkAction<T>> {
+        self.actions.pop_front()
+    }
+
+    /// Whether `message` would have to wait, if it were sent or asked now.
+    pub fn would_hold(&self, message: &Outgoing) -> bool {
+        !self.is_flowing() || self.unconfirmed(message).is_some()
+    }
+
+    /// How many calls wait in the line. The link drops none, so it is for the caller to slow down.
+    pub fn waiting(&self) -> usize {
+        self.line.len()
+    }
+}
+
+/// # Input
+impl<T> Link<T> {
+    /// Takes the outcome of a [`LinkAction::Rpc`] or a [`LinkAction::OneWay`].
+    pub fn handle_outcome(&mut self, token: LinkToken<T>, outcome: Result<Response, RequestError>) {
+        let outcome = outcome.map(|response| match response {
+            Response::Rpc(body) => body,
+            _ => Bytes::new(),
+        });
+        let LinkToken { purpose, token } = token;
+        match purpose {
+            Purpose::Message(name) => {
+                let name = name.as_deref().unwrap_or_default();
+                self.finish(token, LinkError::read_reply(outcome, name, &self.limits));
+            }
+            Purpose::Probe(trial) => {
+                let (probe, job) = *trial;
+                self.close_probe(&job);
+                self.continue_probe(probe, job, token, outcome);
+                self.advance();
+            }
+        }
+    }
+
+    /// Gives back the token of a request whose outcome the link will not be told: the session has
+    /// refused it, or the caller reads the reply with [`LinkError::read_reply`].
+    pub fn abandon(&mut self, token: LinkToken<T>) -> T {
+        if let Purpose::Probe(trial) = token.purpose {
+            self.close_probe(&trial.1);
+            self.advance();
+        }
+        token.token
+    }
+
+    /// Reads the body of an RPC or a one-way message. `find` is [`Router::route`](super::Router::route)
+    /// or the like; it also answers look-ups.
+    pub fn route<E>(
+        &mut self,
+        body: &Bytes,
+        find: impl FnOnce(&str) -> Result<E, RouteError>,
+    ) -> Routed<E> {
+        let envelope = match Envelope::decode(body) {
+            Ok(envelope) => envelope,
+            Err(error) => return Routed::Fail(error.to_string()),
+        };
+        if self.advertised_address.is_none() {
+            self.advertised_address = envelope.sender();
+        }
+        let routed = match envelope.name() {
+            VERIFIER => self.verify(envelope.content(), find).map(Routed::Respond),
+            name => find(name)
+                .map_err(|refusal| refusal.to_trace())
+                .map(|endpoint| Routed::Deliver {
+                    endpoint,
+                    content: body.slice_ref(envelope.content()),
+                }),
+        };
+        routed.unwrap_or_else(Routed::Fail)
+    }
+}
+
+/// # The peer
+impl<T> Link<T> {
+    /// Where the peer says that it listens, once a request has said so.
+    pub fn advertised_address(&self) -> Option<&RpcAddress> {
+        self.advertised_address.as_ref()
+    }
+
+    /// What has been learned about the peer's classes.
+    pub fn dialect(&self) -> &Dialect {
+        &self.dialect
+    }
+
+    /// Takes what another link has learned as first guesses. Each class is still tried out once,
+    /// since the JVM may have been upgraded, but a right guess leaves nothing in its log.
+    pub fn preload(&mut self, dialect: &Dialect) {
+        // An open probe is about to confirm the guesses that it was written with.
+        if self.open_probes == 0 {
+            self.dialect.learn_from(dialect);
+        }
+    }
+}
+
+/// # Changing connections
+///
+/// Two environments may have a connection in each direction. To move one's messages to the other
+/// connection and keep their order, `pause` the new link, `flush` the old one, and `resume` the new
+/// one when that has finished, however it has.
+impl<T> Link<T> {
+    /// Holds back sends, asks and look-ups. Replies still leave.
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
+    /// Ends a pause.
+    pub fn resume(&mut self) {
+        self.is_paused = false;
+        self.advance();
+    }
+
+    /// Finishes once the peer has put all earlier sends and asks in its inboxes.
+    pub fn flush(&mut self, token: T) {
+        match self.has_sent_messages {
+            true => self.look_up(VERIFIER, token),
+            false => self.finish(token, Ok(Bytes::new())),
+        }
+    }
+}
+
+impl<T> Link<T> {
+    /// The line is empty whenever this is true.
+    fn is_flowing(&self) -> bool {
+        !self.is_line_probing && !self.is_paused
+    }
+
+    fn enqueue(&mut self, job: Job, token: T) {
+        match self.is_flowing() {
+            true => self.start(job, token),
+            false => self.line.push_back((job, token)),
+        }
+    }
+
+    fn advance(&mut self) {
+        while self.is_flowing()
+            && let Some((job, token)) = self.line.pop_front()
+        {
+            self.start(job, token);
+        }
+    }
+
+    fn start(&mut self, job: Job, token: T) {
+        match job {
+            Job::LookUp(ref name) => self.open_probe(Probe::new(name), job, token),
+            Job::Transmit(verb, outgoing) => match self.unconfirmed(&outgoing) {
+                Some(value) => {
+                    let probe = Probe::new(VERIFIER).with_classes_of(value);
+                    self.open_probe(probe, Job::Transmit(verb, outgoing), token);
+                }
+                None => self.transmit(verb, outgoing, token),
+            },
+        }
+    }
+
+    /// The value in `outgoing`, if the peer has yet to read one of its classes.
+    fn unconfirmed<'a>(&self, outgoing: &'a Outgoing) -> Option<&'a JavaValue> {
+        match &outgoing.body {
+            Body::AwaitsDialect(value, _) if !self.dialect.knows(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    fn transmit(&mut self, verb: Verb, outgoing: Outgoing, token: T) {
+        let body = match outgoing.body.encode(&self.dialect) {
+            Ok(body) => body,
+            Err(error) => return self.finish(token, Err(error.into())),
+        };
+        let carry = |token| LinkToken {
+            purpose: Purpose::Message(outgoing.name),
+            token,
+        };
+        self.actions.push_back(match verb {
+            Verb::Send => LinkAction::OneWay {
+                body,
+                token: carry(token),
+            },
+            Verb::Ask => LinkAction::Rpc {
+                body,
+                token: carry(token),
+            },
+            Verb::Reply => LinkAction::Respond { body, token },
+        });
+    }
+
+    fn open_probe(&mut self, probe: Probe, job: Job, token: T) {
+        let body = match self.encode_probe(&probe) {
+            Ok(body) => body,
+            Err(error) => return self.finish(token, Err(error)),
+        };
+        self.open_probes += 1;
+        self.is_line_probing |= job.holds_the_line();
+        let purpose = Purpose::Probe(Box::new((probe, job)));
+        let token = LinkToken { purpose, token };
+        self.actions.push_back(LinkAction::Rpc { body, token });
+    }
+
+    fn encode_probe(&self, probe: &Probe) -> Result<Bytes, LinkError> {
+        let (sender, receiver) = (self.own_address.as_ref(), Some(&self.peer_address));
+        let mut body = Envelope::header(sender, receiver, VERIFIER)?;
+        (probe.request(&self.dialect)).encode(&self.dialect, &mut body)?;
+        Ok(body.into())
+    }
+
+    fn close_probe(&mut self, job: &Job) {
+        self.open_probes -= 1;
+        self.is_line_probing &= !job.holds_the_line();
+    }
+
+    fn continue_probe(
+        &mut self,
+        mut probe: Probe,
+        job: Job,
+        token: T,
+        outcome: Result<Bytes, RequestError>,
+    ) {
+        match &outcome {
+            Err(RequestError::Remote(failure))
+                if probe.handle_failure(failure.text(), &mut self.dialect) =>
+            {
+                return self.open_probe(probe, job, token);
+            }
+            // Whatever else the peer objects to, such as having no verifier, it has read the classes.
+            Ok(_) | Err(RequestError::Remote(_)) => probe.finish(&mut self.dialect),
+            Err(error) => return self.finish(token, Err(error.clone().into())),
+        }
+        match job {
+            Job::LookUp(name) => self.finish(token, self.read_existence(outcome, &name)),
+            Job::Transmit(verb, outgoing) => self.transmit(verb, outgoing, token),
+        }
+    }
+
+    fn read_existence(
+        &self,
+        outcome: Result<Bytes, RequestError>,
+        name: &str,
+    ) -> Result<Bytes, LinkError> {
+        let answer = LinkError::read_reply(outcome, name, &self.limits)?;
+        match JavaValue::decode(&answer, &self.limits)?.root().as_bool() {
+            Some(true) => Ok(Bytes::new()),
+            _ => Err(RouteError::NotFound(name.to_owned()).into()),
+        }
+    }
+
+    fn verify<E>(
+        &mut self,
+        content: &[u8],
+        find: impl FnOnce(&str) -> Result<E, RouteError>,
+    ) -> Result<Bytes, String> {
+        let request = JavaValue::decode(content, &self.limits).map_err(|e| e.to_string())?;
+        let name =
+            Probe::name_in(&request).ok_or_else(|| format!("Unsupported message {request:?}"))?;
+        if self.open_probes == 0 {
+            self.dialect.learn_from_look_up(&request);
+        }
+        let mut answer = Vec::new();
+        JavaValue::from(name == VERIFIER || find(name).is_ok())
+            .encode(&self.dialect, &mut answer)
+            .map_err(|error| error.to_string())?;
+        Ok(answer.into())
+    }
+
+    fn finish(&mut self, token: T, outcome: Result<Bytes, LinkError>) {
+        (self.actions).push_back(LinkAction::Finished { token, outcome });
+    }
+}

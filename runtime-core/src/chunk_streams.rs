@@ -2,9 +2,9 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
+use flintwire_protocol::blocks::{StreamLimits, StreamOwner, StreamTable};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::sync::lock;
 use crate::{Body, ChunkId, Client, ConnectionId, Failure, Handler};
@@ -45,53 +45,24 @@ use crate::{Body, ChunkId, Client, ConnectionId, Failure, Handler};
 /// ```
 #[derive(Clone)]
 pub struct ChunkStreams {
-    table: Arc<Mutex<Table>>,
-    max_streams: usize,
-    max_chunks: u64,
+    table: Arc<Mutex<StreamTable<ConnectionId, Source>>>,
+    limits: StreamLimits,
 }
 
 type Source = Arc<dyn Fn(u32) -> BoxFuture<'static, Result<Body, Failure>> + Send + Sync>;
 
-struct Table {
-    next_id: i64,
-    streams: FxHashMap<i64, Stream>,
-    owners: FxHashMap<ConnectionId, Holdings>,
-}
-
-struct Stream {
-    owner: ConnectionId,
-    source: Source,
-    next: u32,
-    len: u32,
-}
-
-#[derive(Default)]
-struct Holdings {
-    streams: FxHashSet<i64>,
-    chunks: u64,
-}
-
 impl ChunkStreams {
     /// An empty registry.
     pub fn new() -> Self {
-        // A random start keeps an id from before a restart from naming some other stream after it.
-        let next_id = (RandomState::new().hash_one(()) >> 2) as i64;
-        let table = Table {
-            next_id,
-            streams: FxHashMap::default(),
-            owners: FxHashMap::default(),
-        };
-        Self {
-            table: Arc::new(Mutex::new(table)),
-            max_streams: 16_384,
-            max_chunks: 1 << 22,
-        }
+        let (limits, seed) = (StreamLimits::default(), RandomState::new().hash_one(()));
+        let table = Arc::new(Mutex::new(StreamTable::new(limits, seed)));
+        Self { table, limits }
     }
 
     /// How many streams one connection may have open. The default is 16,384.
     #[must_use]
     pub fn max_streams_per_connection(mut self, count: usize) -> Self {
-        self.max_streams = count;
+        self.limits = self.limits.max_streams_per_connection(count);
         self
     }
 
@@ -99,7 +70,15 @@ impl ChunkStreams {
     /// default is 4,194,304. A connection's only stream may have any number.
     #[must_use]
     pub fn max_chunks_per_connection(mut self, count: u64) -> Self {
-        self.max_chunks = count;
+        self.limits = self.limits.max_chunks_per_connection(count);
+        self
+    }
+
+    /// How many bytes the streams of all connections may take, not counting what their sources
+    /// point to. The default is 64 MiB; [`StreamLimits::max_memory`] says who gives way.
+    #[must_use]
+    pub fn max_memory(mut self, bytes: usize) -> Self {
+        self.limits = self.limits.max_memory(bytes);
         self
     }
 
@@ -117,40 +96,22 @@ impl ChunkStreams {
         F: Future<Output = Result<Body, Failure>> + Send + 'static,
     {
         let source: Source = Arc::new(move |index| open(index).boxed());
+        // The sources are users' code, so they outlive the lock.
+        let (_kept, mut evicted) = (source.clone(), Vec::new());
         let mut table = lock(&self.table);
-        if !table.owners.contains_key(&owner.id()) && !self.forget_on_close(owner) {
+        if !table.knows(&owner.id()) && !self.forget_on_close(owner) {
             return Err(Failure::new("The connection has closed."));
         }
-        let id = table.next_id;
-        let holdings = table.owners.entry(owner.id()).or_default();
-        let chunks = holdings.chunks + u64::from(len);
-        if holdings.streams.len() >= self.max_streams
-            || (chunks > self.max_chunks && !holdings.streams.is_empty())
-        {
-            let open = holdings.streams.len();
-            return Err(Failure::overloaded(format_args!(
-                "{open} streams of {} chunks are open already",
-                holdings.chunks
-            )));
-        }
-        holdings.streams.insert(id);
-        holdings.chunks = chunks;
-        table.streams.insert(
-            id,
-            Stream {
-                owner: owner.id(),
-                source,
-                next: 0,
-                len,
-            },
-        );
-        table.next_id += 1;
-        Ok(id)
+        let owner = StreamOwner::new(owner.id(), owner.peer_addr().map(|address| address.ip()));
+        let memory = size_of_val(&*source);
+        // Clones share the table, but each has its own limits.
+        table.set_limits(self.limits);
+        Ok(table.open(owner, len, source, memory, &mut evicted)?)
     }
 
     /// How many streams are open, on all connections.
     pub fn open_streams(&self) -> usize {
-        lock(&self.table).streams.len()
+        lock(&self.table).open_streams()
     }
 
     /// Says false if the connection has closed already.
@@ -158,15 +119,14 @@ impl ChunkStreams {
         let (table, id) = (Arc::downgrade(&self.table), owner.id());
         owner.shared.on_close(move || {
             let Some(table) = table.upgrade() else { return };
-            // The sources are users' code, so they outlive the lock.
-            let _streams = lock(&table).remove_owner(id);
+            let _sources = lock(&table).close(&id);
         })
     }
 }
 
 impl Handler for ChunkStreams {
     async fn chunk(&self, peer: &Client, chunk: ChunkId) -> Result<Body, Failure> {
-        let (source, index) = lock(&self.table).advance(peer.id(), chunk)?;
+        let (source, index) = lock(&self.table).advance(&peer.id(), chunk)?;
         source(index).await
     }
 
@@ -188,55 +148,5 @@ impl fmt::Debug for ChunkStreams {
         f.debug_struct("ChunkStreams")
             .field("open_streams", &self.open_streams())
             .finish_non_exhaustive()
-    }
-}
-
-impl Table {
-    /// Moves the stream past `chunk`. A refusal, in Spark's words, leaves it where it was.
-    fn advance(&mut self, asker: ConnectionId, chunk: ChunkId) -> Result<(Source, u32), Failure> {
-        let ChunkId {
-            stream_id,
-            chunk_index,
-        } = chunk;
-        let stream = self
-            .streams
-            .get_mut(&stream_id)
-            .ok_or_else(|| Failure::new("Unknown stream ID."))?;
-        let index = stream.next;
-        if stream.owner != asker {
-            return Err(Failure::new(format_args!(
-                "Channel not authorized to read stream {stream_id}: \
-                 streams may only be read from the connection that registered them."
-            )));
-        }
-        if u32::try_from(chunk_index) != Ok(index) {
-            return Err(Failure::new(format_args!(
-                "Received out-of-order chunk index {chunk_index} (expected {index})"
-            )));
-        }
-        if index == stream.len {
-            return Err(Failure::new(format_args!(
-                "Requested chunk index beyond end {chunk_index}"
-            )));
-        }
-        stream.next += 1;
-        let (source, len) = (stream.source.clone(), stream.len);
-        if stream.next == len {
-            self.streams.remove(&stream_id);
-            self.owners.entry(asker).and_modify(|holdings| {
-                holdings.streams.remove(&stream_id);
-                holdings.chunks -= u64::from(len);
-            });
-        }
-        Ok((source, index))
-    }
-
-    fn remove_owner(&mut self, owner: ConnectionId) -> Vec<Stream> {
-        let holdings = self.owners.remove(&owner).unwrap_or_default();
-        holdings
-            .streams
-            .iter()
-            .filter_map(|id| self.streams.remove(id))
-            .collect()
     }
 }

@@ -3,6 +3,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use flintwire_protocol::Printable;
+use flintwire_protocol::blocks::Refusal;
 use flintwire_protocol::connection::{
     ConnectionError, IoCause, RemoteError, RequestError, SendError,
 };
@@ -133,7 +134,7 @@ pub enum ConnectError {
 }
 
 /// A [`Handler`](crate::Handler)'s refusal of one request. `?` makes one of an error, a boxed error
-/// or a string.
+/// or a string; a [`Refusal`] that is an overload stays one.
 ///
 /// The peer is sent its text, so keep secrets out of it.
 ///
@@ -194,7 +195,11 @@ impl Failure {
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::new(error.into())
+        let error = error.into();
+        Self {
+            closes: error.downcast_ref().is_some_and(Refusal::is_overload),
+            ..Self::new(error)
+        }
     }
 }
 

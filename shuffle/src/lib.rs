@@ -11,7 +11,6 @@
 mod client;
 #[cfg(feature = "service")]
 mod disk;
-mod executor;
 #[cfg(feature = "handler")]
 mod handler;
 #[cfg(feature = "handler")]
@@ -20,10 +19,9 @@ mod metrics;
 mod service;
 
 pub use client::{Block, BlockClient, BlockError, ClientConfig, Fetch, FetchError, SavedBlock};
-pub use executor::ExecutorId;
 pub use flintwire_protocol::blocks::{
-    BlockDecodeError, BlockId, BlockIdError, Corruption, DirLayout, IndexError, LayoutError,
-    MapOutputId, ShuffleIndex,
+    BlockDecodeError, BlockId, BlockIdError, Corruption, DirLayout, ExecutorId, IndexError,
+    LayoutError, MapOutputId, ShuffleIndex,
 };
 #[cfg(feature = "handler")]
 pub use handler::{BlockHandler, BlockRequest, BlockStore, Registration};

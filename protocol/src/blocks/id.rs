@@ -49,6 +49,18 @@ pub enum BlockId {
         /// The position in the partition.
         chunk_id: i32,
     },
+    /// Part of a broadcast value, as executors exchange it: `broadcast_<broadcast>_piece<piece>`.
+    BroadcastPiece {
+        /// The broadcast.
+        broadcast_id: i64,
+        /// The position in its serialized value.
+        piece: i32,
+    },
+    /// A result too large to go with its task's status: `taskresult_<task>`.
+    TaskResult {
+        /// The task attempt.
+        task_id: i64,
+    },
 }
 
 impl BlockId {
@@ -70,6 +82,13 @@ impl BlockId {
                 reduce_id: int(reduce)?,
                 chunk_id: int(chunk)?,
             },
+            ["broadcast", broadcast, piece] => Self::BroadcastPiece {
+                broadcast_id: broadcast.parse().ok()?,
+                piece: int(piece.strip_prefix("piece")?)?,
+            },
+            ["taskresult", task] => Self::TaskResult {
+                task_id: task.parse().ok()?,
+            },
             _ => return None,
         })
     }
@@ -89,6 +108,11 @@ impl fmt::Display for BlockId {
             Self::Shuffle { map, reduce_id } => write!(f, "{map}_{reduce_id}"),
             Self::ShuffleBatch { map, start, end } => write!(f, "{map}_{start}_{end}"),
             Self::Rdd { rdd_id, split } => write!(f, "rdd_{rdd_id}_{split}"),
+            Self::BroadcastPiece {
+                broadcast_id,
+                piece,
+            } => write!(f, "broadcast_{broadcast_id}_piece{piece}"),
+            Self::TaskResult { task_id } => write!(f, "taskresult_{task_id}"),
             Self::ShuffleChunk {
                 shuffle_id,
                 shuffle_merge_id,

@@ -1,19 +1,30 @@
 //! The block layer, which executors and the external shuffle service speak: its
 //! [`BlockMessage`]s, the names of blocks, and where an executor keeps their files.
+//!
+//! A [`Fetcher`] asks for blocks. [`BlockCommand`] and a [`BlockServer`] answer for them.
 
 #[cfg(feature = "bitmaps")]
 mod bitmap;
 mod error;
+mod executor;
+mod fetch;
 mod field;
 mod id;
 mod index;
 mod layout;
 mod message;
+mod serve;
 
 #[cfg(feature = "bitmaps")]
 pub use bitmap::Bitmap;
 pub use error::{BlockDecodeError, BlockIdError, IndexError, LayoutError};
+pub use executor::ExecutorId;
+pub use fetch::{FetchConfig, FetchFailure, FetchRequest, FetchStep, FetchTicket, Fetcher};
 pub use id::{BlockId, MapOutputId};
 pub use index::ShuffleIndex;
 pub use layout::DirLayout;
 pub use message::{BlockMessage, Corruption};
+pub use serve::{
+    BlockCommand, BlockRead, BlockServer, BlockStream, Refusal, StreamLimits, StreamOwner,
+    StreamTable,
+};

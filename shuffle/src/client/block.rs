@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use flintwire_runtime::{Bytes, ChunkId, Client, Error, Incoming, ResponseFuture, Transport};
+use flintwire_runtime::{Bytes, Error, Incoming, ResponseFuture, Transport};
 use futures::TryStreamExt;
 use futures::future::Either;
 
@@ -85,34 +85,30 @@ impl SavedBlock {
     }
 }
 
+/// A block that has been asked for, whole or in pieces.
+pub(super) type Requested = Either<ResponseFuture<Bytes>, ResponseFuture<Incoming>>;
+
 pub(super) trait Destination: Send + Sync + 'static {
-    type Request: Send;
     type Block: Send + 'static;
 
-    fn request(&self, client: &Client, chunk: ChunkId, expected_len: u64) -> Self::Request;
+    /// Whether to ask for every block as a stream.
+    const STREAMS_ONLY: bool;
 
     fn receive(
         &self,
         id: BlockId,
-        request: Self::Request,
+        request: Requested,
     ) -> impl Future<Output = Result<Self::Block, Error>> + Send;
 }
 
 pub(super) struct Memory;
 
 impl Destination for Memory {
-    type Request = Either<ResponseFuture<Bytes>, ResponseFuture<Incoming>>;
     type Block = Block;
 
-    fn request(&self, client: &Client, chunk: ChunkId, expected_len: u64) -> Self::Request {
-        match expected_len {
-            ..=WHOLE_UP_TO => Either::Left(client.fetch_chunk(chunk)),
-            len if len <= CHUNK_UP_TO => Either::Right(client.download_chunk(chunk)),
-            _ => Either::Right(client.download(chunk.to_string())),
-        }
-    }
+    const STREAMS_ONLY: bool = false;
 
-    async fn receive(&self, id: BlockId, request: Self::Request) -> Result<Block, Error> {
+    async fn receive(&self, id: BlockId, request: Requested) -> Result<Block, Error> {
         let content = match request {
             Either::Left(whole) => Content::Whole(whole.await?),
             Either::Right(pieces) => Content::Pieces(pieces.await?.try_collect().await?),
@@ -127,22 +123,16 @@ pub(super) struct Directory {
 }
 
 impl Destination for Directory {
-    type Request = ResponseFuture<Incoming>;
     type Block = SavedBlock;
 
-    fn request(&self, client: &Client, chunk: ChunkId, _: u64) -> Self::Request {
-        client.download(chunk.to_string())
-    }
+    const STREAMS_ONLY: bool = true;
 
-    async fn receive(&self, id: BlockId, request: Self::Request) -> Result<SavedBlock, Error> {
+    async fn receive(&self, id: BlockId, request: Requested) -> Result<SavedBlock, Error> {
+        let Either::Right(pieces) = request else {
+            unreachable!("a stream comes in pieces");
+        };
         let path = self.path.join(id.to_string());
-        let len = self.transport.save(request.await?, &path, |_| {}).await?;
+        let len = self.transport.save(pieces.await?, &path, |_| {}).await?;
         Ok(SavedBlock { id, path, len })
     }
 }
-
-/// A larger block seldom arrives in one read, and joining its pieces would be a copy.
-const WHOLE_UP_TO: u64 = 64 << 10;
-
-/// A frame ends at 2 GiB, and Spark's sizes are estimates, so a block near that goes as a stream.
-const CHUNK_UP_TO: u64 = 1 << 30;

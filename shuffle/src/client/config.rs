@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use flintwire_protocol::blocks::FetchConfig;
 use flintwire_runtime::{ConfError, SparkConf};
 
 /// The settings of a [`BlockClient`](crate::BlockClient), besides those of its transport. The
@@ -10,9 +11,9 @@ use flintwire_runtime::{ConfError, SparkConf};
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClientConfig {
-    pub(super) max_bytes_in_flight: u64,
-    pub(super) max_blocks_in_flight: usize,
-    pub(super) max_retries: u32,
+    max_bytes_in_flight: u64,
+    max_blocks_in_flight: usize,
+    max_retries: u32,
     pub(super) retry_wait: Duration,
     pub(super) registration_timeout: Duration,
     pub(super) registration_attempts: u32,
@@ -94,6 +95,14 @@ impl ClientConfig {
     pub fn registration_attempts(mut self, count: u32) -> Self {
         self.registration_attempts = count;
         self
+    }
+
+    pub(super) fn for_fetch(&self) -> FetchConfig {
+        FetchConfig::default()
+            .max_bytes_in_flight(self.max_bytes_in_flight)
+            .max_blocks_in_flight(self.max_blocks_in_flight)
+            .max_retries(self.max_retries)
+            .retry_wait(self.retry_wait)
     }
 }
 

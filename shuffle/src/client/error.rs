@@ -1,5 +1,5 @@
-use flintwire_protocol::blocks::{BlockDecodeError, BlockMessage};
-use flintwire_runtime::{ConnectionError, Error};
+use flintwire_protocol::blocks::{BlockDecodeError, BlockMessage, FetchFailure};
+use flintwire_runtime::Error;
 use thiserror::Error;
 
 use crate::BlockId;
@@ -24,15 +24,11 @@ impl BlockError {
         Self::Unfitting(answer.name())
     }
 
-    /// Spark's rule: a failed connection is tried again, and an answer is final.
-    pub(super) fn is_transient(&self) -> bool {
-        match self {
-            Self::Transport(Error::Closed(cause)) => !matches!(
-                cause,
-                ConnectionError::Security(_) | ConnectionError::Decode(_)
-            ),
-            Self::Transport(Error::Connect(_) | Error::TimedOut) => true,
-            _ => false,
+    pub(super) fn ending_fetch(failure: FetchFailure<Error>) -> Self {
+        match failure {
+            FetchFailure::Request(error) => Self::Transport(error),
+            FetchFailure::Unreadable(error) => Self::Unreadable(error),
+            FetchFailure::Unfitting(name) => Self::Unfitting(name),
         }
     }
 }

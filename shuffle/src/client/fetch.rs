@@ -1,25 +1,24 @@
-//! A fetch runs in a task of its own. A connection has one lane, so a caller that was slow to read
-//! its blocks off it would hold up every other fetch from that peer.
+//! Carries out the steps of a [`Fetcher`], in a task of its own. A connection has one lane, so a
+//! caller that was slow to read its blocks off it would hold up every other fetch from that peer.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
-use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 
-use flintwire_protocol::blocks::BlockMessage;
-use flintwire_runtime::{Bytes, ChunkId, Client, ConnectionError, Error, ResponseFuture};
+use flintwire_protocol::blocks::{FetchRequest, FetchStep, FetchTicket, Fetcher};
+use flintwire_runtime::{Bytes, Client, ConnectionError, Error, ResponseFuture};
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use futures::future::{AbortHandle, MaybeDone, abortable, maybe_done};
+use futures::future::{AbortHandle, Either, abortable};
 use futures::task::AtomicWaker;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tracing::info;
 
-use super::block::Destination;
-use super::{BlockClient, BlockError, ClientConfig, FetchError, request};
+use super::block::{Destination, Requested};
+use super::{BlockClient, BlockError, FetchError};
 use crate::{BlockId, ExecutorId};
 
 /// The blocks of a fetch, as a [`Stream`]: each once, in the order asked for.
@@ -27,15 +26,16 @@ use crate::{BlockId, ExecutorId};
 /// It ends after the last block or after one error. Dropping it cancels the rest.
 #[must_use = "dropping it cancels the fetch"]
 pub struct Fetch<T> {
-    shared: Arc<Shared>,
+    blocks: Arc<[(BlockId, u64)]>,
+    taken: Arc<TakenCount>,
     arrivals: UnboundedReceiver<Result<T, BlockError>>,
     task: AbortHandle,
 }
 
-struct Shared {
-    blocks: Vec<(BlockId, u64)>,
-    /// How many the caller has been handed, which makes room for more requests.
-    taken: AtomicUsize,
+/// How many blocks the caller has been handed, which makes room for more requests.
+#[derive(Default)]
+struct TakenCount {
+    count: AtomicUsize,
     task: AtomicWaker,
 }
 
@@ -50,20 +50,18 @@ impl<T> Stream for Fetch<T> {
     type Item = Result<T, FetchError>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let taken = self.shared.taken.load(Ordering::Relaxed);
-        let Some(&(block, _)) = self.shared.blocks.get(taken) else {
+        let Some(&(block, _)) = self.blocks.get(self.taken.get()) else {
             return Poll::Ready(None);
         };
         // The task ends without a word only if its runtime is shutting down.
         let arrival = ready!(self.arrivals.poll_next_unpin(cx))
             .unwrap_or_else(|| Err(Error::Closed(ConnectionError::LocallyClosed).into()));
-        let taken = if arrival.is_ok() {
-            taken + 1
+        if arrival.is_ok() {
+            self.taken.count.fetch_add(1, Ordering::Release);
+            self.taken.task.wake();
         } else {
-            usize::MAX
-        };
-        self.shared.taken.store(taken, Ordering::Release);
-        self.shared.task.wake();
+            self.blocks = Arc::default();
+        }
         Poll::Ready(Some(arrival.map_err(|cause| FetchError { block, cause })))
     }
 }
@@ -77,207 +75,177 @@ impl<T> Drop for Fetch<T> {
 impl<T> fmt::Debug for Fetch<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Fetch")
-            .field("blocks", &self.shared.blocks.len())
+            .field("blocks", &self.blocks.len())
             .finish_non_exhaustive()
+    }
+}
+
+impl TakenCount {
+    fn get(&self) -> usize {
+        self.count.load(Ordering::Acquire)
     }
 }
 
 pub(super) fn start<D: Destination>(
     client: &BlockClient,
     (address, executor): (String, ExecutorId),
-    blocks: Vec<(BlockId, u64)>,
+    blocks: Arc<[(BlockId, u64)]>,
     destination: D,
 ) -> Fetch<D::Block> {
-    let shared = Arc::new(Shared {
-        blocks,
-        taken: AtomicUsize::new(0),
-        task: AtomicWaker::new(),
-    });
-    let (sender, arrivals) = mpsc::unbounded();
-    let fetcher = Fetcher {
+    let config = client.config.for_fetch().streams_only(D::STREAMS_ONLY);
+    let (taken, (sender, arrivals)) = (Arc::<TakenCount>::default(), mpsc::unbounded());
+    let driver = FetchDriver {
+        fetcher: Fetcher::new(executor, blocks.clone(), config),
         client: client.clone(),
         address,
-        executor,
         destination,
-        shared: shared.clone(),
         sender,
-        delivered: 0,
+        taken: taken.clone(),
+        released: 0,
+        peer: None,
+        opening: None,
+        requests: VecDeque::new(),
     };
-    let (work, task) = abortable(fetcher.run());
+    let (work, task) = abortable(driver.run());
     client.transport.spawn(work.map(drop));
     Fetch {
-        shared,
+        blocks,
+        taken,
         arrivals,
         task,
     }
 }
 
-struct Fetcher<D: Destination> {
+struct FetchDriver<D: Destination> {
+    fetcher: Fetcher<D::Block, Error>,
     client: BlockClient,
     address: String,
-    executor: ExecutorId,
     destination: D,
-    shared: Arc<Shared>,
     sender: UnboundedSender<Result<D::Block, BlockError>>,
-    delivered: usize,
+    taken: Arc<TakenCount>,
+    /// How many of the taken blocks the fetcher has been told of.
+    released: usize,
+    peer: Option<Client>,
+    opening: Option<(FetchTicket, ResponseFuture<Bytes>)>,
+    requests: VecDeque<(FetchTicket, BlockId, Requested)>,
 }
 
-impl<D: Destination> Fetcher<D> {
+impl<D: Destination> FetchDriver<D> {
     async fn run(mut self) {
-        let mut retries = 0..self.client.config.max_retries;
-        while self.delivered < self.shared.blocks.len() {
-            match self.attempt().await {
-                Ok(()) => {}
-                Err(error) if error.is_transient() && retries.next().is_some() => {
-                    info!(address = ?self.address, %error, "a fetch will try again");
-                    self.client
-                        .transport
-                        .sleep(self.client.config.retry_wait)
-                        .await;
-                }
-                Err(error) => return self.hand_over(Err(error)),
-            }
-        }
-    }
-
-    /// Fetches the blocks that are still missing, for as long as one connection lasts.
-    async fn attempt(&mut self) -> Result<(), BlockError> {
-        let peer = self.client.pool.get(&self.address).await?;
-        let first = self.delivered;
-        let mut window = Window::new(self.shared.clone(), first);
-        let mut requests = VecDeque::new();
-        // The next stream is opened while the one before it is read.
-        let mut opening = self.open(&peer, self.delivered);
-        let (mut stream_id, mut chunks) = (0, 0..0);
         loop {
-            // A peer closes a connection that a slow caller leaves idle. No request has failed.
-            if requests.is_empty() && self.delivered > first && peer.is_closed() {
-                return Ok(());
+            while self.released < self.taken.get() {
+                self.fetcher.release();
+                self.released += 1;
             }
-            while !chunks.is_empty()
-                && let Some(len) = window.admit(&self.client.config)
-            {
-                let chunk = ChunkId::new(stream_id, chunks.start);
-                requests.push_back(self.destination.request(&peer, chunk, len));
-                chunks.start += 1;
+            if self.requests.is_empty() && self.peer.as_ref().is_some_and(Client::is_closed) {
+                self.fetcher.handle_close();
             }
-            if chunks.is_empty()
-                && let Some(next) = &mut opening
-                // Waiting for it while blocks ahead of it on the wire lie unread would never end.
-                && let Some(opened) = next.outcome(requests.is_empty()).await?
-            {
-                (stream_id, chunks) = opened;
-                opening = self.open(&peer, window.requested + chunks.len());
-            } else if let Some(request) = requests.pop_front() {
-                let (id, _) = self.shared.blocks[self.delivered];
-                let block = self.destination.receive(id, request).await?;
-                self.delivered += 1;
-                self.hand_over(Ok(block));
-            } else if chunks.is_empty() {
-                return Ok(());
-            } else {
-                window.room_made().await;
+            while let Some(step) = self.fetcher.poll_step() {
+                match step {
+                    FetchStep::Connect(ticket) => self.connect(ticket).await,
+                    FetchStep::Open(ticket, body) => {
+                        self.opening = Some((ticket, self.peer().rpc(body)))
+                    }
+                    FetchStep::Request(ticket, block, how) => self.request(ticket, block, how),
+                    FetchStep::Deliver(_, block) => self.hand_over(Ok(block)),
+                    FetchStep::Retry(error) => {
+                        info!(address = ?self.address, %error, "a fetch will try again");
+                        self.cancel_requests();
+                    }
+                    FetchStep::Finish(Ok(())) => return,
+                    FetchStep::Finish(Err((_, failure))) => {
+                        return self.hand_over(Err(BlockError::ending_fetch(failure)));
+                    }
+                }
+            }
+            self.wait().await;
+        }
+    }
+
+    async fn connect(&mut self, ticket: FetchTicket) {
+        self.cancel_requests();
+        match self.client.pool.get(&self.address).await {
+            Ok(peer) => {
+                self.peer = Some(peer);
+                self.fetcher.handle_connected(ticket);
+            }
+            Err(error) => self.report(ticket, error),
+        }
+    }
+
+    fn request(&mut self, ticket: FetchTicket, block: BlockId, how: FetchRequest) {
+        let request = match how {
+            FetchRequest::Chunk(chunk) => Either::Left(self.peer().fetch_chunk(chunk)),
+            FetchRequest::ChunkInPieces(chunk) => Either::Right(self.peer().download_chunk(chunk)),
+            FetchRequest::Stream(name) => Either::Right(self.peer().download(name)),
+        };
+        self.requests.push_back((ticket, block, request));
+    }
+
+    /// Waits for one piece of news for the fetcher.
+    async fn wait(&mut self) {
+        if let Some(deadline) = self.fetcher.poll_timeout() {
+            let transport = &self.client.transport;
+            transport
+                .sleep(deadline.saturating_duration_since(transport.now()))
+                .await;
+            return self.fetcher.handle_timeout(deadline);
+        }
+        // Blocks that lie unread ahead of the RPC's answer would keep it from ever arriving.
+        let has_blocks_to_read = !self.requests.is_empty();
+        let has_news = poll_fn(|cx| match self.poll_opening(cx) {
+            true => Poll::Ready(true),
+            false if has_blocks_to_read => Poll::Ready(false),
+            false => {
+                self.taken.task.register(cx.waker());
+                match self.taken.get() > self.released {
+                    true => Poll::Ready(true),
+                    false => Poll::Pending,
+                }
+            }
+        });
+        if !has_news.await
+            && let Some((ticket, id, request)) = self.requests.pop_front()
+        {
+            match self.destination.receive(id, request).await {
+                Ok(block) => self.fetcher.handle_block(ticket, block),
+                Err(error) => self.report(ticket, error),
             }
         }
     }
 
-    fn open(&self, peer: &Client, first: usize) -> Option<Opening> {
-        let blocks = Some(&self.shared.blocks[first..]).filter(|blocks| !blocks.is_empty())?;
-        let (request, count) = request::open_stream(&self.executor, blocks);
-        let answer = maybe_done(peer.rpc(request.to_bytes()));
-        Some(Opening { answer, count })
+    /// Says whether the RPC that opens a stream has just had its outcome.
+    fn poll_opening(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some((ticket, answer)) = &mut self.opening else {
+            return false;
+        };
+        let (ticket, Poll::Ready(outcome)) = (*ticket, answer.poll_unpin(cx)) else {
+            return false;
+        };
+        self.opening = None;
+        match outcome {
+            Ok(answer) => self.fetcher.handle_opened(ticket, &answer),
+            Err(error) => self.report(ticket, error),
+        }
+        true
+    }
+
+    fn report(&mut self, ticket: FetchTicket, error: Error) {
+        let (is_transient, now) = (error.is_transient(), self.client.transport.now());
+        self.fetcher.handle_error(ticket, error, is_transient, now);
+    }
+
+    fn cancel_requests(&mut self) {
+        self.opening = None;
+        self.requests.clear();
+    }
+
+    fn peer(&self) -> &Client {
+        (self.peer.as_ref()).expect("the fetcher connects before it asks")
     }
 
     fn hand_over(&self, arrival: Result<D::Block, BlockError>) {
         // If the caller has gone, this task is about to be aborted.
         let _ = self.sender.unbounded_send(arrival);
     }
-}
-
-/// A stream that has been asked for.
-struct Opening {
-    answer: MaybeDone<ResponseFuture<Bytes>>,
-    count: usize,
-}
-
-impl Opening {
-    /// The stream and its chunks. A failure stays back until the blocks before it are delivered.
-    async fn outcome(&mut self, is_next: bool) -> Result<Option<(i64, Range<i32>)>, BlockError> {
-        if is_next {
-            (&mut self.answer).await;
-        } else {
-            (&mut self.answer).now_or_never();
-        }
-        let Some(answer) = Pin::new(&mut self.answer).output_mut() else {
-            return Ok(None);
-        };
-        let handle = answer.clone().map_err(BlockError::from).and_then(|body| {
-            match BlockMessage::decode(&body)? {
-                BlockMessage::StreamHandle {
-                    stream_id,
-                    num_chunks,
-                } if usize::try_from(num_chunks) == Ok(self.count) => {
-                    Ok((stream_id, 0..num_chunks))
-                }
-                other => Err(BlockError::unfitting(&other)),
-            }
-        });
-        if is_next {
-            handle.map(Some)
-        } else {
-            Ok(handle.ok())
-        }
-    }
-}
-
-/// The blocks that have been requested, and that the caller has yet to take.
-struct Window {
-    shared: Arc<Shared>,
-    taken: usize,
-    requested: usize,
-    bytes: u128,
-}
-
-impl Window {
-    fn new(shared: Arc<Shared>, requested: usize) -> Self {
-        let taken = shared.taken.load(Ordering::Acquire);
-        let bytes = bytes_of(&shared.blocks[taken..requested]);
-        Self {
-            shared,
-            taken,
-            requested,
-            bytes,
-        }
-    }
-
-    /// Counts the next block in and gives its length, if there is room for it.
-    fn admit(&mut self, config: &ClientConfig) -> Option<u64> {
-        let taken = self.shared.taken.load(Ordering::Acquire);
-        self.bytes -= bytes_of(&self.shared.blocks[self.taken..taken]);
-        self.taken = taken;
-
-        let (_, len) = self.shared.blocks[self.requested];
-        let (count, bytes) = (self.requested - taken, self.bytes + u128::from(len));
-        let fits =
-            count < config.max_blocks_in_flight && bytes <= config.max_bytes_in_flight.into();
-        (fits || count == 0).then(|| {
-            (self.requested, self.bytes) = (self.requested + 1, bytes);
-            len
-        })
-    }
-
-    async fn room_made(&self) {
-        poll_fn(|cx| {
-            self.shared.task.register(cx.waker());
-            match self.shared.taken.load(Ordering::Acquire) == self.taken {
-                true => Poll::Pending,
-                false => Poll::Ready(()),
-            }
-        })
-        .await;
-    }
-}
-
-fn bytes_of(blocks: &[(BlockId, u64)]) -> u128 {
-    blocks.iter().map(|&(_, len)| u128::from(len)).sum()
 }

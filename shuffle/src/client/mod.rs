@@ -4,7 +4,6 @@ mod block;
 mod config;
 mod error;
 mod fetch;
-mod request;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -108,11 +107,11 @@ impl BlockClient {
                 .transport
                 .timeout(self.config.registration_timeout, attempt)
                 .await;
-            match outcome.unwrap_or(Err(Error::TimedOut.into())) {
+            match outcome.unwrap_or(Err(Error::TimedOut)) {
                 Err(error) if error.is_transient() && retries.next().is_some() => {
                     self.transport.sleep(self.config.retry_wait).await;
                 }
-                outcome => return outcome.map(drop),
+                outcome => return Ok(outcome.map(drop)?),
             }
         }
     }
@@ -203,8 +202,8 @@ impl BlockClient {
         fetch::start(self, source, blocks.into_iter().collect(), destination)
     }
 
-    async fn rpc(&self, address: &str, request: &BlockMessage) -> Result<Bytes, BlockError> {
+    async fn rpc(&self, address: &str, request: &BlockMessage) -> Result<Bytes, Error> {
         let peer = self.pool.get(address).await?;
-        Ok(peer.rpc(request.to_bytes()).await?)
+        peer.rpc(request.to_bytes()).await
     }
 }

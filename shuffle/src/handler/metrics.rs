@@ -1,4 +1,5 @@
-use flintwire_runtime::Failure;
+use flintwire_protocol::blocks::BlockServer;
+use flintwire_runtime::{ConnectionId, Failure};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -20,8 +21,10 @@ pub(super) struct Metrics {
     overloads: Counter,
     pub(super) connections: Counter,
     pub(super) active_connections: Gauge,
-    pub(super) open_streams: Gauge,
-    pub(super) queued_chunks: Gauge,
+    open_streams: Gauge,
+    queued_chunks: Gauge,
+    stream_memory: Gauge,
+    stream_evictions: Counter,
 }
 
 impl Metrics {
@@ -43,7 +46,20 @@ impl Metrics {
             active_connections: page.gauge("active_connections", "Connections open"),
             open_streams: page.gauge("open_streams", "Streams with chunks yet to serve"),
             queued_chunks: page.gauge("queued_chunks", "Chunks that those streams have left"),
+            stream_memory: page.gauge("stream_memory_bytes", "Memory that those streams take"),
+            stream_evictions: page.counter(
+                "stream_evictions",
+                "Connections that lost their streams to make room",
+            ),
         }
+    }
+
+    pub(super) fn observe_streams(&self, server: &BlockServer<ConnectionId>) {
+        let streams = server.streams();
+        self.open_streams.set(streams.open_streams() as i64);
+        self.queued_chunks.set(streams.queued_chunks() as i64);
+        self.stream_memory.set(streams.memory() as i64);
+        (self.stream_evictions).inc_by(streams.evictions() - self.stream_evictions.get());
     }
 
     pub(super) fn count_request(&self, name: &'static str) {

@@ -1,26 +1,27 @@
 //! The answering side of the block protocol, over any store.
 
-mod list;
+mod log;
 mod metrics;
 mod store;
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use flintwire_protocol::blocks::BlockMessage;
+use flintwire_protocol::blocks::{
+    BlockCommand, BlockMessage, BlockRead, BlockServer, BlockStream, Refusal, StreamLimits,
+    StreamOwner,
+};
 use flintwire_runtime::{
-    Body, Bytes, ChunkId, ChunkStreams, Client, ConnectionError, Failure, Handler, Incoming,
+    Body, Bytes, ChunkId, Client, ConnectionError, ConnectionId, Failure, Handler, Incoming,
     MergedBlockId, MergedBlockMeta,
 };
-use tracing::warn;
 
-use self::list::BlockList;
 use self::metrics::Metrics;
 pub use self::store::{BlockRequest, BlockStore, Registration};
+use crate::ExecutorId;
 use crate::metrics::Page;
-use crate::{DirLayout, ExecutorId, MapOutputId};
 
 /// A [`Handler`] that answers as Spark's shuffle service does, with the blocks of a [`BlockStore`].
 ///
@@ -46,15 +47,13 @@ use crate::{DirLayout, ExecutorId, MapOutputId};
 /// # Ok(()) }
 /// ```
 pub struct BlockHandler<S> {
-    shared: Arc<Shared<S>>,
-    streams: ChunkStreams,
+    store: S,
+    server: Arc<SharedServer>,
+    metrics: Metrics,
     page: Page,
 }
 
-struct Shared<S> {
-    store: S,
-    metrics: Metrics,
-}
+type SharedServer = Mutex<BlockServer<ConnectionId>>;
 
 impl<S: BlockStore> BlockHandler<S> {
     /// A handler for the blocks of `store`.
@@ -62,190 +61,176 @@ impl<S: BlockStore> BlockHandler<S> {
         Self::with_page(store, Page::new())
     }
 
+    /// How many bytes the open streams of all connections may take. The default is 64 MiB, which
+    /// names about four million blocks; [`StreamLimits::max_memory`] says who gives way.
+    #[must_use]
+    pub fn max_stream_memory(self, bytes: usize) -> Self {
+        lock(&self.server).set_limits(stream_limits().max_memory(bytes));
+        self
+    }
+
     /// Its store.
     pub fn store(&self) -> &S {
-        &self.shared.store
+        &self.store
     }
 
     /// Its metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
-        let open_streams = self.streams.open_streams() as i64;
-        self.shared.metrics.open_streams.set(open_streams);
+        self.metrics.observe_streams(&lock(&self.server));
         self.page.render()
     }
 
     /// `page` may hold the store's own metrics.
     pub(crate) fn with_page(store: S, mut page: Page) -> Self {
-        let metrics = Metrics::new(&mut page);
+        let server = BlockServer::new(stream_limits(), RandomState::new().hash_one(()));
         Self {
-            shared: Arc::new(Shared { store, metrics }),
-            streams: ChunkStreams::new().max_chunks_per_connection(MAX_QUEUED_CHUNKS),
+            store,
+            server: Arc::new(Mutex::new(server)),
+            metrics: Metrics::new(&mut page),
             page,
         }
     }
 
     async fn answer(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
-        use BlockMessage::*;
-        let Shared { store, metrics } = &*self.shared;
         let (start, request) = (Instant::now(), BlockMessage::decode(&body)?);
         drop(body);
-        metrics.count_request(request.name());
-        let answer = match request {
-            FetchShuffleBlocks {
-                app_id,
-                exec_id,
-                shuffle_id,
-                map_ids,
-                reduce_ids,
-                batch_fetch_enabled: batches,
-            } => {
-                let blocks = BlockList::of_shuffle(shuffle_id, map_ids, reduce_ids, batches)?;
-                self.open(peer, authorize(peer, &app_id, &exec_id)?, blocks, start)?
+        self.metrics.count_request(request.name());
+        let answer = match BlockCommand::authorize(request, peer.app_id())? {
+            BlockCommand::Open(stream) if stream.is_merged() => return Err(no_merging()),
+            BlockCommand::Open(stream) => {
+                let handle = self.open(peer, stream)?;
+                self.metrics.open_latency.observe_since(start);
+                handle
             }
-            OpenBlocks {
-                app_id,
-                exec_id,
-                block_ids,
-            } => {
-                let blocks = BlockList::of_names(&block_ids)?;
-                self.open(peer, authorize(peer, &app_id, &exec_id)?, blocks, start)?
-            }
-            RegisterExecutor {
-                app_id,
-                exec_id,
-                local_dirs,
-                sub_dirs_per_local_dir,
+            BlockCommand::Register {
+                executor,
+                layout,
                 shuffle_manager,
+                ..
             } => {
                 let registration = Registration {
-                    executor: authorize(peer, &app_id, &exec_id)?,
-                    layout: DirLayout::new(local_dirs, sub_dirs_per_local_dir)?,
+                    executor,
+                    layout,
                     shuffle_manager,
                     authenticated: peer.app_id().is_some(),
                 };
-                store.register(registration).await?;
-                metrics.register_latency.observe_since(start);
+                self.store.register(registration).await?;
+                self.metrics.register_latency.observe_since(start);
                 return Ok(Bytes::new());
             }
-            RemoveBlocks {
-                app_id,
-                exec_id,
-                mut block_ids,
-            } => {
-                let executor = authorize(peer, &app_id, &exec_id)?;
-                block_ids.retain(|name| is_plain_file_name(name));
-                let num_removed_blocks = store.remove(&executor, block_ids).await?.try_into()?;
-                BlocksRemoved { num_removed_blocks }
-            }
-            GetLocalDirsForExecutors { app_id, exec_ids } => {
-                self.local_dirs(peer, &app_id, exec_ids).await?
-            }
-            DiagnoseCorruption {
-                app_id,
-                exec_id,
-                shuffle_id,
-                map_id,
+            BlockCommand::Remove {
+                executor,
+                file_names,
+                ..
+            } => BlockMessage::BlocksRemoved {
+                num_removed_blocks: self.store.remove(&executor, file_names).await?.try_into()?,
+            },
+            BlockCommand::LocalDirs(executors) => self.local_dirs(&executors).await?,
+            BlockCommand::Diagnose {
+                executor,
+                map,
                 reduce_id,
-                checksum,
                 algorithm,
+                checksum,
+                ..
             } => {
-                let executor = authorize(peer, &app_id, &exec_id)?;
-                let map = MapOutputId::new(shuffle_id, map_id);
-                let cause = store.diagnose(&executor, map, reduce_id, &algorithm, checksum);
-                CorruptionCause {
+                let cause = (self.store).diagnose(&executor, map, reduce_id, &algorithm, checksum);
+                BlockMessage::CorruptionCause {
                     cause: cause.await?,
                 }
             }
-            FinalizeShuffleMerge { .. }
-            | FetchShuffleBlockChunks { .. }
-            | RemoveShuffleMerge { .. } => {
-                return Err(no_merging());
-            }
-            other => return Err(unexpected(&other)),
+            _ => return Err(no_merging()),
         };
         Ok(answer.to_bytes())
     }
 
-    fn open(
-        &self,
-        peer: &Client,
-        executor: ExecutorId,
-        blocks: BlockList,
-        start: Instant,
-    ) -> Result<BlockMessage, Failure> {
-        let (metrics, num_chunks) = (&self.shared.metrics, i32::try_from(blocks.len())?);
-        metrics.queued_chunks.inc_by(num_chunks.into());
-        let stream = Arc::new(Stream {
-            shared: self.shared.clone(),
-            peer: peer.clone(),
-            executor,
-            blocks,
-            left: AtomicI64::new(num_chunks.into()),
-            has_failed: AtomicBool::new(false),
-        });
-        let read = move |position| stream.clone().read(position as usize);
-        let stream_id = self
-            .streams
-            .register(peer, num_chunks.unsigned_abs(), read)?;
-        metrics.open_latency.observe_since(start);
-        Ok(BlockMessage::StreamHandle {
-            stream_id,
-            num_chunks,
-        })
+    fn open(&self, peer: &Client, stream: BlockStream) -> Result<BlockMessage, Refusal> {
+        let owner = StreamOwner::new(peer.id(), peer.peer_addr().map(|address| address.ip()));
+        let mut server = lock(&self.server);
+        let is_first = !server.streams().knows(&peer.id());
+        let handle = server.open(owner, stream);
+        drop(server);
+        if is_first {
+            // A handler that wraps this one need not pass `disconnected` on.
+            let (server, watched) = (self.server.clone(), peer.clone());
+            peer.transport().spawn(async move {
+                watched.closed().await;
+                lock(&server).handle_close(&watched.id());
+            });
+        }
+        handle
     }
 
-    async fn local_dirs(
-        &self,
-        peer: &Client,
-        app_id: &str,
-        mut exec_ids: Vec<String>,
-    ) -> Result<BlockMessage, Failure> {
-        authorize(peer, app_id, "")?;
-        if exec_ids.iter().any(|id| id == "shuffle-push-merger") {
+    async fn read(&self, peer: &Client, next: Result<BlockRead, Refusal>) -> Result<Body, Failure> {
+        let read = match next {
+            Ok(read) => read,
+            Err(refusal) if refusal.is_overload() => {
+                return self.reported(peer, Err(refusal.into()));
+            }
+            Err(refusal) => return self.counted(Err(refusal.into())),
+        };
+        let request = BlockRequest {
+            executor: read.executor(),
+            block: read.block(),
+            asked_at: peer.last_heard(),
+        };
+        let body = self.store.read(request).await;
+        match &body {
+            Ok(body) => self.metrics.count_served(request.block, body.len()),
+            Err(failure) if read.note_failure() => log::unreadable(peer, request, failure),
+            Err(_) => {}
+        }
+        self.counted(body)
+    }
+
+    async fn local_dirs(&self, executors: &[ExecutorId]) -> Result<BlockMessage, Failure> {
+        if (executors.iter()).any(|executor| executor.exec_id() == "shuffle-push-merger") {
             return Err(no_merging());
         }
-        // Repeating an id must not multiply the answer.
-        exec_ids.sort_unstable();
-        exec_ids.dedup();
         let (mut num_local_dirs_by_exec, mut all_local_dirs) = (Vec::new(), Vec::new());
-        for exec_id in &exec_ids {
-            let executor = authorize(peer, app_id, exec_id)?;
-            let dirs = self.store().local_dirs(&executor).await?;
+        for executor in executors {
+            let dirs = self.store.local_dirs(executor).await?;
             num_local_dirs_by_exec.push(dirs.len().try_into()?);
             all_local_dirs.extend(dirs);
         }
         Ok(BlockMessage::LocalDirsForExecutors {
-            exec_ids,
+            exec_ids: executors.iter().map(|id| id.exec_id().into()).collect(),
             num_local_dirs_by_exec,
             all_local_dirs,
         })
     }
 
     fn counted<T>(&self, outcome: Result<T, Failure>) -> Result<T, Failure> {
-        outcome.inspect_err(|failure| self.shared.metrics.count_failure(failure))
+        outcome.inspect_err(|failure| self.metrics.count_failure(failure))
+    }
+
+    fn reported<T>(&self, peer: &Client, outcome: Result<T, Failure>) -> Result<T, Failure> {
+        self.counted(outcome)
+            .inspect_err(|failure| log::refused(peer, failure))
     }
 }
 
 impl<S: BlockStore> Handler for BlockHandler<S> {
     async fn rpc(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
-        self.counted(self.answer(peer, body).await)
-            .inspect_err(|failure| warn!(%failure, "refused a request"))
+        self.reported(peer, self.answer(peer, body).await)
     }
 
     async fn chunk(&self, peer: &Client, chunk: ChunkId) -> Result<Body, Failure> {
-        self.shared.metrics.chunk_requests.inc();
-        self.counted(self.streams.chunk(peer, chunk).await)
+        self.metrics.chunk_requests.inc();
+        let next = lock(&self.server).handle_chunk(&peer.id(), chunk);
+        self.read(peer, next).await
     }
 
     async fn stream(&self, peer: &Client, name: &str) -> Result<Body, Failure> {
-        self.shared.metrics.stream_requests.inc();
-        self.counted(self.streams.stream(peer, name).await)
+        self.metrics.stream_requests.inc();
+        let next = lock(&self.server).handle_stream(&peer.id(), name);
+        self.read(peer, next).await
     }
 
     async fn upload(&self, _: &Client, meta: Bytes, _: Incoming) -> Result<Bytes, Failure> {
         self.counted(Err(match BlockMessage::decode(&meta) {
             Ok(BlockMessage::PushBlockStream { .. }) => no_merging(),
-            Ok(other) => unexpected(&other),
+            Ok(other) => Refusal::Unexpected(other.name()).into(),
             Err(error) => error.into(),
         }))
     }
@@ -259,94 +244,34 @@ impl<S: BlockStore> Handler for BlockHandler<S> {
     }
 
     fn connected(&self, _: &Client) {
-        self.shared.metrics.connections.inc();
-        self.shared.metrics.active_connections.inc();
+        self.metrics.connections.inc();
+        self.metrics.active_connections.inc();
     }
 
     fn disconnected(&self, _: &Client, _: &ConnectionError) {
-        self.shared.metrics.active_connections.dec();
+        self.metrics.active_connections.dec();
     }
 }
 
 impl<S> fmt::Debug for BlockHandler<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BlockHandler")
-            .field("streams", &self.streams)
+            .field("open_streams", &lock(&self.server).streams().open_streams())
             .finish_non_exhaustive()
     }
 }
 
-/// An open stream: names only, until a chunk's turn comes.
-struct Stream<S> {
-    shared: Arc<Shared<S>>,
-    peer: Client,
-    executor: ExecutorId,
-    blocks: BlockList,
-    left: AtomicI64,
-    has_failed: AtomicBool,
+/// No store's code runs under this lock, so a poisoned one still guards consistent state.
+fn lock(server: &SharedServer) -> MutexGuard<'_, BlockServer<ConnectionId>> {
+    server.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<S: BlockStore> Stream<S> {
-    async fn read(self: Arc<Self>, position: usize) -> Result<Body, Failure> {
-        let (Shared { store, metrics }, block) = (&*self.shared, self.blocks.get(position));
-        let request = BlockRequest {
-            executor: &self.executor,
-            block,
-            asked_at: self.peer.last_heard(),
-        };
-        let body = store.read(request).await;
-        self.left.fetch_sub(1, Relaxed);
-        metrics.queued_chunks.dec();
-        match &body {
-            Ok(body) => metrics.count_served(block, body.len()),
-            // The rest of the stream tends to fail alike, and would flood the log.
-            Err(_) if self.has_failed.swap(true, Relaxed) => {}
-            Err(failure) => {
-                let (app_id, exec_id) = (self.executor.app_id(), self.executor.exec_id());
-                warn!(?app_id, ?exec_id, %block, %failure, "cannot serve a block");
-            }
-        }
-        body
-    }
-}
-
-impl<S> Drop for Stream<S> {
-    fn drop(&mut self) {
-        self.shared
-            .metrics
-            .queued_chunks
-            .dec_by(*self.left.get_mut());
-    }
-}
-
-/// The only way from a request to an executor.
-fn authorize(peer: &Client, app_id: &str, exec_id: &str) -> Result<ExecutorId, Failure> {
-    match peer.app_id() {
-        Some(client) if client != app_id => Err(Failure::new(format_args!(
-            "Client for {client} not authorized for application {app_id}."
-        ))),
-        _ if app_id.len().max(exec_id.len()) > MAX_ID_LEN => Err(Failure::new(format_args!(
-            "appId and execId may have at most {MAX_ID_LEN} bytes"
-        ))),
-        _ => Ok(ExecutorId::new(app_id, exec_id)),
-    }
-}
-
-fn is_plain_file_name(name: &str) -> bool {
-    !matches!(name, "" | "." | "..") && !name.contains(['/', '\\', '\0'])
+/// Spark has 48 MiB in flight for each task, so this many chunks allow four tasks on a connection
+/// even with blocks of 100 bytes.
+fn stream_limits() -> StreamLimits {
+    StreamLimits::default().max_chunks_per_connection(1 << 21)
 }
 
 fn no_merging() -> Failure {
     Failure::new("Cannot handle shuffle block merge")
 }
-
-fn unexpected(message: &BlockMessage) -> Failure {
-    Failure::new(format_args!("Unexpected message: {}", message.name()))
-}
-
-/// For one connection. A chunk takes 4 bytes, or about 24 if it is the only one of its map. Spark
-/// has 48 MiB in flight for each task, so this allows four tasks even with blocks of 100 bytes.
-const MAX_QUEUED_CHUNKS: u64 = 1 << 21;
-
-/// Ids are kept with every stream and registration. Spark's have a few dozen bytes.
-const MAX_ID_LEN: usize = 512;

@@ -1,12 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use flintwire_protocol::Printable;
+use crate::Printable;
 
 /// One executor of one application, which is what blocks belong to. Cheap to clone.
 ///
 /// ```
-/// let executor = flintwire_shuffle::ExecutorId::new("app-1", "7");
+/// let executor = flintwire_protocol::blocks::ExecutorId::new("app-1", "7");
 /// assert_eq!(executor.to_string(), "appId=app-1, execId=7");
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

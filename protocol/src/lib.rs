@@ -22,7 +22,7 @@
 //! | `auth` | SASL, and AES with a shared secret |
 //! | `tls` | TLS, with PEM files and PKCS#12 stores |
 //! | `serde` | Typed RPC payloads, and `Serialize` for block messages and Java values |
-//! | `bitmaps` | The block message `MergeStatuses` |
+//! | `bitmaps` | The block message `MergeStatuses`, and `blocks::merge`, the rules of push-based shuffle |
 
 #![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 

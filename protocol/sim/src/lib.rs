@@ -4,11 +4,13 @@
 //! sequence of calls and checks every event against what the other end really sent.
 
 mod ledger;
+mod merging;
 mod pair;
 mod run;
 mod script;
 mod transcript;
 
+pub use merging::{Fault, MergeDisk, MergeScript, MergeTally};
 pub use pair::{End, Pair, Side, Token};
 pub use run::Tally;
 pub use script::{Answer, Ask, Forgery, Limits, Mishap, Op, Script, Size};

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use bytes::BufMut;
 use roaring::RoaringBitmap;
 
+use super::BlockDecodeError;
 use super::field::Field;
 use crate::wire::{FieldError, Reader};
 
@@ -19,9 +20,17 @@ use crate::wire::{FieldError, Reader};
 /// assert!(maps.runs().eq([0..=2, 7..=7]));
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Bitmap(RoaringBitmap);
+pub struct Bitmap(pub(super) RoaringBitmap);
 
 impl Bitmap {
+    /// Reads bitmaps that lie end to end, as those of a merged partition's chunks do.
+    pub fn decode_all(bytes: &[u8]) -> Result<Vec<Self>, BlockDecodeError> {
+        let r = &mut Reader::new(bytes);
+        iter::from_fn(|| (!r.rest().is_empty()).then(|| Self::read(r, "bitmaps")))
+            .collect::<Result<_, _>>()
+            .map_err(|error| BlockDecodeError::Malformed("MergedBlockMeta", error))
+    }
+
     /// The members, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u32> {
         self.0.iter()

@@ -12,6 +12,8 @@ mod field;
 mod id;
 mod index;
 mod layout;
+#[cfg(feature = "bitmaps")]
+pub mod merge;
 mod message;
 mod serve;
 

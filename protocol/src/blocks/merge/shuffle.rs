@@ -1,0 +1,309 @@
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::{iter, mem};
+
+use super::answer::Answers;
+use super::budget::{Budget, Share};
+use super::job::{BlockEntry, Receipt};
+use super::partition::Partition;
+use super::schedule::Urgency;
+use super::{
+    BlockBuffer, Buffers, MergeConfig, MergeError, MergeStats, MergedPartition, ShuffleMergeId,
+    Step, Ticket,
+};
+
+/// What all shuffles share.
+#[derive(Debug)]
+pub(super) struct Commons {
+    pub(super) config: MergeConfig,
+    pub(super) buffers: Buffers,
+    pub(super) partitions: Arc<Budget>,
+    pub(super) bookkeeping: Arc<Budget>,
+    pub(super) answers: Answers,
+    pub(super) stats: MergeStats,
+    /// Whether an answer has waited too long since a job last finished.
+    pub(super) is_stalled: bool,
+}
+
+/// One shuffle of one attempt of an application.
+#[derive(Debug)]
+pub(super) struct Shuffle {
+    /// The current merge id, or [`NO_MERGE`].
+    merge_id: i32,
+    /// `None` once the merge is finalized.
+    merge: Option<Box<Merge>>,
+    /// The highest merge id whose files are yet to be deleted.
+    to_delete: Option<i32>,
+    /// The merge id that is yet to be recorded as finalized.
+    to_record: Option<i32>,
+    pub(super) has_job: bool,
+    /// Which of the schedule's queues it is in.
+    pub(super) scheduled: Urgency,
+    _bookkeeping: Share,
+}
+
+/// A merge that is open or finalizing.
+#[derive(Debug, Default)]
+struct Merge {
+    partitions: BTreeMap<i32, Partition>,
+    /// The partitions that have blocks queued, in the order of their oldest.
+    unwritten: VecDeque<i32>,
+    /// How many of those blocks have a pusher waiting.
+    waiting_pushes: usize,
+    finalization: Option<Ticket>,
+    sealed: Vec<MergedPartition>,
+}
+
+impl Shuffle {
+    /// What an entry in an application's table of shuffles takes.
+    pub(super) const COST: usize = 128;
+
+    /// A shuffle that is finalized at `merge_id`, or of which nothing is known.
+    pub(super) fn new(merge_id: Option<i32>, bookkeeping: Share) -> Self {
+        Self {
+            merge_id: merge_id.unwrap_or(NO_MERGE),
+            merge: None,
+            to_delete: None,
+            to_record: None,
+            has_job: false,
+            scheduled: Urgency::Idle,
+            _bookkeeping: bookkeeping,
+        }
+    }
+
+    pub(super) fn check_readable(&self, merge_id: i32) -> Result<(), MergeError> {
+        self.check_not_stale(merge_id)?;
+        match merge_id == self.merge_id && self.merge.is_none() {
+            true => Ok(()),
+            false => Err(MergeError::NotFinalized),
+        }
+    }
+
+    pub(super) fn urgency(&self) -> Urgency {
+        match &self.merge {
+            _ if self.has_job => Urgency::Idle,
+            _ if self.to_delete.is_some() || self.to_record.is_some() => Urgency::Due,
+            Some(merge) if merge.waiting_pushes > 0 || merge.finalization.is_some() => Urgency::Due,
+            Some(merge) if !merge.unwritten.is_empty() => Urgency::Buffering,
+            _ => Urgency::Idle,
+        }
+    }
+
+    pub(super) fn push(
+        &mut self,
+        (merge_id, map_index, reduce_id): (i32, u32, i32),
+        block: BlockBuffer,
+        commons: &mut Commons,
+    ) -> Result<Option<Ticket>, MergeError> {
+        let merge = self.open(merge_id, &mut commons.answers)?;
+        let slot = merge.partitions.entry(reduce_id);
+        let is_repeat = matches!(&slot, Entry::Occupied(known) if known.get().has_map(map_index));
+        // An empty block would be in no chunk, and no reader misses it.
+        if is_repeat || block.len() == 0 {
+            commons.stats.bytes_ignored += block.len();
+            return Ok(None);
+        }
+        block.check_whole()?;
+        let partition = match slot {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let place = commons.partitions.take(1);
+                let place = place.ok_or(MergeError::NoRoom("open partitions"))?;
+                new.insert(Partition::new(place, commons.bookkeeping.share()))
+            }
+        };
+        partition.admit(map_index, commons.config.io_error_threshold)?;
+
+        // A first push waits so that its pusher hears if the files cannot be made.
+        let waits = (!partition.has_files() || commons.buffers.is_behind()) && !commons.is_stalled;
+        let entry = BlockEntry {
+            map_index,
+            len: block.len(),
+            ticket: waits.then(|| commons.answers.ticket()),
+        };
+        merge.waiting_pushes += usize::from(waits);
+        commons.stats.deferred_pushes += u64::from(waits);
+        if !partition.has_queue() {
+            merge.unwritten.push_back(reduce_id);
+        }
+        partition.queue(entry, block);
+        Ok(entry.ticket)
+    }
+
+    pub(super) fn finalize(
+        &mut self,
+        merge_id: i32,
+        answers: &mut Answers,
+    ) -> Result<Ticket, MergeError> {
+        let merge = self.open(merge_id, answers)?;
+        Ok(*merge.finalization.insert(answers.ticket()))
+    }
+
+    /// Without a merge id, it removes the current merge.
+    pub(super) fn remove(
+        &mut self,
+        merge_id: Option<i32>,
+        answers: &mut Answers,
+    ) -> Result<(), MergeError> {
+        let merge_id = merge_id.unwrap_or(self.merge_id);
+        self.check_not_stale(merge_id)?;
+        if merge_id > self.merge_id || self.merge.is_some() {
+            self.to_record = Some(merge_id);
+        }
+        self.abandon(MergeError::TooLate, answers);
+        self.merge_id = merge_id;
+        // A merge that was open at a restart has left files of which nothing is known.
+        self.to_delete = Some(i32::MAX);
+        Ok(())
+    }
+
+    /// Drops a merge that is not finalized, and refuses whoever waits for it.
+    pub(super) fn abandon(&mut self, error: MergeError, answers: &mut Answers) {
+        if let Some(merge) = self.merge.take() {
+            let pushes = merge.partitions.values().flat_map(Partition::tickets);
+            answers.give(pushes.chain(merge.finalization), &Err(error));
+        }
+    }
+
+    /// The steps of its next job, of which there is at least one unless it is idle.
+    pub(super) fn next_tasks(&mut self, shuffle_id: i32) -> Vec<(Step, Receipt)> {
+        let id = |merge_id| ShuffleMergeId::new(shuffle_id, merge_id);
+        let record = |merge_id| (Step::Record(id(merge_id)), Receipt::Record { merge_id });
+        let delete = |merge_id| (Step::Delete(id(merge_id)), Receipt::Delete);
+        let mut tasks = Vec::from_iter(self.to_record.take().map(record));
+        tasks.extend(self.to_delete.take().map(delete));
+        let Some(merge) = &mut self.merge else {
+            return tasks;
+        };
+        if !merge.unwritten.is_empty() {
+            merge.add_appends(id(self.merge_id), &mut tasks);
+        } else if merge.finalization.is_some() {
+            let seals = iter::from_fn(|| merge.partitions.pop_first())
+                .filter_map(|(reduce_id, partition)| partition.seal(id(self.merge_id), reduce_id));
+            tasks.extend(seals.take(MAX_JOB_STEPS));
+            if tasks.is_empty() {
+                tasks.push(record(self.merge_id));
+            }
+        }
+        tasks
+    }
+
+    pub(super) fn handle_outcome(
+        &mut self,
+        receipt: Receipt,
+        outcome: Result<(), String>,
+        commons: &mut Commons,
+    ) {
+        match receipt {
+            Receipt::Append {
+                merge_id,
+                reduce_id,
+                blocks,
+            } => {
+                let outcome = self.appended((merge_id, reduce_id), &blocks, outcome, commons);
+                settle(&blocks, outcome, commons);
+            }
+            Receipt::Seal {
+                merge_id,
+                partition,
+            } => {
+                if let (Ok(merge), Ok(())) = (self.current(merge_id), outcome) {
+                    merge.sealed.push(partition);
+                }
+            }
+            Receipt::Record { merge_id } => {
+                if let Ok(merge) = self.current(merge_id)
+                    && let Some(ticket) = merge.finalization
+                {
+                    // Unrecorded, the shuffle could be opened again after a restart, under its readers.
+                    let answer = outcome.map(|()| mem::take(&mut merge.sealed));
+                    let answer = answer.map_err(MergeError::CannotWrite);
+                    commons.answers.give_one(ticket, answer);
+                    self.merge = None;
+                }
+            }
+            Receipt::Delete => {}
+        }
+    }
+
+    fn appended(
+        &mut self,
+        (merge_id, reduce_id): (i32, i32),
+        blocks: &[BlockEntry],
+        outcome: Result<(), String>,
+        commons: &Commons,
+    ) -> Result<(), MergeError> {
+        let partition = self.current(merge_id)?.partitions.get_mut(&reduce_id);
+        let partition = partition.expect("no partition is sealed while a job appends");
+        outcome.map_err(|cause| partition.lose(blocks, cause))?;
+        partition.commit(blocks, commons.config.min_chunk_size);
+        Ok(())
+    }
+
+    /// The merge that takes requests for `merge_id`. A higher id than the current one replaces it.
+    fn open(&mut self, merge_id: i32, answers: &mut Answers) -> Result<&mut Merge, MergeError> {
+        if merge_id > self.merge_id {
+            self.abandon(MergeError::Stale(merge_id), answers);
+            if self.merge_id != NO_MERGE {
+                self.to_delete = self.to_delete.max(Some(merge_id - 1));
+            }
+            (self.merge_id, self.merge) = (merge_id, Some(Box::default()));
+        }
+        match self.current(merge_id)? {
+            merge if merge.finalization.is_none() => Ok(merge),
+            _ => Err(MergeError::TooLate),
+        }
+    }
+
+    /// `merge_id` must not be above the current one.
+    fn current(&mut self, merge_id: i32) -> Result<&mut Merge, MergeError> {
+        self.check_not_stale(merge_id)?;
+        self.merge.as_deref_mut().ok_or(MergeError::TooLate)
+    }
+
+    fn check_not_stale(&self, merge_id: i32) -> Result<(), MergeError> {
+        match merge_id < self.merge_id {
+            true => Err(MergeError::Stale(self.merge_id)),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Merge {
+    fn add_appends(&mut self, id: ShuffleMergeId, tasks: &mut Vec<(Step, Receipt)>) {
+        let mut bytes = 0;
+        while bytes < JOB_BYTES
+            && tasks.len() < MAX_JOB_STEPS
+            && let Some(reduce_id) = self.unwritten.pop_front()
+        {
+            let partition = self.partitions.get_mut(&reduce_id);
+            let partition = partition.expect("no partition is sealed while blocks are queued");
+            bytes += partition.queue_len();
+            self.waiting_pushes -= partition.tickets().count();
+            tasks.push(partition.append(id, reduce_id));
+        }
+    }
+}
+
+/// Counts the blocks of a write, and answers the pushers that wait for it.
+pub(super) fn settle(
+    blocks: &[BlockEntry],
+    outcome: Result<(), MergeError>,
+    commons: &mut Commons,
+) {
+    let bytes: u64 = blocks.iter().map(|block| block.len).sum();
+    match outcome {
+        Ok(()) => commons.stats.bytes_written += bytes,
+        Err(_) => commons.stats.bytes_ignored += bytes,
+    }
+    let tickets = blocks.iter().filter_map(|block| block.ticket);
+    commons.answers.give(tickets, &outcome.map(|()| Vec::new()));
+}
+
+/// Below every merge id that a request may name.
+const NO_MERGE: i32 = -1;
+
+/// A job is large enough to pay for a change of threads, and small enough for others to get a turn.
+const JOB_BYTES: u64 = 1 << 20;
+const MAX_JOB_STEPS: usize = 128;

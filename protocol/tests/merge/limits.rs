@@ -1,0 +1,120 @@
+use flintwire_protocol::blocks::merge::MergeError::NoRoom;
+use flintwire_protocol::blocks::merge::*;
+
+use crate::*;
+
+const BLOCK: &[u8] = &[7; 4096];
+
+fn with_a_mebibyte() -> Node {
+    let mut node = Node::new(MergeConfig::default().max_buffered_bytes(1 << 20));
+    node.push(TARGET, 0, BLOCK).unwrap();
+    node
+}
+
+#[test]
+fn many_blocks_share_a_write() {
+    let mut node = Node::new(MergeConfig::default());
+    let (mut blocks, mut writes) = (0, 0);
+    for ids in (0..100).flat_map(|map| (0..200).map(move |reduce| (map, reduce))) {
+        node.offer(TARGET, ids, BLOCK).unwrap();
+        while let Some(job) = node.merger.poll_job() {
+            node.merger.handle_done(job.run(|_, step| {
+                if let Step::Append { blocks: all, .. } = step {
+                    (blocks, writes) = (blocks + all.len(), writes + 1);
+                }
+                Ok(())
+            }));
+        }
+    }
+    assert!(
+        blocks > 15_000 && blocks / writes >= 10,
+        "{blocks} in {writes}"
+    );
+}
+
+#[test]
+fn as_the_disk_falls_behind_pushes_first_wait_and_are_then_refused() {
+    let mut node = with_a_mebibyte();
+    let outcomes = (1..300).map(|map| node.offer(TARGET, (map, 4), BLOCK));
+    let mut phases: Vec<_> = outcomes.map(|o| o.map(|wait| wait.is_some())).collect();
+    let accepted = phases.iter().filter(|phase| phase.is_ok()).count();
+    phases.dedup();
+    assert_eq!(phases, [Ok(false), Ok(true), Err(NoRoom("buffered bytes"))]);
+    assert_eq!(node.merger.stats().collisions as usize, 299 - accepted);
+
+    node.settle();
+    assert_eq!(node.offer(TARGET, (299, 4), BLOCK), Ok(None));
+    assert_eq!(node.finalize(TARGET).unwrap()[0].1.len(), accepted + 2);
+}
+
+#[test]
+fn nobody_waits_for_a_stalled_disk_until_it_moves_again() {
+    let (mut node, job) = node_with_a_job_under_way();
+    node.merger.handle_slow_disk();
+    assert_eq!(node.offer(TARGET, (0, 5), BLOCK), Ok(None));
+    let done = node.disk.run(job, None);
+    node.merger.handle_done(done);
+    assert!(node.offer(TARGET, (0, 6), BLOCK).unwrap().is_some());
+}
+
+#[test]
+fn other_shuffles_go_on_beside_a_job_but_a_new_attempt_waits_for_it() {
+    let (mut node, job) = node_with_a_job_under_way();
+    let neighbour = Target::new(APP, -1, ShuffleMergeId::new(2, 0));
+    node.push(neighbour, 0, BLOCK).unwrap();
+
+    node.merger.register(APP, 0, 0);
+    let target = Target::new(APP, 0, TARGET.merge);
+    let ticket = node.offer(target, (1, 4), b"new").unwrap().unwrap();
+    assert!(!node.run_job(None));
+    node.merger.handle_done(node.disk.run(job, None));
+    node.wait(ticket).unwrap();
+    assert_eq!((node.file_count(), node.data(target)), (3, &b"new"[..]));
+}
+
+fn node_with_a_job_under_way() -> (Node, Job<i32>) {
+    let mut node = Node::new(MergeConfig::default());
+    node.offer(TARGET, (0, 4), BLOCK).unwrap();
+    let job = node.merger.poll_job().unwrap();
+    (node, job)
+}
+
+#[test]
+fn memory_follows_the_bytes_received_and_a_huge_block_takes_none() {
+    let mut node = with_a_mebibyte();
+    for (len, most) in [(256 << 10, 3 * BLOCK.len()), (u64::MAX, 0)] {
+        let mut block = node.merger.buffers().block(len);
+        block.extend(BLOCK);
+        assert!(node.merger.stats().buffered_bytes <= most);
+    }
+    let too_large = [0; (256 << 10) + 1];
+    assert_eq!(
+        node.push(TARGET, 1, &too_large),
+        Err(NoRoom("buffered bytes"))
+    );
+    assert_eq!(node.push(TARGET, 1, &too_large[1..]), Ok(()));
+}
+
+#[test]
+fn finalizing_makes_room_for_more_partitions() {
+    let mut node = Node::new(MergeConfig::default().max_open_partitions(2));
+    let outcomes = [0, 1, 2].map(|reduce| node.offer(TARGET, (0, reduce), b"a").map(drop));
+    assert_eq!(outcomes, [Ok(()), Ok(()), Err(NoRoom("open partitions"))]);
+    assert!(node.offer(TARGET, (1, 1), b"a").is_ok());
+    node.finalize(TARGET).unwrap();
+    assert_eq!(node.push(at(1), 0, b"a"), Ok(()));
+}
+
+#[test]
+fn maps_and_shuffles_cannot_be_added_for_ever() {
+    let config = MergeConfig::default().max_bookkeeping_bytes(10_000);
+    let mut node = Node::new(config.clone());
+    let refusal = (0..100).find_map(|map| node.push(TARGET, map << 16, b"a").err());
+    assert_eq!(refusal, Some(NoRoom("bookkeeping")));
+    assert!(node.finalize(TARGET).is_ok());
+
+    let mut node = Node::new(config);
+    let target = |shuffle_id| Target::new(APP, -1, ShuffleMergeId::new(shuffle_id, 0));
+    let refusal = (0..100).find_map(|id| node.finalize(target(id)).err());
+    assert_eq!(refusal, Some(NoRoom("bookkeeping")));
+}

@@ -92,6 +92,10 @@ impl Runtime for AsyncStd {
         async_std::task::spawn_blocking(job);
     }
 
+    fn spawn_thread(&self, job: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        std::thread::Builder::new().spawn(job).map(drop)
+    }
+
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             Timer::at(deadline).await;

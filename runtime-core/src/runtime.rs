@@ -20,6 +20,13 @@ pub trait Runtime: Debug + Send + Sync + 'static {
     /// Runs `job` on a thread where it may block.
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);
 
+    /// Runs `job`, which may block and may never end, where the runtime's timers and sockets work.
+    /// An adapter should start a thread for it, since the default takes a blocking thread for good.
+    fn spawn_thread(&self, job: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        self.spawn_blocking(job);
+        Ok(())
+    }
+
     /// The time by the clock that [`sleep_until`](Self::sleep_until) follows.
     fn now(&self) -> Instant {
         Instant::now()

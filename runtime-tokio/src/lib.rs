@@ -137,6 +137,15 @@ impl Runtime for Tokio {
         self.0.spawn_blocking(job);
     }
 
+    fn spawn_thread(&self, job: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        let runtime = self.0.clone();
+        let thread = std::thread::Builder::new().spawn(move || {
+            let _context = runtime.enter();
+            job();
+        });
+        thread.map(drop)
+    }
+
     fn now(&self) -> Instant {
         tokio::time::Instant::now().into_std()
     }

@@ -163,11 +163,13 @@ fn spawn(
     if !is_isolated {
         return transport.spawn(task);
     }
-    // The thread is the runtime's, so that its timers and sockets work there. A runtime that shuts
-    // down waits for such threads, but first drops its tasks, which tells this one to end.
+    // A runtime that shuts down drops its tasks, which tells the thread to end.
     let (mut runtime_lives, runtime_ended) = oneshot::channel::<()>();
     transport.spawn(async move { runtime_lives.cancellation().await });
-    drop(transport.blocking(move || block_on(until(runtime_ended.map(drop), task))));
+    let job = move || _ = block_on(until(runtime_ended.map(drop), task));
+    if let Err(error) = transport.runtime().spawn_thread(Box::new(job)) {
+        tracing::error!(%error, "cannot start a thread for an isolated endpoint");
+    }
 }
 
 /// Counts the endpoints that have yet to finish `on_stop`.

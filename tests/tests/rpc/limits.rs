@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use flintwire_runtime::Config;
 use flintwire_runtime::rpc::{
-    EndpointAddress, EndpointRef, InboxLimits, RpcConfig, RpcEnv, RpcError,
+    BoxError, Endpoint, EndpointAddress, EndpointRef, InboxLimits, Peer, Responder, RpcConfig,
+    RpcEnv, RpcError,
 };
 use flintwire_tests::{Adapter, PATIENCE, on_each_adapter};
 use futures::future::{join_all, try_join_all};
@@ -255,4 +256,38 @@ fn resident_bytes() -> u64 {
         .split_whitespace()
         .skip_while(|&word| word != "RssAnon:");
     words.nth(1).unwrap().parse::<u64>().unwrap() << 10
+}
+
+#[test]
+fn an_isolated_endpoint_leaves_the_blocking_pool_to_others() {
+    struct Sleeper;
+    impl Endpoint for Sleeper {
+        type Message = ();
+        type Reply = ();
+
+        async fn receive_and_reply(
+            &mut self,
+            (): (),
+            _: &Peer,
+            asker: Responder<()>,
+        ) -> Result<(), BoxError> {
+            // This panics on a thread that does not know the runtime.
+            tokio::time::sleep(Duration::ZERO).await;
+            asker.reply(());
+            Ok(())
+        }
+    }
+
+    let mut runtime = Builder::new_current_thread();
+    let runtime = runtime.max_blocking_threads(1).enable_all().build();
+    runtime.unwrap().block_on(async {
+        let transport = flintwire_tokio::transport(Config::default());
+        let env = RpcEnv::client(&transport, RpcConfig::default().ask_timeout(PATIENCE));
+        for name in ["first", "second"] {
+            let sleeper = env.registration(name, Sleeper).isolated().register();
+            assert_eq!(sleeper.unwrap().ask(()).await, Ok(()));
+        }
+        let job = transport.timeout(PATIENCE, transport.blocking(|| 7));
+        assert_eq!(job.await, Some(7));
+    });
 }

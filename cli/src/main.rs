@@ -45,7 +45,7 @@ enum Command {
     Ask(endpoint::AskArgs),
     /// Serve the shuffle files of this host's executors, as Spark's external shuffle service does
     ShuffleService(shuffle::service::Args),
-    /// List or remove the applications that a shuffle service knows
+    /// Add, list or remove the applications that a shuffle service knows
     #[command(subcommand)]
     ShuffleApps(shuffle::apps::Args),
     /// Measure RPCs, chunk fetches or streams

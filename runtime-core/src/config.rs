@@ -48,6 +48,16 @@ impl Config {
         self
     }
 
+    /// The same kind of authentication with other secrets, or `None` if it has no authentication.
+    #[cfg(feature = "auth")]
+    pub fn with_secrets(
+        mut self,
+        secrets: impl flintwire_protocol::security::Secrets,
+    ) -> Option<Self> {
+        self.security = self.security.with_secrets(secrets)?;
+        Some(self)
+    }
+
     /// How long resolving a name and connecting may take. The default is 120 seconds.
     #[must_use]
     pub fn connect_timeout(mut self, timeout: Option<Duration>) -> Self {

@@ -8,9 +8,13 @@
 //! | Serve blocks from a store of your own | `BlockHandler` and `BlockStore` | `handler` |
 //! | Serve the files that Spark's executors write | `ShuffleService` and `Admin` | `service` (default) |
 
+#[cfg(feature = "service")]
+mod application;
 mod client;
 #[cfg(feature = "service")]
 mod disk;
+#[cfg(feature = "service")]
+mod error;
 #[cfg(feature = "handler")]
 mod handler;
 #[cfg(feature = "handler")]
@@ -18,7 +22,11 @@ mod metrics;
 #[cfg(feature = "service")]
 mod service;
 
+#[cfg(feature = "service")]
+pub use application::{AppInfo, DiskUse, Removal};
 pub use client::{Block, BlockClient, BlockError, ClientConfig, Fetch, FetchError, SavedBlock};
+#[cfg(feature = "service")]
+pub use error::ServiceError;
 pub use flintwire_protocol::blocks::{
     BlockDecodeError, BlockId, BlockIdError, Corruption, DirLayout, ExecutorId, IndexError,
     LayoutError, MapOutputId, ShuffleIndex,
@@ -26,4 +34,4 @@ pub use flintwire_protocol::blocks::{
 #[cfg(feature = "handler")]
 pub use handler::{BlockHandler, BlockRequest, BlockStore, Registration};
 #[cfg(feature = "service")]
-pub use service::{Admin, ServiceConfig, ServiceError, ShuffleService};
+pub use service::{Admin, AppConfig, ServiceConfig, ShuffleService};

@@ -1,26 +1,48 @@
-use std::path::PathBuf;
+use std::io::{self, Read};
+use std::path::{self, PathBuf};
+use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use flintwire_protocol::Printable;
-use flintwire_shuffle::Admin;
+use flintwire_shuffle::{Admin, AppConfig, AppInfo, DiskUse};
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
 
 use crate::output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
-    /// List the applications that have executors registered
+    /// Add an application, with the secret that standard input holds
+    Add {
+        app_id: String,
+        #[command(flatten)]
+        state: State,
+        /// Let it register only directories below this one; repeat for each
+        #[arg(long, value_name = "DIR")]
+        confine_to: Vec<PathBuf>,
+        /// Read no secret, for a service that runs without --per-app-secrets
+        #[arg(long)]
+        no_secret: bool,
+    },
+    /// List the applications, with their times and directories
     List {
         #[command(flatten)]
         state: State,
         /// Print one JSON object a line, with the executors' ids
         #[arg(long)]
         json: bool,
+        /// Also add up the files in each one's directories
+        #[arg(long)]
+        disk_use: bool,
     },
-    /// Forget an application's executors; their files stay
+    /// Forget an application's secret and executors, and close its connections
     Remove {
         app_id: String,
         #[command(flatten)]
         state: State,
+        /// Also delete its directories
+        #[arg(long)]
+        delete_files: bool,
     },
 }
 
@@ -33,32 +55,119 @@ pub(crate) struct State {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     match args {
-        Args::List { state, json } => {
-            for (app_id, executors) in Admin::new(state.state_dir).applications()? {
+        Args::Add {
+            app_id,
+            state,
+            confine_to,
+            no_secret,
+        } => {
+            let dirs: io::Result<Vec<_>> = confine_to.iter().map(path::absolute).collect();
+            let mut config = AppConfig::default().confine_to(dirs.context("invalid --confine-to")?);
+            if !no_secret {
+                config = config.secret(read_secret()?);
+            }
+            Admin::new(state.state_dir).add_application(&app_id, config)?;
+            output::line(format_args!("added {}", Printable(&app_id)))
+        }
+        Args::List {
+            state,
+            json,
+            disk_use,
+        } => {
+            for app in Admin::new(state.state_dir).describe_applications(disk_use)? {
                 output::line(match json {
-                    true => output::json(
-                        &serde_json::json!({"app_id": app_id, "executors": executors}),
-                    )?,
-                    false => format!("{}\t{}", Printable(&app_id), count(executors.len())),
+                    true => output::json(&as_json(&app))?,
+                    false => as_text(&app),
                 })?;
             }
             Ok(())
         }
-        Args::Remove { app_id, state } => {
-            let removed = Admin::new(state.state_dir).remove_application(&app_id)?;
-            ensure!(removed > 0, "no application {app_id:?} is registered");
-            output::line(format_args!(
-                "removed {} of {}",
-                count(removed),
-                Printable(&app_id)
-            ))
-        }
+        Args::Remove {
+            app_id,
+            state,
+            delete_files,
+        } => remove(&Admin::new(state.state_dir), &app_id, delete_files),
     }
 }
 
-fn count(executors: usize) -> String {
+fn read_secret() -> Result<String> {
+    /// More than the library accepts, which then names its limit.
+    const MAX_LEN: u64 = 1 << 20;
+    let mut input = String::new();
+    (io::stdin().take(MAX_LEN).read_to_string(&mut input))
+        .context("cannot read the secret from standard input")?;
+    let secret = (input.strip_suffix("\r\n").or(input.strip_suffix('\n'))).unwrap_or(&input);
+    // Some editors put a byte order mark first.
+    let secret = secret.strip_prefix('\u{feff}').unwrap_or(secret);
+    ensure!(
+        !secret.is_empty(),
+        "the secret on standard input is empty (--no-secret adds an application without one)"
+    );
+    Ok(secret.into())
+}
+
+fn remove(admin: &Admin, app_id: &str, delete_files: bool) -> Result<()> {
+    let removal = admin.end_application(app_id, delete_files)?;
+    let removal = removal.with_context(|| format!("no application {app_id:?} is registered"))?;
+    let executors = count(removal.executors as u64, "executor");
+    output::line(format_args!("removed {executors} of {}", Printable(app_id)))?;
+    if delete_files {
+        output::line(format_args!("deleted {}", amount(&removal.deleted)))?;
+    }
+    let faults = removal.deleted.faults;
+    ensure!(faults.is_empty(), "did not delete {}", faults.join("; "));
+    Ok(())
+}
+
+/// One line, with a tab between fields.
+fn as_text(app: &AppInfo) -> String {
+    let mut fields = vec![
+        app.app_id.clone(),
+        count(app.executors.len() as u64, "executor"),
+        format!("first seen {}", time(app.first_seen)),
+        format!("last used {}", time(app.last_used)),
+    ];
+    fields.extend(
+        app.disk_use
+            .iter()
+            .map(|used| match used.faults.is_empty() {
+                true => amount(used),
+                false => format!("{}, without {}", amount(used), used.faults.join("; ")),
+            }),
+    );
+    fields.extend(app.dirs.iter().cloned());
+    let fields = fields.iter().map(|field| Printable(field).to_string());
+    fields.collect::<Vec<_>>().join("\t")
+}
+
+fn as_json(app: &AppInfo) -> Value {
+    let mut object = json!({
+        "app_id": app.app_id,
+        "executors": app.executors,
+        "dirs": app.dirs,
+        "has_secret": app.has_secret,
+        "confined_to": app.confined_to,
+        "first_seen": time(app.first_seen),
+        "last_used": time(app.last_used),
+    });
+    if let Some(used) = &app.disk_use {
+        object["disk_use"] = json!(used);
+    }
+    object
+}
+
+fn time(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+fn amount(used: &DiskUse) -> String {
     format!(
-        "{executors} executor{}",
-        if executors == 1 { "" } else { "s" }
+        "{} in {}",
+        HumanBytes(used.bytes),
+        count(used.files, "file")
     )
+}
+
+fn count(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,63 +1,91 @@
 //! The HTTP port. It only reports: nothing on it changes the service.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use flintwire_protocol::Printable;
 use flintwire_shuffle::ShuffleService;
-use futures::{StreamExt, stream};
+use futures::future::{AbortHandle, abortable};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use hyper::header::{ALLOW, CONTENT_TYPE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{debug, warn};
 
-/// Never returns.
+/// Never returns. A connection carries one request, so the oldest is also the longest idle, and it
+/// makes way when there are too many.
 pub(super) async fn serve(listener: TcpListener, service: &ShuffleService) {
-    let answer_one = async |()| {
-        match listener.accept().await {
-            Ok((stream, _)) => converse(stream, service).await,
-            // Most likely out of descriptors, which trying again at once would not mend.
-            Err(_) => sleep(Duration::from_millis(100)).await,
+    let mut open = BTreeMap::<(Instant, SocketAddr), AbortHandle>::new();
+    let mut conversations = FuturesUnordered::new();
+    loop {
+        let is_full = open.len() >= MAX_CONNECTIONS;
+        let oldest = open.keys().next().filter(|_| is_full);
+        let room_at = oldest.map(|&(since, _)| since + MIN_CONVERSATION);
+        tokio::select! {
+            biased;
+            Some(ended) = conversations.next() => drop(open.remove(&ended)),
+            (stream, peer) = accept(&listener, room_at) => {
+                if is_full && let Some(((_, peer), oldest)) = open.pop_first() {
+                    warn!(%peer, "closed the longest idle HTTP connection to make room");
+                    oldest.abort();
+                }
+                let (conversation, handle) = abortable(converse(stream, peer, service));
+                let key = (Instant::now(), peer);
+                open.insert(key, handle);
+                conversations.push(conversation.map(move |_| key));
+            }
         }
-    };
-    stream::repeat(())
-        .for_each_concurrent(MAX_CONNECTIONS, answer_one)
-        .await;
+    }
 }
 
-async fn converse(stream: TcpStream, service: &ShuffleService) {
+async fn accept(listener: &TcpListener, not_before: Option<Instant>) -> (TcpStream, SocketAddr) {
+    if let Some(time) = not_before {
+        sleep_until(time).await;
+    }
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            // Most likely out of descriptors, which trying again at once would not mend.
+            Err(error) => warn!(%error, "cannot accept an HTTP connection"),
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+async fn converse(stream: TcpStream, peer: SocketAddr, service: &ShuffleService) {
     let answer = service_fn(async |request| {
-        Ok::<_, Infallible>(respond(request.method(), request.uri().path(), service))
+        Ok::<_, Infallible>(respond(request.method(), request.uri(), service))
     });
     let conversation = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(stream), answer);
     if let Ok(Err(error)) = timeout(MAX_CONVERSATION, conversation).await {
-        tracing::debug!(%error, "an HTTP connection failed");
+        debug!(%peer, %error, "an HTTP connection failed");
     }
 }
 
-fn respond(method: &Method, path: &str, service: &ShuffleService) -> Response<String> {
+fn respond(method: &Method, uri: &Uri, service: &ShuffleService) -> Response<String> {
     const TEXT: &str = "text/plain; charset=utf-8";
     const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    let (status, content_type, body) = match path {
+    let (status, content_type, body) = match uri.path() {
         _ if !matches!(*method, Method::GET | Method::HEAD) => (
             StatusCode::METHOD_NOT_ALLOWED,
             TEXT,
             "this port is read-only\n".into(),
         ),
         "/metrics" => (StatusCode::OK, METRICS, service.metrics()),
-        "/health" | "/healthz" => match service.problem() {
-            None => (StatusCode::OK, TEXT, "ok\n".into()),
-            Some(problem) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                TEXT,
-                format!("{problem}\n"),
-            ),
-        },
+        "/health" | "/healthz" => {
+            let (status, body) = health(service, uri.query() == Some("strict"));
+            (status, TEXT, body)
+        }
         _ => (
             StatusCode::NOT_FOUND,
             TEXT,
@@ -72,5 +100,20 @@ fn respond(method: &Method, path: &str, service: &ShuffleService) -> Response<St
         .expect("the headers are valid")
 }
 
+/// A degraded service still serves, so a readiness probe must keep it. Only `is_strict` fails it.
+fn health(service: &ShuffleService, is_strict: bool) -> (StatusCode, String) {
+    if let Some(problem) = service.problem() {
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n"));
+    }
+    let line = |warning: &String| format!("degraded: {}\n", Printable(warning));
+    match String::from_iter(service.warnings().iter().map(line)) {
+        lines if lines.is_empty() => (StatusCode::OK, "ok\n".into()),
+        lines if is_strict => (StatusCode::SERVICE_UNAVAILABLE, lines),
+        lines => (StatusCode::OK, lines),
+    }
+}
+
 const MAX_CONNECTIONS: usize = 16;
+/// Time to send a request, however many others wait. It lets through 1,600 silent ones a second.
+const MIN_CONVERSATION: Duration = Duration::from_millis(10);
 const MAX_CONVERSATION: Duration = Duration::from_secs(5);

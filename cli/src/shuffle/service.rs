@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use flintwire_protocol::rpc::RpcAddress;
 use flintwire_shuffle::{ServiceConfig, ShuffleService};
-use flintwire_tokio::{Config, Module, SparkConf};
+use flintwire_tokio::{Config, Module, SparkConf, Transport};
 use tokio::net::TcpListener;
 
 use super::http;
@@ -20,9 +20,13 @@ pub(crate) struct Args {
     /// [default: SPARK_LOCAL_DIRS, or spark.local.dir]
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
-    /// Where registrations are kept across restarts; made if need be
+    /// Where registrations and secrets are kept across restarts; made if need be
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
+    /// Authenticate each application with the secret that `shuffle-apps add` gave it, and refuse
+    /// all others; needs spark.authenticate=true
+    #[arg(long)]
+    per_app_secrets: bool,
     /// Serve /health and /metrics at this HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = address::listen)]
     http: Option<RpcAddress>,
@@ -32,8 +36,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let conf = args.settings.load()?;
-    let transport = flintwire_tokio::transport(Config::from_spark(&conf, Module::Shuffle)?);
+    let transport = transport(&conf, args.per_app_secrets)?;
     let config = ServiceConfig::new(args.state_dir, roots(args.root, &conf)?).with_spark(&conf)?;
+    let config = config.per_app_secrets(args.per_app_secrets);
     let port: u16 = conf.integer("spark.shuffle.service.port")?.unwrap_or(7337);
     let address = args
         .listen
@@ -65,6 +70,20 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn transport(conf: &SparkConf, per_app_secrets: bool) -> Result<Transport> {
+    let mut conf = conf.clone();
+    if per_app_secrets {
+        ensure!(
+            conf.boolean("spark.authenticate")? == Some(true),
+            "--per-app-secrets needs spark.authenticate=true"
+        );
+        // The settings insist on a shared secret. The service replaces it before it listens.
+        conf.set("spark.authenticate.secret", "replaced");
+    }
+    let config = Config::from_spark(&conf, Module::Shuffle)?;
+    Ok(flintwire_tokio::transport(config))
 }
 
 /// Spark would go on to the temporary directory, which is too much to expose by an oversight.

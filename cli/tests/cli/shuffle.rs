@@ -119,10 +119,13 @@ fn registrations_outlive_a_kill_and_an_operator_can_list_and_remove_them() {
     service.register("app", dir.path());
     service.register("odd\nname", dir.path());
     drop(service);
-    assert_eq!(
-        success(&apps(&["list"])),
-        "app\t1 executor\nodd\\nname\t1 executor\n"
-    );
+    let listed = apps(&["list"]);
+    let lines = Vec::from_iter(success(&listed).lines());
+    assert_eq!(lines.len(), 2);
+    for (line, app_id) in lines.iter().zip(["app", "odd\\nname"]) {
+        assert!(line.starts_with(&format!("{app_id}\t1 executor\tfirst seen 20")));
+        assert!(line.ends_with(&format!("Z\t{}", dir.path().display())));
+    }
 
     let _service = Service::start(dir.path(), state);
     assert_eq!(
@@ -130,10 +133,9 @@ fn registrations_outlive_a_kill_and_an_operator_can_list_and_remove_them() {
         "removed 1 executor of odd\\nname\n"
     );
     assert_failure(&apps(&["remove", "other"]), 1, "no application \"other\"");
-    assert_eq!(
-        success(&apps(&["list", "--json"])),
-        "{\"app_id\":\"app\",\"executors\":[\"7\"]}\n"
-    );
+    let listed: serde_json::Value = success(&apps(&["list", "--json"])).parse().unwrap();
+    assert_eq!(listed["app_id"], "app");
+    assert_eq!(listed["executors"], serde_json::json!(["7"]));
 }
 
 #[test]
@@ -196,13 +198,11 @@ fn a_service_that_cannot_start_says_why() {
             .unwrap()
     };
     assert_failure(&start(&[]), 1, "give --root");
-    assert_failure(
-        &start(&["--conf=spark.local.dir=absent"]),
-        1,
-        "cannot use the root \"absent\"",
-    );
+    fs::write(dir.path().join("file"), "").unwrap();
+    let only_a_file = start(&["--conf=spark.local.dir=file"]);
+    assert_failure(&only_a_file, 1, "/file\": Not a directory");
     let bad_size = "--conf=spark.shuffle.service.index.cache.size=much";
     assert_failure(&start(&["--root=.", bad_size]), 1, "index.cache.size");
-    fs::write(dir.path().join("executors.redb"), "rubbish").unwrap();
-    assert_failure(&start(&["--root=."]), 1, "is damaged");
+    let unauthenticated = start(&["--root=.", "--per-app-secrets"]);
+    assert_failure(&unauthenticated, 1, "needs spark.authenticate=true");
 }

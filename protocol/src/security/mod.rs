@@ -107,6 +107,13 @@ impl Security {
         self
     }
 
+    /// The same mode with other secrets, or `None` if the mode uses none.
+    #[cfg(feature = "auth")]
+    pub fn with_secrets(mut self, secrets: impl Secrets) -> Option<Self> {
+        self.authentication.as_mut()?.secrets = Arc::new(secrets);
+        Some(self)
+    }
+
     /// The application that a client authenticates as.
     pub fn app_id(&self) -> &str {
         self.app_id.as_deref().unwrap_or(SPARK_USER)

@@ -1,5 +1,5 @@
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,15 +17,31 @@ pub(super) struct OpenFile {
     pub(super) file: Arc<File>,
     pub(super) stamp: Stamp,
     path: PathBuf,
+    /// Dropped after `file`.
+    closer: Option<Closer>,
+}
+
+/// Keeps the last close of a deleted file, which can take seconds, off the event loop.
+#[derive(Debug)]
+struct Closer(Option<Arc<File>>, Transport);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        if let Some(file) = self.0.take() {
+            self.1.close_file(file);
+        }
+    }
 }
 
 impl OpenFile {
     /// At once if the kernel has the path cached, and otherwise on a blocking thread.
     pub(super) async fn open(transport: &Transport, path: PathBuf) -> Result<Self, Failure> {
-        match nofollow::open_cached(&path) {
+        let mut opened = match nofollow::open_cached(&path) {
             Some(file) => Self::new(Ok(file), path),
             None => transport.blocking(move || Self::open_blocking(path)).await,
-        }
+        }?;
+        opened.closer = Some(Closer(Some(opened.file.clone()), transport.clone()));
+        Ok(opened)
     }
 
     pub(super) fn open_blocking(path: PathBuf) -> Result<Self, Failure> {
@@ -38,7 +54,12 @@ impl OpenFile {
             _ => Err(io::Error::other("it is not a regular file")),
         });
         let (file, stamp) = opened.map_err(|error| io_failure("open", &path, &error))?;
-        Ok(Self { file, stamp, path })
+        Ok(Self {
+            file,
+            stamp,
+            path,
+            closer: None,
+        })
     }
 
     /// Whether it has been neither written, renamed, replaced nor deleted since.
@@ -57,6 +78,10 @@ impl OpenFile {
         Ok(Body::file_range(self.file.clone(), bytes))
     }
 
+    pub(super) fn read_failure(&self, error: io::Error) -> Failure {
+        io_failure("read", &self.path, &error)
+    }
+
     pub(super) fn fault(&self, what: impl std::fmt::Display) -> Failure {
         Failure::new(format_args!(
             "Failed to read file: {}: {what}",
@@ -65,16 +90,22 @@ impl OpenFile {
     }
 }
 
-/// A shortage of descriptors or memory passes, so it must not reach a client as a final answer.
 pub(super) fn io_failure(verb: &str, path: &Path, error: &io::Error) -> Failure {
     let text = |cause: &dyn std::fmt::Display| {
         format!("Failed to {verb} file: {}: {cause}", path.display())
     };
     match Errno::from_io_error(error) {
-        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => Failure::overloaded(text(error)),
+        _ if is_shortage(error) => Failure::overloaded(text(error)),
         Some(Errno::LOOP) => Failure::new(text(&"it is a link")),
         _ => Failure::new(text(error)),
     }
+}
+
+/// A shortage of descriptors or memory passes, so it must not reach a client as a final answer.
+pub(super) fn is_shortage(error: &io::Error) -> bool {
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS))
+        || matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::WouldBlock)
 }
 
 /// One version of one file. Any change moves the change time, which no program can set.

@@ -54,7 +54,7 @@ impl IndexCache {
     ) -> Result<Result<Range<u64>, IndexError>, Failure> {
         let read = async |offset, len| {
             let bytes = transport.read_file(&file.file, offset, len).await;
-            bytes.map_err(|error| file.fault(error))
+            bytes.map_err(|error| file.read_failure(error))
         };
         let len = file.stamp.len;
         if len > self.max_file_len.max(PAGE) {

@@ -49,7 +49,8 @@ pub(super) fn delete(path: &Path) -> io::Result<()> {
     Ok(unlinkat(parent(path)?, name, AtFlags::empty())?)
 }
 
-fn parent(path: &Path) -> Result<OwnedFd, Errno> {
+/// The directory that holds `path`. Blocks on the disk.
+pub(crate) fn parent(path: &Path) -> Result<OwnedFd, Errno> {
     let root = openat(CWD, "/", PASS, Mode::empty())?;
     let mut names = path.parent().into_iter().flatten().skip(1);
     names.try_fold(root, |dir, name| {

@@ -1,39 +1,32 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
-use flintwire_runtime::{Body, Failure, Transport};
+use flintwire_runtime::{Body, Bytes, Failure, Transport};
 use futures::channel::oneshot;
 use prometheus_client::metrics::gauge::Gauge;
 use quick_cache::sync::Cache;
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::checksum::Algorithm;
-use super::database::Record;
 use super::file::{OpenFile, io_failure};
 use super::index::IndexCache;
 use super::nofollow;
 use super::output::MapOutput;
-use super::registry::{Executor, Registry};
-use super::roots::Roots;
+use super::registry::Registry;
+use super::tables::Executor;
 use super::turns::{Counted, Turns};
 use crate::metrics::Page;
-use crate::{
-    BlockId, BlockRequest, BlockStore, Corruption, ExecutorId, MapOutputId, Registration,
-    ServiceConfig, ServiceError,
-};
+use crate::{BlockId, BlockRequest, BlockStore, Corruption, ExecutorId, MapOutputId, Registration};
 
 #[derive(Debug)]
 pub(crate) struct DiskStore {
     transport: Transport,
-    roots: Arc<Roots>,
     pub(crate) registry: Arc<Registry>,
-    /// Resolved. It may lie in a root, under a name that passes for an executor's subdirectory.
-    state_dir: Arc<Path>,
     indexes: IndexCache,
     /// By the serial number of the registration. Checking an open file costs a fifth of opening it.
     open_outputs: Cache<(u64, MapOutputId), Arc<MapOutput>>,
@@ -45,54 +38,42 @@ pub(crate) struct DiskStore {
 
 #[derive(Debug)]
 struct Gauges {
-    executors: Gauge,
     index_bytes: Gauge,
     open_outputs: Gauge,
     opens: Gauge,
 }
 
 impl DiskStore {
-    /// Keeps at most `descriptors` open between requests. Blocks on the disks.
-    pub(crate) fn open(
+    /// Keeps at most `descriptors` open between requests.
+    pub(crate) fn new(
         transport: Transport,
-        config: &ServiceConfig,
+        registry: Arc<Registry>,
+        index_cache_size: u64,
         descriptors: usize,
         page: &mut Page,
-    ) -> Result<Self, ServiceError> {
-        let roots = Arc::new(Roots::new(&config.roots)?);
-        let registry = Arc::new(Registry::open(&config.state_dir)?);
-        let state_dir = config.state_dir.canonicalize();
-        let state_dir = state_dir.map_err(ServiceError::io("resolve", &config.state_dir))?;
+    ) -> Self {
         let registrations = page.gauge("queued_registrations", "Registrations not yet durable");
         let chores = page.gauge("queued_chores", "Removals and diagnoses not yet done");
-        Ok(Self {
+        Self {
             transport,
-            roots,
             registry,
-            state_dir: state_dir.into(),
-            indexes: IndexCache::new(config.index_cache_size),
+            indexes: IndexCache::new(index_cache_size),
             open_outputs: Cache::new(descriptors / 2),
             registrars: Turns::new(MAX_REGISTRARS, registrations),
             chores: Turns::new(MAX_CHORES, chores),
             gauges: Gauges {
-                executors: page.gauge("registered_executors", "Executors registered"),
                 index_bytes: page.gauge("index_cache_bytes", "Memory that the index cache holds"),
                 open_outputs: page.gauge("open_map_outputs", "Map outputs kept open"),
                 opens: page.gauge("queued_opens", "Blocks that wait for their files to open"),
             },
-        })
+        }
     }
 
     pub(crate) fn update_gauges(&self) {
-        self.gauges.executors.set(self.registry.len() as i64);
         self.gauges
             .index_bytes
             .set(self.indexes.bytes_used() as i64);
         self.gauges.open_outputs.set(self.open_outputs.len() as i64);
-    }
-
-    pub(crate) fn has_open_files(&self) -> bool {
-        !self.open_outputs.is_empty()
     }
 
     /// An open file keeps its space after it is deleted, and its disk from being unmounted.
@@ -102,14 +83,14 @@ impl DiskStore {
     }
 
     fn executor(&self, id: &ExecutorId) -> Result<Arc<Executor>, Failure> {
-        let executor = self.registry.get(id);
+        let executor = self.registry.executor(id);
         executor.ok_or_else(|| Failure::new(format_args!("Executor is not registered ({id})")))
     }
 
     /// The roots may have changed since the executor registered.
     fn path(&self, executor: &Executor, file_name: &str) -> Result<PathBuf, Failure> {
         match executor.layout.path(file_name) {
-            path if self.roots.contain(&path) => Ok(path),
+            path if self.registry.roots.contain(&path) => Ok(path),
             path => Err(Failure::new(format_args!(
                 "{} is no longer under any of the service's local directories",
                 path.display()
@@ -167,6 +148,18 @@ impl DiskStore {
         Ok(output)
     }
 
+    /// A map task without output writes an index and no data file, and Spark serves its blocks.
+    async fn is_empty(
+        &self,
+        executor: &Executor,
+        map: MapOutputId,
+        partitions: Range<i64>,
+    ) -> Result<bool, Failure> {
+        let index = self.open_file(executor, &map.index_file()).await?;
+        let bytes = self.indexes.locate(&self.transport, &index, partitions);
+        Ok(bytes.await?.is_empty())
+    }
+
     async fn chore<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
         self.transport.blocking(self.chores.admit(job).await).await
     }
@@ -185,10 +178,10 @@ impl DiskStore {
         self.chore(move || {
             let (sums, data, mut stored) = (OpenFile::open_blocking(path)?, &output.data, [0; 8]);
             let read = sums.file.read_exact_at(&mut stored, reduce_id as u64 * 8);
-            read.map_err(|error| sums.fault(error))?;
+            read.map_err(|error| sums.read_failure(error))?;
             let actual = algorithm
                 .of(&data.file, bytes)
-                .map_err(|error| data.fault(error))?;
+                .map_err(|error| data.read_failure(error))?;
             Ok((i64::from_be_bytes(stored), actual))
         })
         .await
@@ -211,13 +204,29 @@ impl BlockStore for DiskStore {
                 return file.body(0..file.stamp.len);
             }
         };
-        let (output, bytes) = self.locate(&executor, map, partitions, asked_at).await?;
-        output.data.body(bytes)
+        match self
+            .locate(&executor, map, partitions.clone(), asked_at)
+            .await
+        {
+            Ok((output, bytes)) => output.data.body(bytes),
+            Err(failure) if failure.is_overload() => Err(failure),
+            Err(failure) => match Box::pin(self.is_empty(&executor, map, partitions)).await {
+                Ok(true) => Ok(Bytes::new().into()),
+                Err(shortage) if shortage.is_overload() => Err(shortage),
+                _ => Err(failure),
+            },
+        }
     }
 
     async fn register(&self, registration: Registration) -> Result<(), Failure> {
-        let (roots, registry) = (self.roots.clone(), self.registry.clone());
-        let job = move || register(&roots, &registry, registration);
+        let registry = self.registry.clone();
+        let job = move || {
+            registry.register(&registration)?;
+            // An executor whose registration fails exits, which is worse than one that a restart
+            // may forget.
+            let _ = registry.save();
+            Ok(())
+        };
         let job = self.registrars.admit(job).await;
         let (sender, outcome) = oneshot::channel();
         // Not the runtime's blocking threads, which reads from a stalled disk can use up.
@@ -229,10 +238,10 @@ impl BlockStore for DiskStore {
     }
 
     async fn remove(&self, executor: &ExecutorId, names: Vec<String>) -> Result<usize, Failure> {
-        let (executor, roots) = (self.executor(executor)?, self.roots.clone());
-        let state_dir = self.state_dir.clone();
-        let is_allowed =
-            move |path: &PathBuf| roots.contain(path) && path.parent() != Some(&state_dir);
+        let (executor, registry) = (self.executor(executor)?, self.registry.clone());
+        let is_allowed = move |path: &PathBuf| {
+            registry.roots.contain(path) && path.parent() != Some(&registry.state_path)
+        };
         self.chore(move || {
             let paths = names.iter().map(|name| executor.layout.path(name));
             paths.filter(is_allowed).map(delete).sum()
@@ -278,37 +287,6 @@ impl BlockStore for DiskStore {
     }
 }
 
-/// Blocks until the registration is durable.
-fn register(roots: &Roots, registry: &Registry, registration: Registration) -> Result<(), Failure> {
-    let Registration {
-        executor: id,
-        layout,
-        shuffle_manager,
-        authenticated,
-    } = registration;
-    if layout.dirs().len() > MAX_DIRS {
-        return Err(Failure::new(format_args!(
-            "localDirs may have at most {MAX_DIRS} entries"
-        )));
-    }
-    let dirs = layout.dirs().iter().map(|dir| roots.place(dir));
-    let executor = Executor::new(Record {
-        dirs: dirs.collect::<Result<_, _>>()?,
-        sub_dirs: layout.sub_dirs(),
-    })?;
-    // Or an application could read and delete another's files by claiming them.
-    registry.insert(id.clone(), executor, authenticated)?;
-    let (app_id, exec_id, dirs) = (id.app_id(), id.exec_id(), layout.dirs());
-    info!(
-        ?app_id,
-        ?exec_id,
-        ?dirs,
-        ?shuffle_manager,
-        "registered an executor"
-    );
-    Ok(())
-}
-
 /// Counts 1 if the file was deleted.
 fn delete(path: PathBuf) -> Result<usize, Failure> {
     match nofollow::delete(&path) {
@@ -331,5 +309,3 @@ fn one(partition: i32) -> Range<i64> {
 /// Threads that check directories and share commits. Further registrations wait for one.
 const MAX_REGISTRARS: usize = 64;
 const MAX_CHORES: usize = 4;
-/// An executor has one directory for each disk.
-const MAX_DIRS: usize = 1024;

@@ -1,173 +1,216 @@
-//! The operator's requests. They reach a running service through a socket in its state directory,
-//! which only its own user can open, so nothing that changes state is open to the network.
+//! The operator's side: adding, listing and removing applications.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::Shutdown;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Weak;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ServiceError;
-use crate::disk::Registry;
+use super::requests::{Desk, Request};
+use super::socket;
+use crate::disk::{Enrolment, Registry, SecretText, StateDir};
+use crate::{AppInfo, Removal, ServiceError};
 
 /// The operator's view of a state directory, whether or not a service is running on it.
+/// [`ShuffleService::admin`](crate::ShuffleService::admin) gives one for a service in this process.
 ///
-/// Its methods block.
+/// Its methods block. A change that a running service cannot write to its store is in force all the
+/// same, and gives [`ServiceError::Unsaved`].
 ///
 /// ```no_run
-/// let admin = flintwire_shuffle::Admin::new("/var/lib/flintwire");
+/// use flintwire_shuffle::{Admin, AppConfig};
+///
+/// let admin = Admin::new("/var/lib/flintwire");
+/// admin.add_application("app-1", AppConfig::default().secret("correct horse"))?;
 /// for (app_id, executors) in admin.applications()? {
 ///     println!("{app_id:?} has {} executors", executors.len());
 /// }
 /// # Ok::<(), flintwire_shuffle::ServiceError>(())
 /// ```
 #[derive(Debug, Clone)]
-pub struct Admin {
-    state_dir: PathBuf,
+pub struct Admin(Target);
+
+#[derive(Debug, Clone)]
+enum Target {
+    StateDir(PathBuf),
+    InProcess(Weak<Desk>),
 }
 
 impl Admin {
     /// For the service whose state is in `state_dir`.
     pub fn new(state_dir: impl Into<PathBuf>) -> Self {
-        Self {
-            state_dir: state_dir.into(),
-        }
+        Self(Target::StateDir(state_dir.into()))
+    }
+
+    pub(super) fn in_process(desk: Weak<Desk>) -> Self {
+        Self(Target::InProcess(desk))
+    }
+
+    /// Adds an application, which then stays until it is removed or expires. The state directory is
+    /// made if need be.
+    ///
+    /// Adding it again replaces its `config` and keeps its executors. If that takes a secret away,
+    /// its connections are closed.
+    pub fn add_application(&self, app_id: &str, config: AppConfig) -> Result<(), ServiceError> {
+        config.check(app_id).map_err(ServiceError::Refused)?;
+        self.ask(Request::Add(app_id.into(), config.0))
     }
 
     /// Each application, and its registered executors.
     pub fn applications(&self) -> Result<BTreeMap<String, BTreeSet<String>>, ServiceError> {
-        self.ask(&Request::List)
+        self.ask(Request::List)
     }
 
-    /// Forgets an application's executors, and returns how many there were. Their files stay.
+    /// All that is known of each application, but for its secret. Finding the disk use takes a look
+    /// at every file.
+    pub fn describe_applications(&self, with_disk_use: bool) -> Result<Vec<AppInfo>, ServiceError> {
+        self.ask(Request::Describe { with_disk_use })
+    }
+
+    /// Forgets an application's secret and executors, closes the connections that authenticated as
+    /// it, and returns how many executors there were. Their files stay.
     pub fn remove_application(&self, app_id: &str) -> Result<usize, ServiceError> {
-        self.ask(&Request::Remove(app_id.into()))
+        self.ask(Request::Remove(app_id.into()))
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, ServiceError> {
-        Registry::exists_in(&self.state_dir)?;
-        let answer = match Registry::open(&self.state_dir) {
-            Ok(registry) => Ok(request.answer(&registry)?),
-            Err(ServiceError::InUse(_)) => self.ask_service(request),
-            Err(error) => return Err(error),
+    /// Like [`remove_application`](Self::remove_application), but it can also delete the
+    /// application's directories, following no link. It gives `None` for an unknown application.
+    pub fn end_application(
+        &self,
+        app_id: &str,
+        delete_files: bool,
+    ) -> Result<Option<Removal>, ServiceError> {
+        self.ask(Request::End {
+            app_id: app_id.into(),
+            delete_files,
+        })
+    }
+
+    fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, ServiceError> {
+        let answer = match &self.0 {
+            Target::StateDir(state_dir) => ask_in(state_dir, request)?,
+            Target::InProcess(desk) => match desk.upgrade() {
+                Some(desk) => desk.answer(request).map_err(ServiceError::Unsaved)?,
+                None => return Err(ServiceError::Refused("the service has stopped".into())),
+            },
         };
-        answer
-            .and_then(|answer| Ok(serde_json::from_value(answer)?))
-            .map_err(ServiceError::io("ask the service in", &self.state_dir))
-    }
-
-    fn ask_service(&self, request: &Request) -> io::Result<Value> {
-        let stream = with_socket_path(&self.state_dir, |path| UnixStream::connect(path))?;
-        send(&stream, request)?;
-        receive::<Result<Value, String>>(&stream, u64::MAX)?.map_err(io::Error::other)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-enum Request {
-    List,
-    Remove(String),
-}
-
-impl Request {
-    fn answer(&self, registry: &Registry) -> Result<Value, ServiceError> {
-        Ok(match self {
-            Self::List => serde_json::json!(registry.applications()),
-            Self::Remove(app_id) => registry.remove_application(app_id)?.into(),
+        serde_json::from_value(answer).map_err(|error| ServiceError::Io {
+            action: "understand the service's answer".into(),
+            source: error.into(),
         })
     }
 }
 
-/// Answers [`Admin`] until it is dropped.
-#[derive(Debug)]
-pub(super) struct AdminSocket {
-    state_dir: PathBuf,
-    is_open: Arc<AtomicBool>,
-    /// Its lock makes the socket's name this service's own. The thread holds it only weakly.
-    _registry: Arc<Registry>,
-}
-
-impl AdminSocket {
-    pub(super) fn open(state_dir: &Path, registry: Arc<Registry>) -> Result<Self, ServiceError> {
-        let is_open = Arc::new(AtomicBool::new(true));
-        let (weak, runs) = (Arc::downgrade(&registry), is_open.clone());
-        with_socket_path(state_dir, |path| {
-            // A service that was killed leaves its socket behind. `bind` reports any other fault.
-            let _ = fs::remove_file(path);
-            let listener = UnixListener::bind(path)?;
-            fs::set_permissions(path, Permissions::from_mode(0o600))?;
-            let thread = thread::Builder::new().name("shuffle-admin".into());
-            thread.spawn(move || serve(&listener, &weak, &runs))
-        })
-        .map_err(ServiceError::io("listen on", &state_dir.join(SOCKET_NAME)))?;
-        Ok(Self {
-            state_dir: state_dir.into(),
-            is_open,
-            _registry: registry,
-        })
-    }
-}
-
-impl Drop for AdminSocket {
-    fn drop(&mut self) {
-        self.is_open.store(false, Ordering::Release);
-        // Wakes the thread. If that fails it sleeps on, holding nothing but its socket.
-        let _ = with_socket_path(&self.state_dir, |path| {
-            UnixStream::connect(path).and_then(|_| fs::remove_file(path))
-        });
-    }
-}
-
-fn serve(listener: &UnixListener, registry: &Weak<Registry>, is_open: &AtomicBool) {
-    while is_open.load(Ordering::Acquire) {
-        let served = listener.accept().and_then(|(stream, _)| {
-            let request: Request = receive(&stream, MAX_REQUEST)?;
-            let registry = registry.upgrade().ok_or(ErrorKind::NotConnected)?;
-            let answer = request.answer(&registry);
-            send(&stream, &answer.map_err(|error| error.to_string()))
-        });
-        if let Err(error) = served {
-            tracing::debug!(%error, "an operator's request failed");
-            // Accepting fails again at once while descriptors are short.
-            thread::sleep(Duration::from_millis(100));
+/// Asks the service in `state_dir`, or stands in for it if there is none.
+fn ask_in(state_dir: &Path, request: Request) -> Result<Value, ServiceError> {
+    let failed = |error| ServiceError::io("ask the service in", state_dir)(error);
+    let deadline = Instant::now() + MAX_WAIT_FOR_LOCK;
+    loop {
+        let unanswered = match socket::connect(state_dir) {
+            Ok(stream) => {
+                let answer = socket::ask(&stream, &request).map_err(failed)?;
+                return answer.map_err(ServiceError::Unsaved);
+            }
+            Err(error) => error,
+        };
+        if !matches!(request, Request::Add(..)) {
+            let store = StateDir::store_in(state_dir);
+            store.metadata().map_err(ServiceError::io("find", &store))?;
+        }
+        match Registry::for_operator(state_dir) {
+            Ok(registry) => {
+                let answer = Desk::new(registry.into(), Weak::new()).answer(request);
+                return answer.map_err(|cause| ServiceError::Io {
+                    action: "save the change".into(),
+                    source: io::Error::other(cause),
+                });
+            }
+            // Another operator has the lock, or a service that is starting or stopping.
+            Err(ServiceError::InUse(_)) => match unanswered.kind() {
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused if Instant::now() < deadline => {
+                    thread::sleep(Duration::from_millis(20));
+                }
+                _ => return Err(failed(unanswered)),
+            },
+            Err(error) => return Err(error),
         }
     }
 }
 
-fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    stream.set_write_timeout(Some(TIMEOUT))?;
-    stream.write_all(&serde_json::to_vec(message)?)?;
-    stream.shutdown(Shutdown::Write)
-}
+/// What [`Admin::add_application`] says about an application. By default it has no secret, may use
+/// any directory in the roots, and is stored.
+#[derive(Debug, Clone, Default)]
+pub struct AppConfig(Enrolment);
 
-fn receive<T: DeserializeOwned>(stream: &UnixStream, limit: u64) -> io::Result<T> {
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    Ok(serde_json::from_reader(io::BufReader::new(
-        stream.take(limit),
-    ))?)
-}
-
-/// A socket's address holds about 100 bytes, so a long directory is named by a descriptor.
-fn with_socket_path<T>(dir: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let path = dir.join(SOCKET_NAME);
-    if path.as_os_str().len() < 100 || cfg!(not(target_os = "linux")) {
-        return act(&path);
+impl AppConfig {
+    /// What it authenticates with, where a service has
+    /// [`per_app_secrets`](crate::ServiceConfig::per_app_secrets). It is used exactly as it is.
+    #[must_use]
+    pub fn secret(mut self, secret: impl Into<String>) -> Self {
+        self.0.secret = Some(SecretText(secret.into()));
+        self
     }
-    let dir = File::open(dir)?;
-    act(format!("/proc/self/fd/{}/{SOCKET_NAME}", dir.as_raw_fd()).as_ref())
+
+    /// From now on it may register only directories that lie in one of `dirs`, which must be
+    /// absolute and need not exist yet. An empty list confines nothing.
+    #[must_use]
+    pub fn confine_to(mut self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.0.confined_to = dirs.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Whether the application survives a restart. If not, nothing about it is written to the store.
+    #[must_use]
+    pub fn persistent(mut self, persistent: bool) -> Self {
+        self.0.memory_only = !persistent;
+        self
+    }
+
+    fn check(&self, app_id: &str) -> Result<(), String> {
+        let lengths = [
+            ("an application's id", Some(app_id), MAX_ID_LEN),
+            (
+                "a secret",
+                self.0.secret.as_ref().map(|s| &*s.0),
+                MAX_SECRET_LEN,
+            ),
+        ];
+        for (what, text, max) in lengths {
+            match text {
+                Some("") => return Err(format!("{what} cannot be empty")),
+                Some(text) if text.len() > max => {
+                    return Err(format!("{what} may have at most {max} bytes"));
+                }
+                _ => {}
+            }
+        }
+        let dirs = &self.0.confined_to;
+        if dirs.len() > MAX_PREFIXES {
+            return Err(format!(
+                "an application may be confined to at most {MAX_PREFIXES} directories"
+            ));
+        }
+        let is_plain = |dir: &Path| {
+            let climbs = dir.components().any(|part| part == Component::ParentDir);
+            dir.is_absolute() && dir.to_str().is_some() && !climbs
+        };
+        match dirs.iter().find(|dir| !is_plain(dir)) {
+            Some(dir) => Err(format!(
+                "cannot confine to {dir:?}: it must be an absolute path in UTF-8, without \"..\""
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
-const SOCKET_NAME: &str = "admin.sock";
-const MAX_REQUEST: u64 = 64 << 10;
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// As for the ids that peers send.
+const MAX_ID_LEN: usize = 512;
+/// Spark's have 64 characters.
+const MAX_SECRET_LEN: usize = 64 << 10;
+/// One for each disk.
+const MAX_PREFIXES: usize = 1024;
+const MAX_WAIT_FOR_LOCK: Duration = Duration::from_secs(10);

@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use flintwire_runtime::{ConfError, SparkConf};
 
+use crate::disk::Rules;
+
 /// The settings of a [`ShuffleService`](crate::ShuffleService), besides those of its transport.
 ///
 /// ```
@@ -13,9 +15,12 @@ use flintwire_runtime::{ConfError, SparkConf};
 /// ```
 #[derive(Debug, Clone)]
 pub struct ServiceConfig {
-    pub(crate) state_dir: PathBuf,
-    pub(crate) roots: Vec<PathBuf>,
-    pub(crate) index_cache_size: u64,
+    pub(super) state_dir: PathBuf,
+    pub(super) roots: Vec<PathBuf>,
+    pub(super) rules: Rules,
+    pub(super) retention: Option<Duration>,
+    pub(super) retention_dry_run: bool,
+    pub(super) index_cache_size: u64,
     pub(super) sweep_interval: Duration,
     pub(super) max_connections: usize,
 }
@@ -30,14 +35,21 @@ impl ServiceConfig {
         Self {
             state_dir: state_dir.into(),
             roots: roots.into_iter().map(Into::into).collect(),
+            rules: Rules {
+                max_bytes: 64 << 20,
+                per_app_secrets: false,
+            },
+            retention: None,
+            retention_dry_run: false,
             index_cache_size: 100 << 20,
             sweep_interval: Duration::from_secs(60),
             max_connections: usize::MAX,
         }
     }
 
-    /// Applies `spark.shuffle.service.index.cache.size`, `spark.flintwire.shuffle.sweepInterval`
-    /// and `spark.flintwire.maxConnections`, where they are set.
+    /// Applies `spark.shuffle.service.index.cache.size`, `spark.flintwire.maxConnections`, and
+    /// `sweepInterval`, `maxRegistrySize`, `retention` and `retention.dryRun` after
+    /// `spark.flintwire.shuffle.`, where they are set.
     pub fn with_spark(mut self, conf: &SparkConf) -> Result<Self, ConfError> {
         if let Some(bytes) = conf.size("spark.shuffle.service.index.cache.size", 1)? {
             self = self.index_cache_size(bytes);
@@ -49,7 +61,48 @@ impl ServiceConfig {
         if let Some(count) = conf.integer("spark.flintwire.maxConnections")? {
             self = self.max_connections(count);
         }
+        if let Some(bytes) = conf.size(Rules::MAX_BYTES_KEY, 1)? {
+            self = self.max_registry_size(bytes);
+        }
+        if let Some(time) = conf.duration("spark.flintwire.shuffle.retention", second)? {
+            self = self.retention(Some(time));
+        }
+        if let Some(is_on) = conf.boolean("spark.flintwire.shuffle.retention.dryRun")? {
+            self = self.retention_dry_run(is_on);
+        }
         Ok(self)
+    }
+
+    /// Authenticates each application with the secret that [`Admin`](crate::Admin) has added for it,
+    /// and refuses all others. The transport must authenticate; its own secret is not used.
+    #[must_use]
+    pub fn per_app_secrets(mut self, is_on: bool) -> Self {
+        self.rules.per_app_secrets = is_on;
+        self
+    }
+
+    /// Removes an application, **and deletes its directories**, once it has been neither fetched
+    /// from, registered with nor written to for this long. `None`, the default, and zero keep
+    /// applications for ever.
+    #[must_use]
+    pub fn retention(mut self, time: Option<Duration>) -> Self {
+        self.retention = time.filter(|time| !time.is_zero());
+        self
+    }
+
+    /// Only logs what [`retention`](Self::retention) would delete.
+    #[must_use]
+    pub fn retention_dry_run(mut self, is_on: bool) -> Self {
+        self.retention_dry_run = is_on;
+        self
+    }
+
+    /// How much memory registrations may take. No application may take more than it leaves free. The
+    /// default is 64 MiB, which is room for about 40,000 executors with two directories each.
+    #[must_use]
+    pub fn max_registry_size(mut self, bytes: u64) -> Self {
+        self.rules.max_bytes = bytes;
+        self
     }
 
     /// How much memory the offsets of index files may take, bookkeeping included. The default is

@@ -2,26 +2,30 @@
 
 mod admin;
 mod config;
-mod error;
+mod health;
+mod requests;
+mod socket;
+mod upkeep;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use flintwire_protocol::security::{Secret, Secrets};
 use flintwire_runtime::{FrameLimits, Server, Transport};
+use futures::future::join_all;
 use rustix::process::{Resource, getrlimit};
-use tracing::{error, info};
+use tracing::{info, warn};
 
-pub use self::admin::Admin;
-use self::admin::AdminSocket;
+pub use self::admin::{Admin, AppConfig};
 pub use self::config::ServiceConfig;
-pub use self::error::ServiceError;
-use crate::BlockHandler;
-use crate::disk::DiskStore;
+use self::health::Gauges;
+use self::requests::Desk;
+use self::upkeep::StateKeeper;
+use crate::disk::{DiskStore, Registry, Roots, is_disk_fault};
 use crate::metrics::Page;
-
-type Handler = BlockHandler<DiskStore>;
+use crate::{BlockHandler, ServiceError};
 
 /// Serves the files that Spark's executors wrote on this host, also after they have gone.
 ///
@@ -41,14 +45,17 @@ type Handler = BlockHandler<DiskStore>;
 #[derive(Debug)]
 #[must_use = "dropping a service closes it"]
 pub struct ShuffleService {
-    server: Server,
-    _admin: AdminSocket,
-    handler: Arc<Handler>,
+    server: Arc<Server>,
+    keeper: Arc<StateKeeper>,
+    handler: Arc<BlockHandler<DiskStore>>,
+    gauges: Gauges,
+    transport: Transport,
     is_draining: AtomicBool,
 }
 
 impl ShuffleService {
-    /// Loads the registrations and listens on `address`.
+    /// Loads the registrations and listens on `address`. A root that is missing, or a state
+    /// directory that is full or damaged, does not stop it: see [`warnings`](Self::warnings).
     ///
     /// Security, timeouts and socket options are the transport's. The limits on each connection
     /// are the service's own. So is their number, which follows the limit on descriptors as it is
@@ -61,30 +68,42 @@ impl ShuffleService {
         let address = address.to_string();
         let budget = Budget::of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let max_connections = budget.connections.min(config.max_connections);
-        let (transport, sweep_interval) =
-            (limited(transport, max_connections), config.sweep_interval);
+        let registry = open_registry(transport, &config).await?;
+        let mut transport = limited(transport, max_connections);
+        if config.rules.per_app_secrets {
+            transport = with_secrets_of(&transport, &registry)?;
+        }
 
-        let for_store = transport.clone();
-        let opening = transport.blocking(move || {
-            let mut page = Page::new();
-            let store = DiskStore::open(for_store, &config, budget.kept_files, &mut page)?;
-            let admin = AdminSocket::open(&config.state_dir, store.registry.clone())?;
-            Ok::<_, ServiceError>((Arc::new(BlockHandler::with_page(store, page)), admin))
-        });
-        let (handler, _admin) = opening.await?;
+        let mut page = Page::new();
+        let gauges = Gauges::new(&mut page, &registry);
+        let store = DiskStore::new(
+            transport.clone(),
+            registry.clone(),
+            config.index_cache_size,
+            budget.kept_files,
+            &mut page,
+        );
+        let handler = Arc::new(BlockHandler::with_page(store, page));
         let server = transport.listen(&address, handler.clone()).await;
         let action = format!("listen on {address}");
-        let server = server.map_err(|source| ServiceError::Io { action, source })?;
+        let server = Arc::new(server.map_err(|source| ServiceError::Io { action, source })?);
 
-        let weak = Arc::downgrade(&handler);
-        transport.spawn(sweep(transport.clone(), weak.clone(), sweep_interval));
-        transport.spawn(close_files(transport.clone(), weak));
-        let (address, executors) = (server.local_addr(), handler.store().registry.len());
-        info!(%address, executors, max_connections, "the shuffle service has started");
+        let desk = Desk::new(registry.clone(), Arc::downgrade(&server));
+        let keeper = Arc::new(StateKeeper::new(desk, config.state_dir.clone()));
+        let for_thread = keeper.clone();
+        match transport.blocking(move || for_thread.catch_up()).await {
+            Err(error) if is_disk_fault(&error) => warn!(%error, "operators cannot connect yet"),
+            outcome => outcome?,
+        }
+        upkeep::start(&transport, &config, &handler, &keeper);
+        let (address, (applications, executors, _)) = (server.local_addr(), registry.size());
+        info!(%address, applications, executors, max_connections, "the shuffle service has started");
         Ok(Self {
             server,
-            _admin,
+            keeper,
             handler,
+            gauges,
+            transport,
             is_draining: AtomicBool::new(false),
         })
     }
@@ -94,18 +113,32 @@ impl ShuffleService {
         self.server.local_addr()
     }
 
+    /// Adds, lists and removes this service's applications, until the service is dropped.
+    pub fn admin(&self) -> Admin {
+        Admin::in_process(Arc::downgrade(&self.keeper.desk))
+    }
+
     /// Its metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
+        self.gauges.update(&self.keeper);
         self.handler.store().update_gauges();
         self.handler.metrics()
     }
 
-    /// Why it is not healthy, if it is not.
+    /// Why it cannot serve, if it cannot: it is shutting down, or none of its roots is usable.
     pub fn problem(&self) -> Option<String> {
         if self.is_draining.load(Relaxed) {
             return Some("shutting down".into());
         }
-        (!self.handler.store().registry.is_writable()).then(|| "the store cannot be written".into())
+        let roots = &self.keeper.desk.registry.roots;
+        let faults = roots.faults();
+        (faults.len() == roots.len()).then(|| format!("no root is usable: {}", faults.join("; ")))
+    }
+
+    /// What is wrong although it serves, a sentence each: a root that is unavailable, a store that
+    /// cannot be written, or a damaged one that has been set aside.
+    pub fn warnings(&self) -> Vec<String> {
+        health::warnings(&self.keeper)
     }
 
     /// Stops accepting, and closes each connection once it is quiet or after `grace`. The state
@@ -113,6 +146,58 @@ impl ShuffleService {
     pub async fn shutdown(&self, grace: Duration) {
         self.is_draining.store(true, Relaxed);
         self.server.shutdown(grace).await;
+        let registry = self.keeper.desk.registry.clone();
+        let saving = self.transport.blocking(move || {
+            registry.note_activity();
+            registry.save()
+        });
+        // A failure has been logged, and a disk that hangs must not keep the process alive.
+        self.transport.timeout(MAX_WAIT_FOR_DISK, saving).await;
+    }
+}
+
+async fn open_registry(
+    transport: &Transport,
+    config: &ServiceConfig,
+) -> Result<Arc<Registry>, ServiceError> {
+    let roots = Arc::new(Roots::new(&config.roots)?);
+    let checks = (0..roots.len()).map(|index| {
+        let roots = roots.clone();
+        transport.blocking(move || roots.check(index))
+    });
+    let checks = join_all(checks.collect::<Vec<_>>());
+    transport.timeout(MAX_WAIT_FOR_DISK, checks).await;
+    let faults = roots.faults();
+    if roots.are_hopeless() {
+        return Err(ServiceError::Refused(faults.join("; ")));
+    }
+    if !faults.is_empty() {
+        warn!(faults = %faults.join("; "), "starting without some roots, until they are available");
+    }
+    let (state_dir, rules) = (config.state_dir.clone(), config.rules);
+    let opening = move || Registry::for_service(&state_dir, roots, rules);
+    transport.blocking(opening).await.map(Arc::new)
+}
+
+fn with_secrets_of(
+    transport: &Transport,
+    registry: &Arc<Registry>,
+) -> Result<Transport, ServiceError> {
+    /// Weak, since clients that a program keeps hold their transport.
+    struct AppSecrets(Weak<Registry>);
+
+    impl Secrets for AppSecrets {
+        fn secret(&self, app_id: &str) -> Option<Secret> {
+            self.0.upgrade()?.secret(app_id)
+        }
+    }
+
+    let secrets = AppSecrets(Arc::downgrade(registry));
+    match transport.config().clone().with_secrets(secrets) {
+        Some(config) => Ok(transport.with_config(config)),
+        None => Err(ServiceError::Refused(
+            "a secret for each application needs spark.authenticate=true".into(),
+        )),
     }
 }
 
@@ -153,28 +238,5 @@ fn limited(transport: &Transport, max_connections: usize) -> Transport {
     }))
 }
 
-async fn sweep(transport: Transport, handler: Weak<Handler>, interval: Duration) {
-    while let Some(registry) = handler.upgrade().map(|h| h.store().registry.clone()) {
-        if let Err(error) = transport
-            .blocking(move || registry.sweep(Instant::now()))
-            .await
-        {
-            error!(%error, "cannot forget the executors that have vanished");
-        }
-        transport.sleep(interval).await;
-    }
-}
-
-async fn close_files(transport: Transport, handler: Weak<Handler>) {
-    while let Some(handler) = handler.upgrade() {
-        match handler.store().has_open_files() {
-            true => {
-                transport
-                    .blocking(move || handler.store().close_files())
-                    .await
-            }
-            false => drop(handler),
-        }
-        transport.sleep(Duration::from_secs(1)).await;
-    }
-}
+/// At start and at shutdown. A disk that takes longer is left to catch up, if it ever does.
+const MAX_WAIT_FOR_DISK: Duration = Duration::from_secs(4);

@@ -74,7 +74,7 @@ pub enum EngineVersion {
 
 #[derive(Clone)]
 pub(super) struct Authentication {
-    secrets: Arc<dyn Secrets>,
+    pub(super) secrets: Arc<dyn Secrets>,
     /// `None` is SASL alone.
     aes: Option<Aes>,
 }

@@ -10,10 +10,11 @@ pub enum ServiceError {
     /// Another service has this state directory open.
     #[error("the state directory {0:?} is in use by another shuffle service")]
     InUse(PathBuf),
-    /// The store cannot be read. It is left as it was.
+    /// The store cannot be read. It is left as it was. Only [`Admin`](crate::Admin) reports this:
+    /// a service sets the file aside and starts.
     #[error(
-        "the store {path:?} is damaged ({reason}); restore it, or move it away to start with no \
-         executors registered"
+        "the store {path:?} is damaged ({reason}); restore it, or start the service, which sets \
+         it aside and begins with no executors registered"
     )]
     #[non_exhaustive]
     Damaged {
@@ -31,6 +32,12 @@ pub enum ServiceError {
         /// Its format version.
         format: u64,
     },
+    /// The running service has made the change, but cannot write it to its store. It keeps trying.
+    #[error("the change is in force, but a restart would undo it until it is saved: {0}")]
+    Unsaved(String),
+    /// The settings or the request cannot be accepted, for the reason given.
+    #[error("{0}")]
+    Refused(String),
     /// The system refused something.
     #[error("cannot {action}: {source}")]
     #[non_exhaustive]

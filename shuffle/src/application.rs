@@ -1,0 +1,51 @@
+//! What an operator learns about an application.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// An application that a shuffle service knows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AppInfo {
+    /// Its id.
+    pub app_id: String,
+    /// Its registered executors.
+    pub executors: BTreeSet<String>,
+    /// Their directories as they spelled them, and its merge directories.
+    pub dirs: BTreeSet<String>,
+    /// Whether it has a secret of its own.
+    pub has_secret: bool,
+    /// The directories that it is confined to, if any.
+    pub confined_to: Vec<PathBuf>,
+    /// When it was added, or its first executor registered.
+    pub first_seen: SystemTime,
+    /// When it was last added, registered with, fetched from or found written to.
+    pub last_used: SystemTime,
+    /// What its directories hold, if that was asked for.
+    pub disk_use: Option<DiskUse>,
+}
+
+/// The files in an application's directories: those that are there, or those that were deleted.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DiskUse {
+    /// How many files.
+    pub files: u64,
+    /// The sum of their lengths.
+    pub bytes: u64,
+    /// Each directory that was left out in whole or in part, and why.
+    pub faults: Vec<String>,
+}
+
+/// What went when an application was removed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Removal {
+    /// How many executors it had.
+    pub executors: usize,
+    /// The files that were deleted.
+    pub deleted: DiskUse,
+}

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::Poll;
@@ -17,7 +17,16 @@ pub(crate) async fn connect(
     transport: &Transport,
     address: Arc<str>,
 ) -> Result<(Box<dyn Socket>, SocketAddr), ConnectError> {
-    let attempt = try_each(transport, &address, |target| connect_to(transport, target));
+    let attempt = async {
+        let mut failure = no_address();
+        for target in resolve(transport, &address).await? {
+            match connect_to(transport, target).await {
+                Ok(connected) => return Ok(connected),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    };
     let result = match transport.config().connect_timeout {
         None => attempt.await,
         Some(timeout) => {
@@ -38,15 +47,34 @@ pub(crate) async fn connect(
 }
 
 pub(crate) async fn bind(transport: &Transport, address: &str) -> io::Result<TcpListener> {
-    let config = transport.config();
-    let bind_to = |target: SocketAddr| async move {
-        let socket = new_socket(config, target)?;
-        socket.set_reuse_address(true)?;
-        socket.bind(&target.into())?;
-        socket.listen(config.backlog.try_into().unwrap_or(i32::MAX))?;
-        Ok(socket.into())
-    };
-    try_each(transport, address, bind_to).await
+    bind_first(transport.config(), resolve(transport, address).await?)
+}
+
+/// Of a name's addresses a JVM dials only one, the first that is IPv4, so that is the one to bind.
+/// The next is tried if this host lacks it, but not if its port is taken: a JVM would then reach
+/// another program.
+fn bind_first(config: &Config, mut targets: Vec<SocketAddr>) -> io::Result<TcpListener> {
+    targets.sort_by_key(SocketAddr::is_ipv6);
+    let mut outcome = Err(no_address());
+    for target in targets {
+        outcome = bind_to(config, target);
+        if !matches!(&outcome, Err(error) if error.kind() != io::ErrorKind::AddrInUse) {
+            break;
+        }
+    }
+    outcome
+}
+
+fn bind_to(config: &Config, target: SocketAddr) -> io::Result<TcpListener> {
+    let socket = new_socket(config, target)?;
+    socket.set_reuse_address(true)?;
+    if target.ip() == Ipv6Addr::UNSPECIFIED {
+        // As in a JVM, `[::]` takes IPv4 too, whatever the system's default.
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&target.into())?;
+    socket.listen(config.backlog.try_into().unwrap_or(i32::MAX))?;
+    Ok(socket.into())
 }
 
 pub(crate) fn adopt_accepted(
@@ -61,29 +89,17 @@ pub(crate) fn adopt_accepted(
     transport.runtime().socket(stream)
 }
 
-/// Tries each address that `address` resolves to, until one works.
-async fn try_each<T, F: Future<Output = io::Result<T>>>(
-    transport: &Transport,
-    address: &str,
-    attempt: impl Fn(SocketAddr) -> F,
-) -> io::Result<T> {
-    let targets = match address.parse() {
-        Ok(target) => vec![target].into_iter(),
-        Err(_) => {
-            let address = address.to_owned();
-            transport
-                .blocking(move || address.to_socket_addrs())
-                .await?
-        }
-    };
-    let mut failure = io::Error::new(io::ErrorKind::NotFound, "the name has no address");
-    for target in targets {
-        match attempt(target).await {
-            Ok(made) => return Ok(made),
-            Err(error) => failure = error,
-        }
+async fn resolve(transport: &Transport, address: &str) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(target) = address.parse() {
+        return Ok(vec![target]);
     }
-    Err(failure)
+    let address = address.to_owned();
+    let targets = transport.blocking(move || address.to_socket_addrs());
+    Ok(targets.await?.collect())
+}
+
+fn no_address() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "the name has no address")
 }
 
 async fn connect_to(
@@ -135,4 +151,25 @@ fn new_socket(config: &Config, target: SocketAddr) -> io::Result<socket2::Socket
         socket.set_send_buffer_size(size)?;
     }
     Ok(socket)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_both_kinds_of_address_is_bound_where_a_jvm_dials_it() {
+        let bind = |port: u16| {
+            let targets =
+                ["[::1]", "127.0.0.1"].map(|host| format!("{host}:{port}").parse().unwrap());
+            bind_first(&Config::default(), targets.into())
+        };
+        let first = bind(0).unwrap();
+        let address = first.local_addr().unwrap();
+        assert_eq!(address.ip().to_string(), "127.0.0.1");
+        assert_eq!(
+            bind(address.port()).unwrap_err().kind(),
+            io::ErrorKind::AddrInUse
+        );
+    }
 }

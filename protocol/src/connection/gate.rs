@@ -5,7 +5,9 @@ use std::time::Instant;
 use bytes::BytesMut;
 
 use super::inbound::{Arrival, ReplyTo};
-use super::seam::{Authenticator, ClientStep, ClientSteps, ServerStep, ServerSteps, Session};
+use super::seam::{
+    Authenticator, ClientStep, ClientSteps, Layered, ServerStep, ServerSteps, Session,
+};
 use super::{Connection, ConnectionError, Event, Request, SecurityError, SecurityErrorKind};
 use crate::wire::{Decoded, Fault, FrameLimits, Message};
 
@@ -217,7 +219,10 @@ impl<P> Connection<P> {
                         *awaited = request_id;
                         self.send_handshake_frame(Message::RpcRequest { request_id, body })
                     }
-                    ClientStep::Done(session) => self.start_session(session, false),
+                    ClientStep::Done(session) => {
+                        self.start_session(session, false);
+                        Ok(())
+                    }
                 }
             }
             (Stage::Answering { steps, round_trips }, message) => match Arrival::of(message) {
@@ -248,7 +253,8 @@ impl<P> Connection<P> {
             }
             ServerStep::Done(body, session) => {
                 self.send_handshake_frame(Message::RpcResponse { request_id, body })?;
-                self.start_session(session, true)
+                self.start_session(session, true);
+                Ok(())
             }
             ServerStep::Reject(error, cause) => {
                 self.send_handshake_frame(Message::RpcFailure { request_id, error })?;
@@ -267,28 +273,28 @@ impl<P> Connection<P> {
         self.output.stage_now(frame.freeze(), &mut self.cipher)
     }
 
-    fn start_session(&mut self, session: Session, is_server: bool) -> Result<(), SecurityError> {
+    fn start_session(&mut self, session: Session, is_server: bool) {
         let stage = match session.cipher {
             None => Stage::Open,
-            Some(_) if self.cipher.is_some() => {
-                let message =
-                    "TLS and AES cannot be combined: turn off spark.network.crypto.enabled";
-                return Err(SecurityError::new(SecurityErrorKind::Mismatch, message));
-            }
             Some(cipher) => {
-                self.cipher = Some(cipher);
+                self.cipher = Some(match self.cipher.take() {
+                    Some(tls) => Box::new(Layered::new(tls, cipher)),
+                    None => cipher,
+                });
                 self.input.rewind_for_cipher();
                 Stage::Unconfirmed { is_server }
             }
         };
         self.gate.app_id = Some(session.app_id);
         self.establish(stage);
-        Ok(())
     }
 
     fn establish(&mut self, stage: Stage) {
         self.gate.stage = stage;
         self.gate.deadline = None;
+        if let Some(cipher) = &mut self.cipher {
+            cipher.established();
+        }
         self.input.set_limits(self.config.frame_limits);
         if self.gate.releases_output() {
             self.events.push_back(Event::Established);

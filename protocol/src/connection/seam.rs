@@ -65,7 +65,7 @@ pub(crate) struct Session {
 
 /// A transformation of the whole byte stream, in both directions.
 pub(crate) trait Cipher: Send {
-    /// Gives `emit` the wire form of `plaintext`, which is at most 256 KiB and never empty. It is
+    /// Gives `emit` the wire form of `plaintext`, which is about 256 KiB at most and never empty. It is
     /// encrypted in place where possible.
     fn encrypt(
         &mut self,
@@ -82,6 +82,10 @@ pub(crate) trait Cipher: Send {
         false
     }
 
+    /// Says that the handshake is over, so no other cipher will start beneath this one. Until then,
+    /// `decrypt` must take nothing past the record that it yields.
+    fn established(&mut self) {}
+
     /// Whether the cipher is still agreeing on its keys, and so cannot encrypt.
     fn is_handshaking(&self) -> bool {
         false
@@ -92,4 +96,75 @@ pub(crate) trait Cipher: Send {
 
     /// Queues a goodbye for [`Self::flush`], if the cipher has one. It may be called again.
     fn close(&mut self) {}
+}
+
+/// TLS records inside AES, which is how Spark stacks the two when both are on.
+pub(super) struct Layered {
+    upper: Box<dyn Cipher>,
+    /// Next to the socket. It has no handshake or goodbye of its own.
+    lower: Box<dyn Cipher>,
+    /// From encrypting in `flush`, which cannot report it.
+    failure: Option<SecurityError>,
+}
+
+impl Layered {
+    pub(super) fn new(upper: Box<dyn Cipher>, lower: Box<dyn Cipher>) -> Self {
+        let failure = None;
+        Self {
+            upper,
+            lower,
+            failure,
+        }
+    }
+}
+
+impl Cipher for Layered {
+    fn encrypt(
+        &mut self,
+        plaintext: Bytes,
+        emit: &mut dyn FnMut(Bytes),
+    ) -> Result<(), SecurityError> {
+        self.upper.encrypt(plaintext, &mut |records| {
+            if self.failure.is_none() {
+                self.failure = self.lower.encrypt(records, emit).err();
+            }
+        })?;
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn decrypt(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, SecurityError> {
+        // Once established, the upper cipher takes all that it is given, so nothing waits between
+        // the two. It is first asked with no input, for an error that it has held back.
+        let mut records = BytesMut::new();
+        loop {
+            if let Some(plaintext) = self.upper.decrypt(&mut records)? {
+                return Ok(Some(plaintext));
+            }
+            match self.lower.decrypt(input)? {
+                Some(more) => records = more.into(),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    fn is_mid_record(&self) -> bool {
+        self.upper.is_mid_record() || self.lower.is_mid_record()
+    }
+
+    fn established(&mut self) {
+        self.upper.established();
+    }
+
+    fn flush(&mut self, out: &mut BytesMut) {
+        let mut records = BytesMut::new();
+        self.upper.flush(&mut records);
+        if !records.is_empty() && self.failure.is_none() {
+            let emit = &mut |piece: Bytes| out.extend_from_slice(&piece);
+            self.failure = self.lower.encrypt(records.freeze(), emit).err();
+        }
+    }
+
+    fn close(&mut self) {
+        self.upper.close();
+    }
 }

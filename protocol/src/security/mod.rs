@@ -7,6 +7,7 @@
 //! | `Security::aes` | `auth` | `spark.authenticate`, `spark.network.crypto.enabled` |
 //! | `Security::tls` | `tls` | `spark.ssl.rpc.enabled` |
 //! | `Security::tls_with_sasl` | `auth`, `tls` | `spark.authenticate`, `spark.ssl.rpc.enabled` |
+//! | `Security::tls_with_aes` | `auth`, `tls` | all three |
 //!
 //! Nothing is negotiated: both ends must be given the same mode.
 
@@ -96,6 +97,16 @@ impl Security {
         Self {
             tls: Some(tls),
             ..Self::sasl(secrets)
+        }
+    }
+
+    /// TLS and AES together, as Spark runs them when both are on. It is no safer than
+    /// [`tls_with_sasl`](Self::tls_with_sasl), and encrypts everything twice.
+    #[cfg(all(feature = "auth", feature = "tls"))]
+    pub fn tls_with_aes(tls: Tls, secrets: impl Secrets, aes: Aes) -> Self {
+        Self {
+            tls: Some(tls),
+            ..Self::aes(secrets, aes)
         }
     }
 

@@ -3,6 +3,7 @@
 mod gate;
 mod handshake;
 mod properties;
+mod stores;
 mod tampering;
 mod tls;
 
@@ -56,7 +57,18 @@ fn tamper_evident_modes() -> Vec<Security> {
 fn authenticated_modes() -> Vec<Security> {
     let tls = Security::tls_with_sasl(tls_as("node").build().unwrap(), Secret::new(SECRET));
     let aes = aes_settings().into_iter().map(aes);
-    aes.chain([sasl(), tls]).collect()
+    aes.chain([sasl(), tls]).chain(tls_with_aes()).collect()
+}
+
+/// With each of the two ciphers.
+fn tls_with_aes() -> [Security; 2] {
+    [AesMode::Ctr, AesMode::Gcm].map(|mode| {
+        let (tls, aes) = (
+            tls_as("node").build().unwrap(),
+            Aes::new(mode, EngineVersion::V2),
+        );
+        Security::tls_with_aes(tls, Secret::new(SECRET), aes)
+    })
 }
 
 fn handshakes(client: &Security, server: &Security) -> [Handshake; 2] {

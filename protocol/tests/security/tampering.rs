@@ -54,6 +54,29 @@ fn no_byte_of_a_record_can_be_changed_or_cut() {
 }
 
 #[test]
+fn an_end_inside_a_record_is_told_from_a_clean_one() {
+    for mode in tamper_evident_modes().into_iter().chain(tls_with_aes()) {
+        let cause = |cut: fn(usize) -> usize| {
+            let mut pair = pair(&mode, &mode);
+            assert!(echoes(&mut pair));
+            pair.server.connection.send_one_way("news").unwrap();
+            while pair.write(Side::Server, usize::MAX, true) {}
+            pair.server.wire.truncate(cut(pair.server.wire.len()));
+            pair.read(Side::Client, usize::MAX);
+            pair.client.connection.handle_eof();
+            pair.poll(Side::Client, usize::MAX);
+            cause_of_close(&pair, Side::Client).clone()
+        };
+        for clean in [|_| 0, |len| len] {
+            assert_eq!(cause(clean), ConnectionError::PeerClosed);
+        }
+        for inside in [|_| 1, |_| 5, |len| len - 1] {
+            assert_eq!(cause(inside), ConnectionError::Truncated, "{mode:?}");
+        }
+    }
+}
+
+#[test]
 fn a_large_body_stops_at_the_damage() {
     for mode in tamper_evident_modes() {
         for at in (40_000..300_000).step_by(32_749) {

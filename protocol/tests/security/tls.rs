@@ -143,6 +143,42 @@ fn the_version_and_the_suites_must_overlap() {
 }
 
 #[test]
+fn either_version_talks_to_each() {
+    let speaking = |version| tls_as("node").version(version);
+    for version in [TlsVersion::V1_2, TlsVersion::V1_3, TlsVersion::Either] {
+        assert!(talk(speaking(TlsVersion::Either), speaking(version)));
+        assert!(talk(speaking(version), speaking(TlsVersion::Either)));
+    }
+}
+
+#[test]
+fn suites_that_no_handshake_could_use_are_refused_beforehand() {
+    for version in [TlsVersion::V1_2, TlsVersion::Either] {
+        let only = |suites: &str| {
+            tls_as("node")
+                .version(version)
+                .cipher_suites(suites.split(','))
+        };
+        for suite in [
+            "TLS_RSA_WITH_AES_128_CBC_SHA",
+            "TLS_DHE_RSA_WITH_AES_256_GCM_SHA384",
+        ] {
+            let error = only(suite).build().unwrap_err().to_string();
+            assert!(error.contains("add one of"), "{error}");
+        }
+        let mixed = only("TLS_RSA_WITH_AES_128_CBC_SHA,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256");
+        assert!(talk(mixed, only("A_NAME_THAT_JAVA_IGNORES")));
+
+        let for_other_keys = tls(only("TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"));
+        let error = for_other_keys.server([0; 32]).unwrap_err().to_string();
+        assert!(
+            error.contains("enabledAlgorithms works with the server's RSA"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn a_port_that_drops_plaintext_without_a_word_is_suspected() {
     let mut pair = pair(&Security::default(), &Security::default());
     pair.client.connection.send_rpc("hello").unwrap();

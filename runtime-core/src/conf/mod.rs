@@ -2,6 +2,7 @@
 
 mod error;
 mod properties;
+mod references;
 mod security;
 mod transport;
 mod value;
@@ -21,7 +22,8 @@ use zeroize::Zeroizing;
 ///
 /// A value is judged only when a getter asks for it, so keys meant for others do no harm. Keys
 /// match whatever their letter case. Neither `Debug` nor an error shows the value of a key that
-/// looks like a secret.
+/// looks like a secret. The typed getters expand references such as `${env:NAME}` in the keys where
+/// Spark does.
 ///
 /// ```
 /// use std::time::Duration;
@@ -94,10 +96,12 @@ impl SparkConf {
         key: &str,
         parse: impl FnOnce(&str) -> Result<T, &'static str>,
     ) -> Result<Option<T>, ConfError> {
-        let Some(text) = self.get(key) else {
+        let Some(expanded) = self.expanded(key, &references::process_environment)? else {
             return Ok(None);
         };
-        parse(&fold(text)).map(Some).map_err(|reason| {
+        parse(&fold(&expanded)).map(Some).map_err(|reason| {
+            // As it was written, since a reference may lead to a secret.
+            let text = self.get(key).unwrap_or_default();
             ConfError::invalid(key, format_args!("{:?} {reason}", shown(key, text)))
         })
     }

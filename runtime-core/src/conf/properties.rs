@@ -21,7 +21,7 @@ pub(super) fn read(path: &Path) -> Result<SparkConf, ConfError> {
 fn parse(bytes: &[u8]) -> Result<SparkConf, (usize, &'static str)> {
     // The parser drops a last line that ends in a backslash, so give it one more.
     let text = encoding_rs::UTF_8.decode(bytes).0 + "\n";
-    let text = text.replace("\r\n", "\n");
+    let text = join_surrogates(&text.replace("\r\n", "\n"));
     let lines: Vec<_> = text.split(['\n', '\r']).collect();
 
     let mut conf = SparkConf::new();
@@ -40,6 +40,33 @@ fn parse(bytes: &[u8]) -> Result<SparkConf, (usize, &'static str)> {
         }
     }
     Ok(conf)
+}
+
+/// Java escapes a character beyond U+FFFF as two halves, and the parser refuses each. A half on its
+/// own becomes `?`, as it does when Java encodes it.
+fn join_surrogates(mut text: &str) -> String {
+    let surrogate = |text: &str| {
+        let unit = u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+        unit.filter(|unit| (0xd800..=0xdfff).contains(unit))
+    };
+    let mut joined = String::with_capacity(text.len());
+    while let Some(at) = text.find('\\') {
+        joined.push_str(&text[..at]);
+        text = &text[at..];
+        let mut units = Vec::new();
+        while let Some(unit) = surrogate(text) {
+            units.push(unit);
+            text = &text[r"\ud800".len()..];
+        }
+        if units.is_empty() {
+            // Another escape. An escaped backslash must not start one.
+            let len = if text.starts_with(r"\\") { 2 } else { 1 };
+            joined.push_str(&text[..len]);
+            text = &text[len..];
+        }
+        joined.extend(char::decode_utf16(units).map(|c| c.unwrap_or('?')));
+    }
+    joined + text
 }
 
 /// Refuses a line that was meant as a setting, but would pass for a key of someone else's.
@@ -80,6 +107,19 @@ mod tests {
             ("spark.f", "2"),
         ]);
         assert_eq!(parse(text.as_bytes()), Ok(expected));
+    }
+
+    #[test]
+    fn characters_beyond_16_bits_are_read_as_java_stores_them() {
+        for (written, read) in [
+            (r"x \uD83D\uDE00", "x 😀"),
+            (r"\ud83d\ude00\uD83D\uDE00\u00e9", "😀😀é"),
+            (r"\\uD83D\\\uD83D\uDE00", r"\uD83D\😀"),
+            (r"\uDE00 \uD83D", "? ?"),
+        ] {
+            let conf = parse(format!("spark.\\uD83D\\uDE00={written}").as_bytes()).unwrap();
+            assert_eq!(conf.get("spark.😀"), Some(read));
+        }
     }
 
     #[test]

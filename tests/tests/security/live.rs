@@ -26,6 +26,36 @@ fn every_mode_in_both_roles(spark: Spark) {
     }
 }
 
+#[test]
+#[ignore = "needs Java and Spark: run tests/spark/run"]
+fn spark_loads_the_same_forms_of_key() {
+    let (mut java, adapter) = (JavaPeer::start(Spark::V4, &[]), Adapter::Tokio);
+    for line in include_str!(certificate!("forms/passwords.txt")).lines() {
+        let [name, store, key] = line.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{line}");
+        };
+        let path: &str = format!("{}/{name}", certificate!("forms")).leak();
+        let mut keys = match name.ends_with(".key") {
+            true => vec![
+                ("spark.ssl.rpc.openSslEnabled", "true"),
+                ("spark.ssl.rpc.certChain", certificate!("stranger.pem")),
+                ("spark.ssl.rpc.privateKey", path),
+                ("spark.ssl.rpc.privateKeyPassword", key),
+            ],
+            false => vec![
+                ("spark.ssl.rpc.keyStore", path),
+                ("spark.ssl.rpc.keyStorePassword", store),
+                ("spark.ssl.rpc.keyPassword", key),
+            ],
+        };
+        keys.retain(|&(_, value)| value != "-");
+        keys.push(("spark.ssl.rpc.enabled", "true"));
+        java.configure(&keys);
+        let client = transport(adapter, &keys).dial(java.listen(), ());
+        assert_eq!(adapter.block_on(client.rpc(name)).unwrap(), name);
+    }
+}
+
 fn aes_falls_back_to_sasl_in_both_roles(spark: Spark) {
     let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
     for keys in [[aes(GCM, "2"), sasl()], [sasl(), aes(GCM, "2")]] {

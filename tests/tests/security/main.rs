@@ -1,9 +1,5 @@
 //! Authentication and encryption over sockets, configured by Spark's keys.
 
-mod live;
-mod program;
-mod sockets;
-
 use flintwire_runtime::{Config, Module, SparkConf, Transport};
 use flintwire_tests::Adapter;
 
@@ -18,6 +14,12 @@ macro_rules! certificate {
         )
     };
 }
+
+// After the macro, which they use.
+mod live;
+mod program;
+mod reloading;
+mod sockets;
 
 /// As long as those that Spark generates, which gives its SASL password a line break.
 const SECRET: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
@@ -79,6 +81,17 @@ fn modes_with_tls() -> Vec<Keys> {
             [("spark.ssl.rpc.needClientAuth", "true")],
         ),
         with(tls_from_stores(), [("spark.ssl.rpc.protocol", "TLSv1.2")]),
+        with(
+            tls_from_stores(),
+            [
+                ("spark.ssl.rpc.protocol", "TLS"),
+                ("spark.ssl.rpc.keyStore", certificate!("node.jks")),
+                ("spark.ssl.rpc.trustStore", certificate!("authority.jks")),
+            ],
+        ),
+        with(tls_from_stores(), aes(CTR, "1")),
+        with(tls_from_stores(), aes(GCM, "2")),
+        with(tls_from_pem(), aes(GCM, "1")),
     ]
 }
 

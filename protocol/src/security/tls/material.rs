@@ -1,16 +1,15 @@
-//! Keys and certificates, from the contents of PEM files and PKCS#12 stores.
+//! Keys and certificates, from the contents of PEM files and key stores.
 
 use std::fmt;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
-use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
 
 use super::failure;
+use super::store::{self, KeyEntry, Store, StoreError};
 use crate::connection::SecurityError;
 
 /// A private key and its certificate chain.
@@ -31,7 +30,10 @@ impl Identity {
         let key = match encrypted_section(key) {
             Some(section) => decrypt_key(section, password)?,
             None if contains(key, "Proc-Type: 4,ENCRYPTED") => {
-                return Err(unreadable_key("it is in OpenSSL's traditional form"));
+                return Err(failure(
+                    "the key is encrypted in OpenSSL's traditional form, which Spark does not \
+                     read either: convert it with `openssl pkcs8 -topk8`",
+                ));
             }
             // The parser's error may quote the file.
             None => PrivateKeyDer::from_pem_slice(without_mark(key))
@@ -40,17 +42,37 @@ impl Identity {
         Self::new(Trust::from_pem(chain)?.0, key)
     }
 
-    /// Reads the first key of a PKCS#12 store, and its chain.
+    /// Reads the first usable key of a JKS or PKCS#12 store, and its chain. The key is opened with
+    /// `key_password`, or else with `password`. As in Java, the store's integrity is checked only
+    /// if there is a `password`.
     ///
     /// # Errors
-    /// The store cannot be read, is a JKS store, has another password, or holds no key.
+    /// The store cannot be read, a password is wrong, or it holds no usable key.
+    pub fn from_key_store(
+        store: &[u8],
+        password: Option<&str>,
+        key_password: Option<&str>,
+    ) -> Result<Self, SecurityError> {
+        let store = Store::read(store, password, key_password).map_err(failure)?;
+        let passwords = [key_password, password].map(Option::unwrap_or_default);
+        let identities = (store.keys.iter()).map(|entry| Self::from_entry(entry, passwords));
+        first_usable(identities)
+    }
+
+    /// [`from_key_store`](Self::from_key_store), with one password for the store and its key.
+    ///
+    /// # Errors
+    /// The same.
     pub fn from_pkcs12(store: &[u8], password: &str) -> Result<Self, SecurityError> {
-        let store = KeyStore::from_pkcs12(store, password, Pkcs12ImportPolicy::Strict)
-            .map_err(|error| unreadable_store(store, error))?;
-        let (_alias, entry) = (store.private_key_chain())
-            .ok_or_else(|| failure("the store holds no private key with a certificate"))?;
-        let chain = entry.certs().iter().map(certificate).collect();
-        Self::new(chain, pkcs8_key(entry.key().as_der()))
+        Self::from_key_store(store, Some(password), Some(password))
+    }
+
+    fn from_entry(entry: &KeyEntry, passwords: [&str; 2]) -> Result<Self, SecurityError> {
+        let key = (entry
+            .open(passwords[0])
+            .or_else(|_| entry.open(passwords[1])))
+        .map_err(|error| undecryptable_key(&error, "keyPassword"))?;
+        first_usable((entry.chains.iter()).map(|chain| Self::new(chain.clone(), pkcs8_key(&key))))
     }
 
     fn new(
@@ -66,7 +88,7 @@ impl Identity {
             Err(rustls::Error::InvalidCertificate(error)) => Err(failure(format!(
                 "cannot use the certificate ({error}): {NEEDS_VERSION_3}"
             ))),
-            Err(error) => Err(failure(error)),
+            Err(error) => Err(failure(format!("{error} ({KEY_TYPES})"))),
         }
     }
 
@@ -96,19 +118,22 @@ impl Trust {
         Self::new(certificates.map_err(|_| failure("the certificates are not valid PEM"))?)
     }
 
-    /// Reads every certificate of a PKCS#12 store.
+    /// Reads every certificate of a JKS or PKCS#12 store. As in Java, the store's integrity is
+    /// checked only if there is a `password`.
     ///
     /// # Errors
-    /// The store cannot be read, is a JKS store, has another password, or holds no certificate.
+    /// The store cannot be read, has another password, or holds no certificate.
+    pub fn from_key_store(store: &[u8], password: Option<&str>) -> Result<Self, SecurityError> {
+        let store = Store::read(store, password, None).map_err(failure)?;
+        Self::new(store.certificates)
+    }
+
+    /// [`from_key_store`](Self::from_key_store), with a password.
+    ///
+    /// # Errors
+    /// The same.
     pub fn from_pkcs12(store: &[u8], password: &str) -> Result<Self, SecurityError> {
-        let bags = Pkcs12Archive::from_pkcs12(store, password)
-            .map_err(|error| unreadable_store(store, error))?;
-        Self::new(
-            bags.certs
-                .iter()
-                .map(|bag| certificate(&bag.cert))
-                .collect(),
-        )
+        Self::from_key_store(store, Some(password))
     }
 
     fn new(certificates: Vec<CertificateDer<'static>>) -> Result<Self, SecurityError> {
@@ -141,24 +166,35 @@ fn decrypt_key(
     base64: &str,
     password: Option<&str>,
 ) -> Result<PrivateKeyDer<'static>, SecurityError> {
-    let password = password.ok_or_else(|| {
-        failure("the private key is encrypted: set spark.ssl.rpc.privateKeyPassword")
-    })?;
     let der = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>());
     let der = der.map_err(|_| failure("the private key is not valid PEM"))?;
-    let encrypted = EncryptedPrivateKeyInfoRef::try_from(&der[..]).map_err(unreadable_key)?;
-    let key = encrypted.decrypt(password).map_err(|error| {
-        failure(format!(
-            "cannot decrypt the private key ({error}): is spark.ssl.rpc.privateKeyPassword right?"
-        ))
-    })?;
-    Ok(pkcs8_key(key.as_bytes()))
+    let key = store::decrypt_key(&der, password.unwrap_or_default());
+    Ok(pkcs8_key(&key.map_err(|error| {
+        undecryptable_key(&error, "privateKeyPassword")
+    })?))
 }
 
-fn unreadable_key(cause: impl fmt::Display) -> SecurityError {
-    failure(format!(
-        "cannot read the encrypted key ({cause}): convert it with `openssl pkcs8 -topk8 -v2 aes256`"
-    ))
+fn undecryptable_key(error: &StoreError, setting: &str) -> SecurityError {
+    let cause = match error {
+        StoreError::Password => format!("is spark.ssl.rpc.{setting} set, and right?"),
+        StoreError::Malformed => "it is damaged".into(),
+        _ => error.to_string(),
+    };
+    failure(format!("cannot decrypt the private key: {cause}"))
+}
+
+/// The first success, or else the first error.
+fn first_usable(
+    attempts: impl Iterator<Item = Result<Identity, SecurityError>>,
+) -> Result<Identity, SecurityError> {
+    let mut first_error = None;
+    for attempt in attempts {
+        match attempt {
+            Ok(identity) => return Ok(identity),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| failure("the store holds no private key with a certificate")))
 }
 
 fn contains(file: &[u8], text: &str) -> bool {
@@ -169,24 +205,8 @@ fn pkcs8_key(der: &[u8]) -> PrivateKeyDer<'static> {
     PrivatePkcs8KeyDer::from(der.to_vec()).into()
 }
 
-fn certificate(certificate: &p12_keystore::Certificate) -> CertificateDer<'static> {
-    certificate.as_der().to_vec().into()
-}
-
-fn unreadable_store(store: &[u8], error: p12_keystore::error::Error) -> SecurityError {
-    match (store, error) {
-        ([0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..], _) => failure(
-            "JKS stores are not supported: convert it with `keytool -importkeystore \
-             -srckeystore OLD.jks -destkeystore NEW.p12 -deststoretype PKCS12`",
-        ),
-        (_, p12_keystore::error::Error::MacError(_)) => failure("the store's password is wrong"),
-        _ if contains(store, "-----BEGIN ") => failure(
-            "the file is PEM, not a PKCS#12 store: set spark.ssl.rpc.certChain and \
-             spark.ssl.rpc.privateKey in place of the stores",
-        ),
-        (_, error) => failure(format!("cannot read the file as a PKCS#12 store: {error}")),
-    }
-}
+const KEY_TYPES: &str =
+    "a key must be RSA of 2048 to 8192 bits, EC on P-256, P-384 or P-521, or Ed25519";
 
 /// Before 3.2, OpenSSL makes version 1 unless it is given an extension.
 const NEEDS_VERSION_3: &str =

@@ -1,6 +1,7 @@
 //! TLS, as a cipher that is in force from the first byte.
 
 mod material;
+mod store;
 mod stream;
 mod verify;
 
@@ -43,9 +44,18 @@ use crate::connection::{SecurityError, SecurityErrorKind};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Tls {
+pub struct Tls(Source);
+
+#[derive(Clone)]
+enum Source {
+    Fixed(Arc<Configs>),
+    Replaceable(Arc<dyn Fn() -> Tls + Send + Sync>),
+}
+
+struct Configs {
     client: Arc<ClientConfig>,
-    server: Option<Arc<ServerConfig>>,
+    /// Or why these settings cannot serve, which is no fault in a client.
+    server: Result<Arc<ServerConfig>, SecurityError>,
     checks_name: bool,
 }
 
@@ -55,24 +65,33 @@ impl Tls {
         TlsBuilder::default()
     }
 
+    /// Settings that can be replaced, as when a certificate is renewed. Each new connection calls
+    /// `current`, which should not block. Open connections keep the settings that they began with.
+    pub fn from_fn(current: impl Fn() -> Self + Send + Sync + 'static) -> Self {
+        Self(Source::Replaceable(Arc::new(current)))
+    }
+
+    fn configs(&self) -> Arc<Configs> {
+        match &self.0 {
+            Source::Fixed(configs) => configs.clone(),
+            Source::Replaceable(current) => current().configs(),
+        }
+    }
+
     pub(super) fn client(&self, host: &str) -> Result<Box<dyn Cipher>, SecurityError> {
-        let name = match self.checks_name {
+        let configs = self.configs();
+        let name = match configs.checks_name {
             true => ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
                 .map_err(|_| failure(format!("no certificate can name the host \"{host}\"")))?,
             // An address, so that no name is sent either.
             false => Ipv4Addr::UNSPECIFIED.into(),
         };
-        let connection = ClientConnection::new(self.client.clone(), name).map_err(failure)?;
+        let connection = ClientConnection::new(configs.client.clone(), name).map_err(failure)?;
         Ok(Box::new(TlsStream::new(connection.into())))
     }
 
     pub(super) fn server(&self) -> Result<Box<dyn Cipher>, SecurityError> {
-        let config = self.server.clone().ok_or_else(|| {
-            failure(
-                "a server needs a key and a certificate: set spark.ssl.rpc.keyStore, or \
-                 spark.ssl.rpc.privateKey and spark.ssl.rpc.certChain",
-            )
-        })?;
+        let config = self.configs().server.clone()?;
         let connection = ServerConnection::new(config).map_err(failure)?;
         Ok(Box::new(TlsStream::new(connection.into())))
     }
@@ -81,7 +100,7 @@ impl Tls {
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tls")
-            .field("checks_name", &self.checks_name)
+            .field("checks_name", &self.configs().checks_name)
             .finish_non_exhaustive()
     }
 }
@@ -112,14 +131,15 @@ impl TlsBuilder {
         self
     }
 
-    /// The one version to speak.
+    /// The version to speak.
     pub fn version(mut self, version: TlsVersion) -> Self {
         self.version = version;
         self
     }
 
     /// Keeps only the cipher suites with these standard names, such as `TLS_AES_128_GCM_SHA256`.
-    /// If none of them is available for the version, all the available ones are kept, as in Spark.
+    /// If none of them is available for the version, all the available ones are kept, as in Spark,
+    /// unless a JVM would use one of them with TLS 1.2: then [`build`](Self::build) fails.
     pub fn cipher_suites(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.cipher_suites = names.into_iter().map(Into::into).collect();
         self
@@ -141,61 +161,94 @@ impl TlsBuilder {
     /// Checks the settings.
     ///
     /// # Errors
-    /// There is neither an identity nor a trust, or a trusted certificate cannot be used.
+    /// There is neither an identity nor a trust, or a trusted certificate cannot be used. The
+    /// kind is [`Mismatch`](SecurityErrorKind::Mismatch) if the cipher suites are at fault.
     pub fn build(self) -> Result<Tls, SecurityError> {
-        let provider = Arc::new(self.provider());
-        let versions = [self.version.rustls()];
+        let provider = Arc::new(self.provider()?);
+        let versions = self.version.rustls();
         let trust = (self.trust.clone())
             .or_else(|| self.identity.as_ref().map(Identity::trust))
             .ok_or_else(nothing_trusted)?;
         let verifier = Arc::new(Verifier::new(trust, &provider, !self.skips_name)?);
-        let identity = (self.identity).map(|identity| Arc::new(SingleCertAndKey::from(identity.0)));
+        let presenting = |identity: Identity| Arc::new(SingleCertAndKey::from(identity.0));
 
         let client = ClientConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&versions)
+            .with_protocol_versions(versions)
             .map_err(failure)?
             .dangerous()
             .with_custom_certificate_verifier(verifier.clone());
-        let mut client = match identity.clone() {
-            Some(identity) => client.with_client_cert_resolver(identity),
+        let mut client = match self.identity.clone() {
+            Some(identity) => client.with_client_cert_resolver(presenting(identity)),
             None => client.with_no_client_auth(),
         };
         // Connections are few and long-lived, so resuming sessions is not worth their storage.
         client.resumption = Resumption::disabled();
 
-        let server = ServerConfig::builder_with_provider(provider)
-            .with_protocol_versions(&versions)
+        let server = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(versions)
             .map_err(failure)?;
         let server = match self.requires_client_certificate {
             true => server.with_client_cert_verifier(verifier),
             false => server.with_no_client_auth(),
         };
-        let server = identity.map(|identity| {
-            let mut server = server.with_cert_resolver(identity);
+        let server = self.identity.ok_or_else(no_identity).and_then(|identity| {
+            check_suits_key(&identity, &provider)?;
+            let mut server = server.with_cert_resolver(presenting(identity));
             server.session_storage = Arc::new(NoServerSessionStorage {});
             server.send_tls13_tickets = 0;
-            Arc::new(server)
+            Ok(Arc::new(server))
         });
 
-        Ok(Tls {
+        Ok(Tls(Source::Fixed(Arc::new(Configs {
             client: Arc::new(client),
             server,
             checks_name: !self.skips_name,
-        })
+        }))))
     }
 
-    fn provider(&self) -> CryptoProvider {
-        let is_named = |suite: &SupportedCipherSuite| {
-            let name = suite.suite().as_str().unwrap_or_default();
-            let name = name.replace("TLS13_", "TLS_");
-            suite.version() == self.version.rustls()
-                && (self.cipher_suites.iter()).any(|wanted| wanted.eq_ignore_ascii_case(&name))
-        };
+    fn provider(&self) -> Result<CryptoProvider, SecurityError> {
         let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-        if provider.cipher_suites.iter().any(is_named) {
-            provider.cipher_suites.retain(is_named);
+        let suites = &mut provider.cipher_suites;
+        suites.retain(|suite| self.version.rustls().contains(&suite.version()));
+        let is_named = |suite: &SupportedCipherSuite| {
+            let name = standard_name(suite);
+            (self.cipher_suites.iter()).any(|wanted| wanted.eq_ignore_ascii_case(&name))
+        };
+        // A JVM ignores names that it does not know, but holds to these.
+        let is_javas = |name: &String| {
+            let name = name.to_ascii_uppercase();
+            name.starts_with("TLS_")
+                && (name.contains("_WITH_AES_") || name.contains("_WITH_CHACHA20_"))
+        };
+        if suites.iter().any(is_named) {
+            suites.retain(is_named);
+        } else if self.version != TlsVersion::V1_3 && self.cipher_suites.iter().any(is_javas) {
+            let available: Vec<_> = suites.iter().map(standard_name).collect();
+            let message = format!(
+                "none of these cipher suites is supported: at both ends, add one of {}",
+                available.join(", ")
+            );
+            return Err(SecurityError::new(SecurityErrorKind::Mismatch, message));
         }
-        provider
+        Ok(provider)
+    }
+}
+
+fn standard_name(suite: &SupportedCipherSuite) -> String {
+    let name = suite.suite().as_str().unwrap_or_default();
+    name.replace("TLS13_", "TLS_")
+}
+
+/// Each TLS 1.2 suite is for one type of key.
+fn check_suits_key(identity: &Identity, provider: &CryptoProvider) -> Result<(), SecurityError> {
+    let algorithm = identity.0.key.algorithm();
+    let mut suites = provider.cipher_suites.iter();
+    match suites.any(|suite| suite.usable_for_signature_algorithm(algorithm)) {
+        true => Ok(()),
+        false => Err(failure(format!(
+            "no cipher suite of spark.ssl.rpc.enabledAlgorithms works with the server's \
+             {algorithm:?} key"
+        ))),
     }
 }
 
@@ -208,19 +261,31 @@ pub enum TlsVersion {
     /// `TLSv1.3`.
     #[default]
     V1_3,
+    /// `TLS`: 1.3, or 1.2 with a peer that has no 1.3.
+    Either,
 }
 
 impl TlsVersion {
-    fn rustls(self) -> &'static SupportedProtocolVersion {
+    fn rustls(self) -> &'static [&'static SupportedProtocolVersion] {
+        static VERSIONS: [&SupportedProtocolVersion; 2] =
+            [&rustls::version::TLS13, &rustls::version::TLS12];
         match self {
-            Self::V1_2 => &rustls::version::TLS12,
-            Self::V1_3 => &rustls::version::TLS13,
+            Self::V1_2 => &VERSIONS[1..],
+            Self::V1_3 => &VERSIONS[..1],
+            Self::Either => &VERSIONS,
         }
     }
 }
 
 fn failure(cause: impl fmt::Display) -> SecurityError {
     SecurityError::new(SecurityErrorKind::Tls, format!("TLS: {cause}"))
+}
+
+fn no_identity() -> SecurityError {
+    failure(
+        "a server needs a key and a certificate: set spark.ssl.rpc.keyStore, or \
+         spark.ssl.rpc.privateKey and spark.ssl.rpc.certChain",
+    )
 }
 
 fn nothing_trusted() -> SecurityError {

@@ -12,6 +12,9 @@ pub(super) struct TlsStream {
     connection: Connection,
     /// Reported once the plaintext that came before it has been.
     failure: Option<SecurityError>,
+    inbound: RecordPosition,
+    /// Until then, records are opened one at a time: AES may start after any of them.
+    is_established: bool,
 }
 
 impl TlsStream {
@@ -21,15 +24,24 @@ impl TlsStream {
         Self {
             connection,
             failure: None,
+            inbound: RecordPosition::default(),
+            is_established: false,
         }
     }
 
     /// Feeds rustls as much as it takes at once.
     fn feed(&mut self, input: &mut BytesMut) -> Result<(), SecurityError> {
-        let taken = self.connection.read_tls(&mut input.reader());
-        if taken.map_err(super::failure)? == 0 {
+        let mut offered = match self.is_established {
+            true => &input[..],
+            false => &input[..input.len().min(self.inbound.missing())],
+        };
+        match (self.connection.read_tls(&mut offered)).map_err(super::failure)? {
             // Nothing counts after the peer's goodbye.
-            input.clear();
+            0 => (self.inbound, *input) = Default::default(),
+            taken => {
+                self.inbound.advance(&input[..taken]);
+                input.advance(taken);
+            }
         }
         match self.connection.process_new_packets() {
             Ok(_) => Ok(()),
@@ -44,7 +56,9 @@ impl Cipher for TlsStream {
         plaintext: Bytes,
         emit: &mut dyn FnMut(Bytes),
     ) -> Result<(), SecurityError> {
-        (self.connection.writer().write_all(&plaintext)).map_err(super::failure)?;
+        if let Err(error) = self.connection.writer().write_all(&plaintext) {
+            return Err(super::failure(format!("{error} ({KEY_EXHAUSTED})")));
+        }
         let mut records = BytesMut::new();
         self.flush(&mut records);
         emit(records.freeze());
@@ -64,11 +78,22 @@ impl Cipher for TlsStream {
                 plaintext.extend_from_slice(record);
                 reader.consume(len);
             }
+            if !self.is_established && !plaintext.is_empty() {
+                break;
+            }
         }
         match plaintext.is_empty() {
             true => self.failure.clone().map_or(Ok(None), Err),
             false => Ok(Some(plaintext.into())),
         }
+    }
+
+    fn is_mid_record(&self) -> bool {
+        self.inbound.seen > 0
+    }
+
+    fn established(&mut self) {
+        self.is_established = true;
     }
 
     fn is_handshaking(&self) -> bool {
@@ -83,6 +108,43 @@ impl Cipher for TlsStream {
 
     fn close(&mut self) {
         self.connection.send_close_notify();
+    }
+}
+
+/// How far the input is into a record, which rustls does not tell.
+#[derive(Default)]
+struct RecordPosition {
+    /// A type, a version and the length of the rest.
+    header: [u8; HEADER_LEN],
+    /// Bytes of this record so far.
+    seen: usize,
+}
+
+impl RecordPosition {
+    /// The bytes left of the header, or if that is whole, of the record. Never zero.
+    fn missing(&self) -> usize {
+        match self.seen {
+            ..HEADER_LEN => HEADER_LEN - self.seen,
+            _ => self.record_len() - self.seen,
+        }
+    }
+
+    fn record_len(&self) -> usize {
+        HEADER_LEN + usize::from(u16::from_be_bytes([self.header[3], self.header[4]]))
+    }
+
+    fn advance(&mut self, mut input: &[u8]) {
+        while !input.is_empty() {
+            let part;
+            (part, input) = input.split_at(input.len().min(self.missing()));
+            if self.seen < HEADER_LEN {
+                self.header[self.seen..][..part.len()].copy_from_slice(part);
+            }
+            self.seen += part.len();
+            if self.seen == self.record_len() {
+                self.seen = 0;
+            }
+        }
     }
 }
 
@@ -127,3 +189,68 @@ fn explain(error: &Error, is_handshaking: bool) -> SecurityError {
 
 /// How much rustls may have taken beyond the record that it has just opened.
 const READ_AHEAD: usize = 4096;
+
+const HEADER_LEN: usize = 5;
+
+/// The one reason for rustls to refuse a write.
+const KEY_EXHAUSTED: &str = "TLS 1.2 cannot renew its key, and with AES-GCM a connection ends after \
+    2^24 records: set spark.ssl.rpc.protocol=TLSv1.3";
+
+#[cfg(test)]
+mod tests {
+    use rustls::crypto::CipherSuiteCommon;
+    use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
+    use rustls::sign::SingleCertAndKey;
+    use rustls::{ServerConfig, ServerConnection, SupportedCipherSuite, Tls12CipherSuite};
+
+    use super::*;
+    use crate::security::{Identity, Tls, TlsVersion};
+
+    #[test]
+    fn a_worn_out_key_ends_the_connection_with_its_cause_and_drops_nothing() {
+        let SupportedCipherSuite::Tls12(real) = cipher_suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256
+        else {
+            panic!("it is a TLS 1.2 suite");
+        };
+        assert_eq!(real.common.confidentiality_limit, 1 << 24);
+        let common = CipherSuiteCommon {
+            confidentiality_limit: 10,
+            ..real.common
+        };
+        let mut provider = default_provider();
+        provider.cipher_suites =
+            vec![(&*Box::leak(Box::new(Tls12CipherSuite { common, ..*real }))).into()];
+
+        let store = include_bytes!("../../../tests/certificates/node.jks");
+        let identity = Identity::from_pkcs12(store, "test-only").unwrap();
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_protocol_versions(TlsVersion::V1_2.rustls())
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(std::sync::Arc::new(SingleCertAndKey::from(
+                identity.0.clone(),
+            )));
+        let mut server = TlsStream::new(ServerConnection::new(config.into()).unwrap().into());
+        let client = Tls::builder().identity(identity).version(TlsVersion::V1_2);
+        let mut client = client.build().unwrap().client("localhost").unwrap();
+        let mut wire = BytesMut::new();
+        while client.is_handshaking() {
+            client.flush(&mut wire);
+            server.decrypt(&mut wire).unwrap();
+            server.flush(&mut wire);
+            client.decrypt(&mut wire).unwrap();
+        }
+
+        let error = (0..10).find_map(|_| {
+            let error = server
+                .encrypt("x".into(), &mut |records| wire.put(records))
+                .err();
+            assert_eq!(
+                client.decrypt(&mut wire).unwrap().is_some(),
+                error.is_none()
+            );
+            error
+        });
+        assert!(error.unwrap().to_string().contains("2^24 records"));
+    }
+}

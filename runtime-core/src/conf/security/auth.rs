@@ -2,7 +2,7 @@ use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret};
 
 use super::{
     AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET_FILES, SECRET_VARIABLE,
-    Sources,
+    Sources, file,
 };
 
 impl Sources<'_> {
@@ -17,7 +17,9 @@ impl Sources<'_> {
             return Ok(secret);
         }
         for key in SECRET_FILES {
-            if let Some(contents) = self.file(key)? {
+            if let Some(path) = self.word(key)? {
+                let contents =
+                    file::read(&path).map_err(|reason| ConfError::invalid(key, reason))?;
                 return Ok(Secret::from_file_contents(&contents));
             }
         }

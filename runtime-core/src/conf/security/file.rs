@@ -1,6 +1,6 @@
 //! A file that holds a secret, a key or certificates.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 
 use zeroize::Zeroizing;
@@ -12,7 +12,13 @@ pub(super) fn read(path: &str) -> Result<Zeroizing<Vec<u8>>, String> {
         _ => format!("cannot read the file that it names: {error}"),
     })?;
     // A buffer that grew would leave copies behind.
-    let mut contents = Zeroizing::new(Vec::with_capacity(MAX_SIZE + 1));
+    let len = file
+        .metadata()
+        .ok()
+        .filter(Metadata::is_file)
+        .map(|file| file.len());
+    let capacity = len.unwrap_or(u64::MAX).min(MAX_SIZE as u64) as usize + 1;
+    let mut contents = Zeroizing::new(Vec::with_capacity(capacity));
     match file.take(MAX_SIZE as u64 + 1).read_to_end(&mut contents) {
         Ok(0) => Err(format!("{path} is empty")),
         Ok(..=MAX_SIZE) => Ok(contents),

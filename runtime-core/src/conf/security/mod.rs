@@ -4,6 +4,8 @@
 mod auth;
 #[cfg(any(feature = "auth", feature = "tls"))]
 mod file;
+#[cfg(feature = "tls")]
+mod reload;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "tls")]
@@ -11,11 +13,13 @@ mod tls;
 
 use flintwire_protocol::security::Security;
 
+use super::references::{Environment, process_environment};
 use super::{ConfError, SparkConf};
 
 impl SparkConf {
     /// The security that these settings ask for, with secrets and passwords from Spark's
-    /// environment variables too. It reads the files that they name.
+    /// environment variables too. It reads the files that they name. With TLS, a thread then
+    /// watches those files for as long as the result or a clone of it lives.
     ///
     /// A safeguard that cannot be provided is an error, and so is one whose Cargo feature is off.
     ///
@@ -27,10 +31,9 @@ impl SparkConf {
     /// assert_eq!(error.reason(), "it needs spark.authenticate=true");
     /// ```
     pub fn security(&self) -> Result<Security, ConfError> {
-        let environment = &|name: &str| std::env::var(name).ok();
         Sources {
             conf: self,
-            environment,
+            environment: &process_environment,
         }
         .security()
     }
@@ -38,19 +41,15 @@ impl SparkConf {
 
 struct Sources<'a> {
     conf: &'a SparkConf,
-    environment: &'a dyn Fn(&str) -> Option<String>,
+    environment: Environment<'a>,
 }
 
 impl Sources<'_> {
     fn security(&self) -> Result<Security, ConfError> {
         let (authenticate, aes, tls) = (self.on(AUTHENTICATE)?, self.on(AES)?, self.on(TLS)?);
-        if aes && !authenticate {
+        // Spark would start, and silently leave AES off.
+        if aes && !authenticate && !tls {
             return Err(ConfError::invalid(AES, "it needs spark.authenticate=true"));
-        }
-        if aes && tls {
-            let reason = "AES cannot be combined with TLS: set it to false at both ends, since \
-                spark.ssl.rpc.enabled encrypts already";
-            return Err(ConfError::invalid(AES, reason));
         }
         // Spark uses a SASL cipher only where it authenticates, and only in place of AES.
         for key in SASL_CIPHER {
@@ -77,6 +76,8 @@ impl Sources<'_> {
             (true, false) => Security::sasl(self.secret()?),
             #[cfg(feature = "tls")]
             (false, true) => Security::tls(self.tls()?),
+            #[cfg(all(feature = "auth", feature = "tls"))]
+            (true, true) if aes => Security::tls_with_aes(self.tls()?, self.secret()?, self.aes()?),
             #[cfg(all(feature = "auth", feature = "tls"))]
             (true, true) => Security::tls_with_sasl(self.tls()?, self.secret()?),
             #[cfg(not(all(feature = "auth", feature = "tls")))]
@@ -111,21 +112,20 @@ impl Sources<'_> {
 #[cfg(any(feature = "auth", feature = "tls"))]
 impl Sources<'_> {
     /// The value of `key` without spaces around it, unless that is empty.
-    fn word(&self, key: &str) -> Option<&str> {
-        self.conf
-            .get(key)
-            .map(str::trim)
-            .filter(|word| !word.is_empty())
+    fn word(&self, key: &str) -> Result<Option<String>, ConfError> {
+        let value = self.conf.expanded(key, self.environment)?;
+        let word = value.map(|value| value.trim().to_owned());
+        Ok(word.filter(|word| !word.is_empty()))
     }
 
     /// The one of `choices` that `key` names, in any letter case, or the default.
     fn choice<T: Copy + Default>(&self, key: &str, choices: &[(&str, T)]) -> Result<T, ConfError> {
-        let Some(word) = self.word(key) else {
+        let Some(word) = self.word(key)? else {
             return Ok(T::default());
         };
         match choices
             .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(word))
+            .find(|(name, _)| name.eq_ignore_ascii_case(&word))
         {
             Some(&(_, choice)) => Ok(choice),
             None => {
@@ -136,12 +136,6 @@ impl Sources<'_> {
                 ))
             }
         }
-    }
-
-    /// The contents of the file that `key` names.
-    fn file(&self, key: &str) -> Result<Option<zeroize::Zeroizing<Vec<u8>>>, ConfError> {
-        let contents = self.word(key).map(file::read).transpose();
-        contents.map_err(|reason| ConfError::invalid(key, reason))
     }
 }
 

@@ -33,8 +33,6 @@ fn assert_refused(settings: &str, key: &str, words: &str) {
 fn a_safeguard_that_cannot_be_provided_is_refused() {
     let aes = "network.crypto.enabled";
     assert_refused(&format!("{aes}=true"), aes, "spark.authenticate");
-    let both = format!("authenticate=true {aes}=true ssl.rpc.enabled=true");
-    assert_refused(&both, aes, "cannot be combined with TLS");
     for key in SASL_CIPHER.map(|key| &key["spark.".len()..]) {
         assert_refused(&format!("authenticate=true {key}=true"), key, aes);
     }
@@ -168,6 +166,8 @@ mod tls {
     const STORE: &str = "ssl.rpc.keyStore=@node.p12";
     const PEM: &str = "ssl.rpc.certChain=@node.pem ssl.rpc.privateKey=@node-encrypted.key";
 
+    const CBC: &str = "TLS_RSA_WITH_AES_128_CBC_SHA";
+
     fn can_serve(settings: &str) -> bool {
         let security = security(&format!("ssl.rpc.enabled=true {settings}")).unwrap();
         assert!(!format!("{security:?}").contains("test-only"));
@@ -182,8 +182,92 @@ mod tls {
             format!("{PEM} ssl.rpc.privateKeyPassword=test-only ssl.rpc.trustStore=@node.jks"),
             format!("{PEM} _SPARK_SSL_RPC_PRIVATE_KEY_PASSWORD=test-only"),
             "ssl.enabled=true ssl.keyStore=@node.p12 ssl.keyStorePassword=test-only".into(),
+            format!("{STORE} ssl.rpc.keyPassword=test-only ssl.rpc.protocol=TLS"),
+            format!("{STORE} ssl.rpc.keyStorePassword=test-only network.crypto.enabled=true"),
+            format!("{STORE} ssl.rpc.keyStorePassword=${{env:PW}} PW=test-only"),
+            "ssl.rpc.keyStore=${env:DIR}forms/key-password.jks DIR=@ ssl.rpc.keyPassword=another-one \
+             ssl.rpc.keyStorePassword=test-only ssl.rpc.trustStore=@authority.jks ssl.rpc.certChain=@missing".into(),
         ] {
             assert!(can_serve(&settings), "{settings}");
+        }
+    }
+
+    #[test]
+    fn a_password_comes_from_its_key_then_the_environment_then_the_inherited_key() {
+        let variable = "_SPARK_SSL_RPC_KEY_STORE_PASSWORD";
+        for passwords in [
+            format!(
+                "ssl.rpc.keyStorePassword=test-only {variable}=wrong ssl.keyStorePassword=wrong"
+            ),
+            format!("{variable}=test-only ssl.keyStorePassword=wrong"),
+            format!("{variable}= ssl.keyStorePassword=test-only"),
+        ] {
+            assert!(can_serve(&format!("ssl.enabled=true {STORE} {passwords}")));
+        }
+    }
+
+    /// A reloader of copies of the two JKS stores, and the directory that holds them.
+    fn reloader(more: &str) -> (reload::Reloader, tempfile::TempDir) {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("keys"), KEYS).unwrap();
+        std::fs::write(dir.path().join("trust"), TRUST).unwrap();
+        let settings = format!(
+            "ssl.rpc.keyStore={0}/keys ssl.rpc.trustStore={0}/trust ssl.rpc.keyPassword=test-only {more}",
+            dir.path().display()
+        );
+        (with_sources(&settings, |s| s.reloader()).unwrap(), dir)
+    }
+
+    const KEYS: &[u8] = include_bytes!("../../../../protocol/tests/certificates/node.jks");
+    const TRUST: &[u8] = include_bytes!("../../../../protocol/tests/certificates/authority.jks");
+
+    #[test]
+    fn a_half_written_or_missing_file_is_reported_once_and_the_old_one_kept() {
+        let (mut reloader, dir) = reloader("");
+        let keys = dir.path().join("keys");
+        assert_eq!(reloader.check(), Ok(false));
+        std::fs::write(&keys, &KEYS[..1000]).unwrap();
+        assert_eq!(
+            reloader.check().unwrap_err().key(),
+            Some("spark.ssl.rpc.keyStore")
+        );
+        assert_eq!(reloader.check(), Ok(false));
+        std::fs::remove_file(&keys).unwrap();
+        assert!(
+            reloader
+                .check()
+                .unwrap_err()
+                .reason()
+                .contains("cannot read")
+        );
+        let kept = Security::tls(reloader.current.lock().unwrap().clone());
+        assert!(kept.server([0; 32]).is_ok());
+        std::fs::write(&keys, KEYS).unwrap();
+        assert_eq!(reloader.check(), Ok(true));
+    }
+
+    #[test]
+    fn the_trust_store_is_read_again_at_its_interval_unless_that_is_turned_off() {
+        for (settings, expected) in [
+            ("", Some(5000)),
+            (
+                "ssl.rpc.trustStoreReloadingEnabled=true ssl.rpc.trustStoreReloadIntervalMs=200",
+                Some(200),
+            ),
+            (
+                "ssl.enabled=true ssl.trustStoreReloadIntervalMs=12000",
+                Some(12_000),
+            ),
+            ("ssl.rpc.trustStoreReloadingEnabled=false", None),
+        ] {
+            let (mut reloader, dir) = reloader(settings);
+            std::fs::write(dir.path().join("trust"), KEYS).unwrap();
+            let mut waited = 0;
+            let noticed = (0..10).find_map(|_| {
+                waited += reloader.pause().as_millis();
+                reloader.check().unwrap().then_some(waited)
+            });
+            assert_eq!(noticed, expected, "{settings}");
         }
     }
 
@@ -206,7 +290,14 @@ mod tls {
             (
                 "ssl.rpc.keyStore=@node.jks".into(),
                 "keyStore",
-                "keytool -importkeystore",
+                "keyPassword",
+            ),
+            (
+                format!(
+                    "ssl.rpc.certChain=@node.pem ssl.rpc.protocol=TLSv1.2 ssl.rpc.enabledAlgorithms={CBC}"
+                ),
+                "enabledAlgorithms",
+                "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
             ),
             ("ssl.rpc.keyStore=@node.pem".into(), "keyStore", "certChain"),
             ("ssl.rpc.keyStore=@generate".into(), "keyStore", "PKCS#12"),

@@ -1,83 +1,176 @@
-use flintwire_protocol::connection::SecurityError;
+//! Spark's TLS keys, and the files that they name.
+
+use std::path::Path;
+use std::time::Duration;
+
+use flintwire_protocol::connection::{SecurityError, SecurityErrorKind};
 use flintwire_protocol::security::{Identity, Tls, TlsBuilder, TlsVersion, Trust};
 use zeroize::Zeroizing;
 
-use super::{ConfError, Sources, TLS};
+use super::reload::Reloader;
+use super::{ConfError, Sources, TLS, file};
+
+type Password = Option<Zeroizing<String>>;
+
+/// All that a [`Tls`] is built from, kept so that it can be built again when a file changes.
+pub(super) struct Recipe {
+    settings: TlsBuilder,
+    suites_key: String,
+    pub(super) chain: Option<NamedFile>,
+    pub(super) private_key: Option<NamedFile>,
+    pub(super) key_store: Option<NamedFile>,
+    pub(super) trust_store: Option<NamedFile>,
+    private_key_password: Password,
+    key_password: Password,
+    key_store_password: Password,
+    trust_store_password: Password,
+}
+
+/// The file that a setting names, as it was last read.
+pub(super) struct NamedFile {
+    key: String,
+    path: String,
+    contents: Result<Zeroizing<Vec<u8>>, String>,
+    /// Anything else, such as a pipe, can be read only once.
+    is_regular: bool,
+}
 
 impl Sources<'_> {
     pub(super) fn tls(&self) -> Result<Tls, ConfError> {
-        if self.on(&self.ssl_key("trustStoreReloadingEnabled")?)? {
-            tracing::warn!("trustStoreReloadingEnabled has no effect: the store is read once");
-        }
-        let versions = [("TLSv1.3", TlsVersion::V1_3), ("TLSv1.2", TlsVersion::V1_2)];
-        let suites = self.word(&self.ssl_key("enabledAlgorithms")?);
+        self.reloader()?.start()
+    }
+
+    pub(super) fn reloader(&self) -> Result<Reloader, ConfError> {
+        let is_on = (self.conf).boolean(&self.ssl_key("trustStoreReloadingEnabled")?)?;
+        let key = self.ssl_key("trustStoreReloadIntervalMs")?;
+        let interval = self.conf.duration(&key, Duration::from_millis(1))?;
+        Reloader::new(self.recipe()?, is_on != Some(false), interval)
+    }
+
+    fn recipe(&self) -> Result<Recipe, ConfError> {
+        let versions = [
+            ("TLSv1.3", TlsVersion::V1_3),
+            ("TLSv1.2", TlsVersion::V1_2),
+            // Java's names for no version in particular.
+            ("TLS", TlsVersion::Either),
+            ("SSL", TlsVersion::Either),
+        ];
+        let suites_key = self.ssl_key("enabledAlgorithms")?;
+        let suites = self.word(&suites_key)?.unwrap_or_default();
         let verifies_name = self.conf.boolean("spark.flintwire.ssl.verifyHostname")?;
-        let tls = Tls::builder()
+        let settings = Tls::builder()
             .version(self.choice(&self.ssl_key("protocol")?, &versions)?)
-            .cipher_suites(suites.unwrap_or_default().split(',').map(str::trim))
+            .cipher_suites(suites.split(',').map(str::trim))
             .danger_skip_name_check(verifies_name == Some(false))
             // Not inherited: `spark.ssl.needClientAuth` is about the web UI alone.
             .require_client_certificate(self.on("spark.ssl.rpc.needClientAuth")?);
-        (self.with_certificates(tls)?.build()).map_err(|error| ConfError::invalid(TLS, error))
+
+        // As in Spark, a pair of PEM files wins over the stores. A chain without a key is only
+        // something to trust, for want of a trust store.
+        let is_set = |setting| Ok::<_, ConfError>(self.word(&self.ssl_key(setting)?)?.is_some());
+        let is_pem = is_set("certChain")? && is_set("privateKey")?;
+        let file_if = |is_used: bool, setting| match is_used {
+            true => self.named_file(setting),
+            false => Ok(None),
+        };
+        Ok(Recipe {
+            settings,
+            suites_key,
+            chain: file_if(is_pem || !is_set("trustStore")?, "certChain")?,
+            private_key: file_if(is_pem, "privateKey")?,
+            key_store: file_if(!is_pem, "keyStore")?,
+            trust_store: file_if(!is_pem, "trustStore")?,
+            private_key_password: self.password("privateKeyPassword", "PRIVATE_KEY")?,
+            key_password: self.password("keyPassword", "KEY")?,
+            key_store_password: self.password("keyStorePassword", "KEY_STORE")?,
+            trust_store_password: self.password("trustStorePassword", "TRUST_STORE")?,
+        })
     }
 
-    /// As in Spark, a pair of PEM files wins over the stores, and trusts its own chain.
-    fn with_certificates(&self, mut tls: TlsBuilder) -> Result<TlsBuilder, ConfError> {
-        let chain = self.load("certChain", |pem| Ok((Trust::from_pem(pem)?, pem.to_vec())))?;
-        if let Some((trust, chain)) = chain {
-            let password = self.password("privateKeyPassword", "PRIVATE_KEY")?;
-            let password = password.as_deref().map(String::as_str);
-            match self.load("privateKey", |key| {
-                Identity::from_pem(&chain, key, password)
-            })? {
-                Some(identity) => return Ok(tls.identity(identity)),
-                None => tls = tls.trust(trust),
-            }
-        }
-
-        let password = self.password("keyStorePassword", "KEY_STORE")?;
-        let password = password
-            .or(self.password("keyPassword", "KEY")?)
-            .unwrap_or_default();
-        if let Some(identity) =
-            self.load("keyStore", |store| Identity::from_pkcs12(store, &password))?
-        {
-            tls = tls.identity(identity);
-        }
-        let password = self
-            .password("trustStorePassword", "TRUST_STORE")?
-            .unwrap_or_default();
-        if let Some(trust) =
-            self.load("trustStore", |store| Trust::from_pkcs12(store, &password))?
-        {
-            tls = tls.trust(trust);
-        }
-        Ok(tls)
-    }
-
-    /// Reads the file that a TLS setting names.
-    fn load<T>(
-        &self,
-        setting: &str,
-        parse: impl FnOnce(&[u8]) -> Result<T, SecurityError>,
-    ) -> Result<Option<T>, ConfError> {
+    fn named_file(&self, setting: &str) -> Result<Option<NamedFile>, ConfError> {
         let key = self.ssl_key(setting)?;
-        let parsed = self.file(&key)?.map(|contents| parse(&contents));
-        (parsed.transpose()).map_err(|error| ConfError::invalid(key, error))
+        Ok(self.word(&key)?.map(|path| NamedFile {
+            key,
+            contents: file::read(&path),
+            is_regular: Path::new(&path).is_file(),
+            path,
+        }))
     }
 
-    fn password(&self, setting: &str, of: &str) -> Result<Option<Zeroizing<String>>, ConfError> {
-        let set = self.conf.get(&self.ssl_key(setting)?).map(String::from);
-        let password = set.or_else(|| (self.environment)(&format!("_SPARK_SSL_RPC_{of}_PASSWORD")));
-        Ok(password.map(Zeroizing::new))
+    /// In Spark's order: the key for RPC, a variable that is not blank, then the inherited key.
+    fn password(&self, setting: &str, of: &str) -> Result<Password, ConfError> {
+        let variable = (self.environment)(&format!("_SPARK_SSL_RPC_{of}_PASSWORD"));
+        let variable = variable.map(Zeroizing::new);
+        match variable.filter(|password| !password.trim().is_empty()) {
+            Some(password) if self.conf.get(&rpc_key(setting)).is_none() => Ok(Some(password)),
+            _ => self
+                .conf
+                .expanded(&self.ssl_key(setting)?, self.environment),
+        }
     }
 
     /// The key of a TLS setting. One that is unset for RPC is inherited if `spark.ssl.enabled`.
     fn ssl_key(&self, setting: &str) -> Result<String, ConfError> {
-        let own = format!("spark.ssl.rpc.{setting}");
+        let own = rpc_key(setting);
         match self.conf.get(&own).is_none() && self.on("spark.ssl.enabled")? {
             true => Ok(format!("spark.ssl.{setting}")),
             false => Ok(own),
         }
     }
+}
+
+impl Recipe {
+    pub(super) fn build(&self) -> Result<Tls, ConfError> {
+        let mut tls = self.settings.clone();
+        if let Some(chain) = &self.chain {
+            tls = tls.trust(chain.parse(Trust::from_pem)?);
+            if let Some(key) = &self.private_key {
+                let (chain, password) = (chain.contents()?, text(&self.private_key_password));
+                tls = tls.identity(key.parse(|key| Identity::from_pem(chain, key, password))?);
+            }
+        }
+        if let Some(store) = &self.key_store {
+            let (password, key_password) =
+                (text(&self.key_store_password), text(&self.key_password));
+            tls = tls.identity(
+                store.parse(|store| Identity::from_key_store(store, password, key_password))?,
+            );
+        }
+        if let Some(store) = &self.trust_store {
+            let password = text(&self.trust_store_password);
+            tls = tls.trust(store.parse(|store| Trust::from_key_store(store, password))?);
+        }
+        tls.build().map_err(|error| match error.kind() {
+            SecurityErrorKind::Mismatch => ConfError::invalid(&self.suites_key, error),
+            _ => ConfError::invalid(TLS, error),
+        })
+    }
+}
+
+impl NamedFile {
+    /// Reads the file again, and says whether it has changed.
+    pub(super) fn refresh(&mut self) -> bool {
+        self.is_regular
+            && std::mem::replace(&mut self.contents, file::read(&self.path)) != self.contents
+    }
+
+    fn contents(&self) -> Result<&[u8], ConfError> {
+        let contents = self.contents.as_deref().map(Vec::as_slice);
+        contents.map_err(|reason| ConfError::invalid(&self.key, reason))
+    }
+
+    fn parse<T>(
+        &self,
+        parse: impl FnOnce(&[u8]) -> Result<T, SecurityError>,
+    ) -> Result<T, ConfError> {
+        parse(self.contents()?).map_err(|error| ConfError::invalid(&self.key, error))
+    }
+}
+
+fn rpc_key(setting: &str) -> String {
+    format!("spark.ssl.rpc.{setting}")
+}
+
+fn text(password: &Password) -> Option<&str> {
+    password.as_deref().map(String::as_str)
 }

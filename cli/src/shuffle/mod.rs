@@ -3,3 +3,4 @@
 pub(crate) mod apps;
 mod http;
 pub(crate) mod service;
+mod supervised;

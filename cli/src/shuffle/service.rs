@@ -8,6 +8,7 @@ use flintwire_tokio::{Config, Module, SparkConf, Transport};
 use tokio::net::TcpListener;
 
 use super::http;
+use super::supervised::Parent;
 use crate::settings::Settings;
 use crate::{address, listen, output};
 
@@ -30,12 +31,17 @@ pub(crate) struct Args {
     /// Serve /health and /metrics at this HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = address::listen)]
     http: Option<RpcAddress>,
+    /// For the YARN plug-in: take settings and applications from standard input, and stop at its end
+    #[arg(long, hide = true)]
+    supervised: bool,
     #[command(flatten)]
     settings: Settings,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let conf = args.settings.load()?;
+    let mut conf = args.settings.load()?;
+    let greet = || Parent::greet(&mut conf, &args.state_dir);
+    let mut parent = args.supervised.then(greet).transpose()?;
     let transport = transport(&conf, args.per_app_secrets)?;
     let config = ServiceConfig::new(args.state_dir, roots(args.root, &conf)?).with_spark(&conf)?;
     let config = config.per_app_secrets(args.per_app_secrets);
@@ -55,6 +61,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     listen::allow_more_descriptors();
     let service = ShuffleService::start(&transport, address, config).await?;
     let signals = listen::announce(service.local_addr())?;
+    if let Some(parent) = &mut parent {
+        parent.obey(service.admin(), args.per_app_secrets)?;
+    }
     let serving = listen::drain_on_signal(signals, service.shutdown(listen::GRACE));
     match http {
         None => serving.await,

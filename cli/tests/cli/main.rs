@@ -7,4 +7,5 @@ mod get;
 mod serve;
 mod settings;
 mod shuffle;
+mod supervised;
 mod support;

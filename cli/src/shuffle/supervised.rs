@@ -1,0 +1,174 @@
+//! `shuffle-service --supervised`: the child's side of the YARN plug-in.
+//!
+//! Each line of standard input is a JSON object: first a [`Greeting`], then [`Command`]s. Each gets
+//! one line of standard output, `ok` or `error: REASON`; the greeting's comes once the service
+//! listens. The end of the input stops the service, so it cannot outlive its parent.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::{fs, io, thread};
+
+use anyhow::{Context, Result, anyhow};
+use flintwire_protocol::Printable;
+use flintwire_shuffle::{Admin, AppConfig};
+use flintwire_tokio::SparkConf;
+use rustix::process::{Signal, getpid, kill_process};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::output;
+
+/// The program that has started this one. It must be dropped after the service.
+pub(super) struct Parent {
+    lines: Option<Receiver<String>>,
+    has_gone: Arc<AtomicBool>,
+    /// Serves the parent's next child, but nobody once the parent has gone.
+    temporary_state: Option<PathBuf>,
+}
+
+impl Parent {
+    /// Adds the parent's settings to `conf`, and starts to watch for the parent's end.
+    pub(super) fn greet(conf: &mut SparkConf, state_dir: &Path) -> Result<Self> {
+        let line = io::stdin().lines().next().transpose();
+        let line = line.context("cannot read standard input")?;
+        let greeting: Greeting = parse(&line.context("standard input holds no settings")?)?;
+        for (key, value) in &greeting.conf {
+            conf.set(key, value);
+        }
+
+        // The parent awaits each answer, so this thread is always free to see the input end, even
+        // while a command waits for a disk.
+        let (sender, lines) = mpsc::sync_channel(1);
+        let has_gone = Arc::new(AtomicBool::new(false));
+        let for_thread = has_gone.clone();
+        spawn("parent-input", move || {
+            let mut input = io::stdin().lines().map_while(Result::ok);
+            let _ = input.try_for_each(|line| sender.send(line));
+            for_thread.store(true, Ordering::Release);
+            kill_process(getpid(), Signal::TERM).expect("a process may signal itself");
+        })?;
+        Ok(Self {
+            lines: Some(lines),
+            has_gone,
+            temporary_state: greeting.temporary_state.then(|| state_dir.into()),
+        })
+    }
+
+    /// Answers the greeting, and carries out commands from now on.
+    pub(super) fn obey(&mut self, admin: Admin, needs_secrets: bool) -> Result<()> {
+        let lines = self.lines.take().into_iter().flatten();
+        output::line("ok")?;
+        spawn("parent-commands", move || {
+            for line in lines {
+                let done = parse(&line).and_then(|it: Command| it.run(&admin, needs_secrets));
+                // A parent that cannot be answered has gone, which the end of the input shows.
+                let _ = match done {
+                    Ok(()) => output::line("ok"),
+                    Err(error) => {
+                        output::line(format_args!("error: {}", Printable(&error.to_string())))
+                    }
+                };
+            }
+        })
+    }
+}
+
+impl Drop for Parent {
+    fn drop(&mut self) {
+        if let Some(dir) = &self.temporary_state
+            && self.has_gone.load(Ordering::Acquire)
+            && let Err(error) = fs::remove_dir_all(dir)
+        {
+            tracing::warn!(?dir, %error, "cannot delete the temporary state directory");
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Greeting {
+    /// Spark's keys. Some are passwords, which a command line would show to every user.
+    conf: BTreeMap<String, String>,
+    temporary_state: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Command {
+    Add {
+        app_id: String,
+        service_data: String,
+        dirs: Vec<PathBuf>,
+    },
+    Remove {
+        app_id: String,
+    },
+}
+
+impl Command {
+    fn run(self, admin: &Admin, needs_secrets: bool) -> Result<()> {
+        match self {
+            Self::Add {
+                app_id,
+                service_data,
+                dirs,
+            } => {
+                let data = ServiceData::read(service_data);
+                let mut config = AppConfig::default().confine_to(dirs);
+                if needs_secrets {
+                    config = config.secret(data.secret.context(
+                        "the application has no secret: run it with spark.authenticate=true",
+                    )?);
+                }
+                admin.add_application(&app_id, config.persistent(data.may_be_stored))?;
+            }
+            // YARN deletes the files, and also reports applications that are not Spark's.
+            Self::Remove { app_id } => drop(admin.end_application(&app_id, false)?),
+        }
+        Ok(())
+    }
+}
+
+/// What a Spark application sends to its shuffle service with each container.
+struct ServiceData {
+    secret: Option<String>,
+    may_be_stored: bool,
+}
+
+impl ServiceData {
+    /// Whatever is not a JSON object is the secret itself.
+    fn read(text: String) -> Self {
+        let (secret, may_be_stored) = match serde_json::from_str::<Map<_, _>>(&text) {
+            Ok(fields) => (
+                fields.get("secret").and_then(Value::as_str).map(Into::into),
+                fields.get(RECOVERY_DISABLED) != Some(&Value::Bool(true)),
+            ),
+            Err(_) => (Some(text), true),
+        };
+        Self {
+            secret: secret.filter(|secret| !secret.is_empty()),
+            may_be_stored,
+        }
+    }
+}
+
+/// The error leaves out the parser's own text, which may quote a secret.
+fn parse<T: DeserializeOwned>(line: &str) -> Result<T> {
+    serde_json::from_str(line).map_err(|error| {
+        anyhow!(
+            "a line of standard input is not understood at column {}: are the plug-in and the \
+             program of the same release?",
+            error.column()
+        )
+    })
+}
+
+fn spawn(name: &str, job: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = thread::Builder::new().name(name.into()).spawn(job);
+    thread.map(drop).context("cannot start a thread")
+}
+
+const RECOVERY_DISABLED: &str = "spark.yarn.shuffle.server.recovery.disabled";

@@ -1,6 +1,7 @@
 //! The shuffle service and the block client: over sockets on both runtimes, and against real Spark.
 
 mod client;
+mod clusters;
 mod confinement;
 mod live;
 mod recovery;

@@ -1,0 +1,140 @@
+#!/usr/bin/env python3
+"""Runs two stock PySpark applications at once on a stand-in for YARN, with authentication on.
+
+Neither can read the other. Their shuffles survive the plug-in's child being killed during a fetch,
+and a NodeManager being killed and restarted. Tasks and stages get one attempt.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+
+from shuffle_job import check, start_spark, wait_until
+from support import PATIENT_FETCHES, Shuffle, arguments, tcp_queues
+from yarn_cluster import Cluster, yarn_cluster
+
+
+class Application:
+    """A driver. A process can have only one, so each lives in a worker of its own."""
+
+    def start(self, settings: dict[str, str], work: Path) -> str:
+        self.spark = start_spark(settings | PATIENT_FETCHES)
+        self.shuffle = Shuffle(self.spark.sparkContext, work)
+        self.shuffle.read("at first")
+        return str(self.spark.sparkContext.applicationId)
+
+    def read(self, when: str) -> None:
+        self.shuffle.read(when)
+
+    def look_up(self, host: str, port: int, claimed_id: str, app_id: str) -> str:
+        """Asks for `app_id`'s directories with Spark's own client, and this driver's secret."""
+        from py4j.protocol import Py4JJavaError
+
+        context = self.spark.sparkContext
+        network, gateway = context._jvm.org.apache.spark.network, context._gateway
+        conf = network.util.TransportConf(
+            "shuffle", network.util.MapConfigProvider.EMPTY
+        )
+        secrets = context._jsc.sc().env().securityManager()
+        bootstrap = network.crypto.AuthClientBootstrap(conf, claimed_id, secrets)
+        transport = network.TransportContext(conf, network.server.NoOpRpcHandler())
+        factory = transport.createClientFactory([bootstrap])
+        executors = gateway.new_array(context._jvm.String, 2)
+        executors[0], executors[1] = "1", "2"
+        request = network.shuffle.protocol.GetLocalDirsForExecutors(app_id, executors)
+        try:
+            client = factory.createClient(host, port)
+            client.sendRpcSync(request.toByteBuffer(), 120_000)
+            return "answered"
+        except Py4JJavaError as error:
+            return str(error)
+        finally:
+            factory.close()
+
+    def stop(self) -> None:
+        self.spark.stop()
+
+
+@cache
+def application() -> Application:
+    return Application()
+
+
+def call(method: str, *args: object) -> object:
+    return getattr(application(), method)(*args)
+
+
+def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
+    node, port = cluster.nodes[0], cluster.shuffle_port
+
+    def on_both(method: str, *args: object) -> list[object]:
+        calls = [driver.submit(call, method, *args) for driver in drivers]
+        return [done.result() for done in calls]
+
+    apps = list(map(str, on_both("start", cluster.settings, cluster.work)))
+    for metrics in (each.metrics() for each in cluster.nodes):
+        check("a node has an executor of each", metrics["registered_executors"] == 2)
+        check("it served their blocks", metrics["blocks_total"] > 0)
+
+    def look_up(driver: int, claimed_id: str, app_id: str) -> str:
+        asked = drivers[driver].submit(
+            call, "look_up", node.host, port, claimed_id, app_id
+        )
+        return str(asked.result())
+
+    for driver, (own, other) in enumerate([apps, apps[::-1]]):
+        check(f"{own} is answered", look_up(driver, own, own) == "answered")
+        refusal = look_up(driver, own, other)
+        check(f"it cannot ask about {other}", "not authorized" in refusal)
+        refusal = look_up(driver, other, other)
+        check("nor authenticate under that id", "SaslException" in refusal)
+
+    child = node.service_pid()
+    assert child
+    os.kill(child, signal.SIGSTOP)
+    reading = drivers[0].submit(call, "read", "after the child was killed")
+    wait_until(
+        "a fetch has reached the frozen child",
+        lambda: any(unread for unread, _ in tcp_queues(f"src {node.host}:{port}")),
+    )
+    os.kill(child, signal.SIGKILL)
+    reading.result()
+    logs = cluster.nodes[1].container_logs()
+    check("the fetch was retried", "Retrying fetch" in logs)
+
+    node.kill()
+    wait_until("a killed NodeManager's child exits", lambda: not node.service_pid())
+    # This one repeats no call for the running containers, so the store is all that is left.
+    node.start()
+    on_both("read", "after the NodeManager was restarted")
+    check("the new child served blocks", node.metrics()["blocks_total"] > 0)
+
+    node.stop_application(apps[0])
+    wait_until(
+        "a stopped application is forgotten",
+        lambda: node.metrics()["registered_executors"] == 1,
+    )
+    check("so is its secret", "SaslException" in look_up(0, apps[0], apps[0]))
+    drivers[1].submit(call, "read", "after the other application stopped").result()
+    on_both("stop")
+
+
+def main() -> None:
+    args = arguments(__doc__)
+    spawn = multiprocessing.get_context("spawn")
+    with yarn_cluster(args.flintwire, args.spark) as cluster:
+        try:
+            run(cluster, [ProcessPoolExecutor(1, spawn) for _ in range(2)])
+        finally:
+            for driver in multiprocessing.active_children():
+                driver.kill()
+    print(f"PASSED on Spark {args.spark}")
+
+
+if __name__ == "__main__":
+    main()

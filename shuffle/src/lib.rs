@@ -4,7 +4,7 @@
 //!
 //! | To | Use | Feature |
 //! |---|---|---|
-//! | Fetch, register, remove and upload blocks | [`BlockClient`] | |
+//! | Fetch, register, push, remove and upload blocks | [`BlockClient`] | |
 //! | Serve blocks from a store of your own | `BlockHandler` and `BlockStore` | `handler` |
 //! | Serve the files that Spark's executors write | `ShuffleService` and `Admin` | `service` (default) |
 
@@ -17,6 +17,8 @@ mod disk;
 mod error;
 #[cfg(feature = "handler")]
 mod handler;
+#[cfg(feature = "service")]
+mod merge;
 #[cfg(feature = "handler")]
 mod metrics;
 #[cfg(feature = "service")]
@@ -24,11 +26,16 @@ mod service;
 
 #[cfg(feature = "service")]
 pub use application::{AppInfo, DiskUse, Removal};
-pub use client::{Block, BlockClient, BlockError, ClientConfig, Fetch, FetchError, SavedBlock};
+pub use client::{
+    Block, BlockClient, BlockError, ClientConfig, Fetch, FetchError, PushOutcome, SavedBlock,
+};
 #[cfg(feature = "service")]
 pub use error::ServiceError;
+#[cfg(feature = "service")]
+pub use flintwire_protocol::blocks::merge::MergeConfig;
+pub use flintwire_protocol::blocks::merge::{MergedFile, MergedPartition, ShuffleMergeId};
 pub use flintwire_protocol::blocks::{
-    BlockDecodeError, BlockId, BlockIdError, Corruption, DirLayout, ExecutorId, IndexError,
+    Bitmap, BlockDecodeError, BlockId, BlockIdError, Corruption, DirLayout, ExecutorId, IndexError,
     LayoutError, MapOutputId, ShuffleIndex,
 };
 #[cfg(feature = "handler")]

@@ -4,6 +4,7 @@ mod block;
 mod config;
 mod error;
 mod fetch;
+mod merge;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use self::block::{Destination, Directory, Memory};
 pub use self::config::ClientConfig;
 pub use self::error::{BlockError, FetchError};
 pub use self::fetch::Fetch;
+pub use self::merge::PushOutcome;
 use crate::{BlockId, DirLayout, ExecutorId};
 
 /// One application's client of shuffle services and of executors' block ports. Cloning is cheap,
@@ -41,6 +43,8 @@ pub struct BlockClient {
     transport: Transport,
     pool: Pool,
     app_id: Arc<str>,
+    /// The application's attempt, or -1 if it has none.
+    attempt: i32,
     config: ClientConfig,
 }
 
@@ -52,6 +56,7 @@ impl BlockClient {
             pool: transport.pool(),
             transport,
             app_id: app_id.into(),
+            attempt: -1,
             config,
         }
     }
@@ -92,13 +97,23 @@ impl BlockClient {
         exec_id: &str,
         layout: &DirLayout,
     ) -> Result<(), BlockError> {
-        let address = address.to_string();
+        self.register_as(address.to_string(), exec_id, layout, SORT_SHUFFLE.into())
+            .await
+    }
+
+    async fn register_as(
+        &self,
+        address: String,
+        exec_id: &str,
+        layout: &DirLayout,
+        shuffle_manager: String,
+    ) -> Result<(), BlockError> {
         let request = BlockMessage::RegisterExecutor {
             app_id: self.app_id.to_string(),
             exec_id: exec_id.into(),
             local_dirs: layout.dirs().into(),
             sub_dirs_per_local_dir: layout.sub_dirs(),
-            shuffle_manager: "org.apache.spark.shuffle.sort.SortShuffleManager".into(),
+            shuffle_manager,
         };
         let mut retries = 1..self.config.registration_attempts;
         loop {
@@ -207,3 +222,5 @@ impl BlockClient {
         peer.rpc(request.to_bytes()).await
     }
 }
+
+const SORT_SHUFFLE: &str = "org.apache.spark.shuffle.sort.SortShuffleManager";

@@ -13,9 +13,9 @@ use super::nofollow;
 
 /// A regular file, and how it was when it was opened.
 #[derive(Debug)]
-pub(super) struct OpenFile {
-    pub(super) file: Arc<File>,
-    pub(super) stamp: Stamp,
+pub(crate) struct OpenFile {
+    pub(crate) file: Arc<File>,
+    pub(crate) stamp: Stamp,
     path: PathBuf,
     /// Dropped after `file`.
     closer: Option<Closer>,
@@ -35,7 +35,7 @@ impl Drop for Closer {
 
 impl OpenFile {
     /// At once if the kernel has the path cached, and otherwise on a blocking thread.
-    pub(super) async fn open(transport: &Transport, path: PathBuf) -> Result<Self, Failure> {
+    pub(crate) async fn open(transport: &Transport, path: PathBuf) -> Result<Self, Failure> {
         let mut opened = match nofollow::open_cached(&path) {
             Some(file) => Self::new(Ok(file), path),
             None => transport.blocking(move || Self::open_blocking(path)).await,
@@ -68,7 +68,7 @@ impl OpenFile {
         metadata.is_ok_and(|now| now.nlink() > 0 && Stamp::of(&now) == self.stamp)
     }
 
-    pub(super) fn body(&self, bytes: Range<u64>) -> Result<Body, Failure> {
+    pub(crate) fn body(&self, bytes: Range<u64>) -> Result<Body, Failure> {
         let len = self.stamp.len;
         if bytes.end > len {
             return Err(self.fault(format_args!(
@@ -78,11 +78,11 @@ impl OpenFile {
         Ok(Body::file_range(self.file.clone(), bytes))
     }
 
-    pub(super) fn read_failure(&self, error: io::Error) -> Failure {
+    pub(crate) fn read_failure(&self, error: io::Error) -> Failure {
         io_failure("read", &self.path, &error)
     }
 
-    pub(super) fn fault(&self, what: impl std::fmt::Display) -> Failure {
+    pub(crate) fn fault(&self, what: impl std::fmt::Display) -> Failure {
         Failure::new(format_args!(
             "Failed to read file: {}: {what}",
             self.path.display()
@@ -90,7 +90,7 @@ impl OpenFile {
     }
 }
 
-pub(super) fn io_failure(verb: &str, path: &Path, error: &io::Error) -> Failure {
+pub(crate) fn io_failure(verb: &str, path: &Path, error: &io::Error) -> Failure {
     let text = |cause: &dyn std::fmt::Display| {
         format!("Failed to {verb} file: {}: {cause}", path.display())
     };
@@ -110,11 +110,11 @@ pub(super) fn is_shortage(error: &io::Error) -> bool {
 
 /// One version of one file. Any change moves the change time, which no program can set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     device: u64,
     inode: u64,
     changed: Duration,
-    pub(super) len: u64,
+    pub(crate) len: u64,
 }
 
 impl Stamp {

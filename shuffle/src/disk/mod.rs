@@ -13,7 +13,7 @@ mod cleanup;
 mod database;
 mod file;
 mod index;
-mod nofollow;
+pub(crate) mod nofollow;
 mod output;
 mod place;
 mod registry;
@@ -26,6 +26,8 @@ mod turns;
 
 pub(crate) use self::cleanup::Retention;
 pub(crate) use self::database::{Enrolment, SecretText};
+pub(crate) use self::file::{OpenFile, io_failure};
+pub(crate) use self::place::Place;
 pub(crate) use self::registry::{Registry, Rules};
 pub(crate) use self::roots::Roots;
 pub(crate) use self::state_dir::{StateDir, is_disk_fault};

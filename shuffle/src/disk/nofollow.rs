@@ -39,12 +39,23 @@ pub(super) fn open_cached(_path: &Path) -> Option<File> {
 
 /// Blocks on the disk.
 pub(super) fn open(path: &Path) -> io::Result<File> {
+    open_with(path, OFlags::RDONLY)
+}
+
+/// A file that this creates is private to the service. Blocks on the disk.
+pub(crate) fn open_with(path: &Path, flags: OFlags) -> io::Result<File> {
     let name = path.file_name().ok_or(Errno::NOENT)?;
-    Ok(openat(parent(path)?, name, READ | OFlags::NOFOLLOW, Mode::empty())?.into())
+    Ok(openat(
+        parent(path)?,
+        name,
+        READ | OFlags::NOFOLLOW | flags,
+        Mode::RUSR | Mode::WUSR,
+    )?
+    .into())
 }
 
 /// Blocks on the disk. If the last part of the path is a link, the link itself goes.
-pub(super) fn delete(path: &Path) -> io::Result<()> {
+pub(crate) fn delete(path: &Path) -> io::Result<()> {
     let name = path.file_name().ok_or(Errno::NOENT)?;
     Ok(unlinkat(parent(path)?, name, AtFlags::empty())?)
 }

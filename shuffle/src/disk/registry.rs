@@ -36,9 +36,11 @@ pub(crate) struct Registry {
     /// Why the store is behind memory.
     store_fault: Mutex<Option<String>>,
     removal_hooks: RwLock<Vec<AppHook>>,
+    registration_hooks: RwLock<Vec<RegistrationHook>>,
 }
 
 type AppHook = Box<dyn Fn(&str) + Send + Sync>;
+type RegistrationHook = Box<dyn Fn(&Registration) -> Result<(), Failure> + Send + Sync>;
 
 /// Who may register.
 #[derive(Debug, Clone, Copy)]
@@ -109,6 +111,7 @@ impl Registry {
             state_dir: Mutex::new(state_dir),
             store_fault: Mutex::default(),
             removal_hooks: RwLock::default(),
+            registration_hooks: RwLock::default(),
         }
     }
 
@@ -216,7 +219,16 @@ impl Registry {
             ?shuffle_manager,
             "registered an executor"
         );
-        Ok(())
+        (self.registration_hooks.read().iter()).try_for_each(|hook| hook(registration))
+    }
+
+    /// Calls `hook` after any executor has been registered and before that is saved, on a thread
+    /// that may block. The executor gets the hook's failure as its answer.
+    pub(crate) fn on_registration(
+        &self,
+        hook: impl Fn(&Registration) -> Result<(), Failure> + Send + Sync + 'static,
+    ) {
+        self.registration_hooks.write().push(Box::new(hook));
     }
 
     /// Admits a directory that lies in a root, and within the application's confinement. Blocks.
@@ -308,7 +320,6 @@ impl Registry {
 }
 
 /// # What merging keeps for an application. The caller saves.
-#[cfg_attr(not(test), expect(dead_code, reason = "merging is not wired in"))]
 impl Registry {
     /// Puts off the application's expiry.
     pub(crate) fn touch(&self, app_id: &str) {

@@ -9,9 +9,10 @@ use crate::metrics::{Counters, Page, Timer};
 #[derive(Debug)]
 pub(super) struct Metrics {
     requests: Counters,
-    /// Two of `requests`, which are too frequent to look up each time.
+    /// Three of `requests`, which are too frequent to look up each time.
     pub(super) chunk_requests: Counter,
     pub(super) stream_requests: Counter,
+    pub(super) push_requests: Counter,
     pub(super) open_latency: Timer,
     pub(super) register_latency: Timer,
     blocks: Counter,
@@ -34,6 +35,7 @@ impl Metrics {
         Self {
             chunk_requests: of_type("ChunkFetchRequest"),
             stream_requests: of_type("StreamRequest"),
+            push_requests: of_type("PushBlockStream"),
             requests,
             open_latency: page.timer("open_latency_seconds", "Time to open a stream"),
             register_latency: page.timer("register_latency_seconds", "Time to register"),

@@ -1,6 +1,7 @@
 //! The answering side of the block protocol, over any store.
 
 mod log;
+mod merging;
 mod metrics;
 mod store;
 
@@ -18,10 +19,12 @@ use flintwire_runtime::{
     MergedBlockId, MergedBlockMeta,
 };
 
+pub(crate) use self::merging::Merging;
+use self::merging::no_merging;
 use self::metrics::Metrics;
 pub use self::store::{BlockRequest, BlockStore, Registration};
-use crate::ExecutorId;
 use crate::metrics::Page;
+use crate::{BlockClient, ExecutorId};
 
 /// A [`Handler`] that answers as Spark's shuffle service does, with the blocks of a [`BlockStore`].
 ///
@@ -48,6 +51,7 @@ use crate::metrics::Page;
 /// ```
 pub struct BlockHandler<S> {
     store: S,
+    merging: Option<Box<dyn Merging>>,
     server: Arc<SharedServer>,
     metrics: Metrics,
     page: Page,
@@ -58,7 +62,7 @@ type SharedServer = Mutex<BlockServer<ConnectionId>>;
 impl<S: BlockStore> BlockHandler<S> {
     /// A handler for the blocks of `store`.
     pub fn new(store: S) -> Self {
-        Self::with_page(store, Page::new())
+        Self::with_page(store, None, Page::new())
     }
 
     /// How many bytes the open streams of all connections may take. The default is 64 MiB, which
@@ -77,14 +81,18 @@ impl<S: BlockStore> BlockHandler<S> {
     /// Its metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
         self.metrics.observe_streams(&lock(&self.server));
+        if let Some(merging) = &self.merging {
+            merging.update_metrics();
+        }
         self.page.render()
     }
 
     /// `page` may hold the store's own metrics.
-    pub(crate) fn with_page(store: S, mut page: Page) -> Self {
+    pub(crate) fn with_page(store: S, merging: Option<Box<dyn Merging>>, mut page: Page) -> Self {
         let server = BlockServer::new(stream_limits(), RandomState::new().hash_one(()));
         Self {
             store,
+            merging,
             server: Arc::new(Mutex::new(server)),
             metrics: Metrics::new(&mut page),
             page,
@@ -96,7 +104,9 @@ impl<S: BlockStore> BlockHandler<S> {
         drop(body);
         self.metrics.count_request(request.name());
         let answer = match BlockCommand::authorize(request, peer.app_id())? {
-            BlockCommand::Open(stream) if stream.is_merged() => return Err(no_merging()),
+            BlockCommand::Open(stream) if stream.is_merged() && self.merging.is_none() => {
+                return Err(no_merging());
+            }
             BlockCommand::Open(stream) => {
                 let handle = self.open(peer, stream)?;
                 self.metrics.open_latency.observe_since(start);
@@ -139,9 +149,25 @@ impl<S: BlockStore> BlockHandler<S> {
                     cause: cause.await?,
                 }
             }
-            _ => return Err(no_merging()),
+            BlockCommand::Merge(request) => return merging::answer(self.merging()?, request).await,
+            _ => return Err(Failure::new("This request is not supported by this peer.")),
         };
         Ok(answer.to_bytes())
+    }
+
+    async fn push(&self, peer: &Client, meta: Bytes, data: Incoming) -> Result<Bytes, Failure> {
+        let header = BlockMessage::decode(&meta)?;
+        drop(meta);
+        let BlockMessage::PushBlockStream { app_id, .. } = &header else {
+            return Err(Refusal::Unexpected(header.name()).into());
+        };
+        self.metrics.push_requests.inc();
+        BlockCommand::authorize_application(app_id, peer.app_id())?;
+        merging::push(self.merging()?, header, data).await
+    }
+
+    fn merging(&self) -> Result<&dyn Merging, Failure> {
+        self.merging.as_deref().ok_or_else(no_merging)
     }
 
     fn open(&self, peer: &Client, stream: BlockStream) -> Result<BlockMessage, Refusal> {
@@ -174,7 +200,14 @@ impl<S: BlockStore> BlockHandler<S> {
             block: read.block(),
             asked_at: peer.last_heard(),
         };
-        let body = self.store.read(request).await;
+        let body = match self
+            .merging
+            .as_ref()
+            .and_then(|merging| merging.read(request))
+        {
+            Some(merged_chunk) => merged_chunk.await,
+            None => self.store.read(request).await,
+        };
         match &body {
             Ok(body) => self.metrics.count_served(request.block, body.len()),
             Err(failure) if read.note_failure() => log::unreadable(peer, request, failure),
@@ -184,12 +217,12 @@ impl<S: BlockStore> BlockHandler<S> {
     }
 
     async fn local_dirs(&self, executors: &[ExecutorId]) -> Result<BlockMessage, Failure> {
-        if (executors.iter()).any(|executor| executor.exec_id() == "shuffle-push-merger") {
-            return Err(no_merging());
-        }
         let (mut num_local_dirs_by_exec, mut all_local_dirs) = (Vec::new(), Vec::new());
         for executor in executors {
-            let dirs = self.store.local_dirs(executor).await?;
+            let dirs = match executor.exec_id() {
+                BlockClient::MERGER => self.merging()?.dirs(executor.app_id())?,
+                _ => self.store.local_dirs(executor).await?,
+            };
             num_local_dirs_by_exec.push(dirs.len().try_into()?);
             all_local_dirs.extend(dirs);
         }
@@ -215,6 +248,11 @@ impl<S: BlockStore> Handler for BlockHandler<S> {
         self.reported(peer, self.answer(peer, body).await)
     }
 
+    /// Spark sends `RemoveShuffleMerge` this way, and its service treats any such message as an RPC.
+    async fn one_way(&self, peer: &Client, body: Bytes) {
+        drop(self.rpc(peer, body).await);
+    }
+
     async fn chunk(&self, peer: &Client, chunk: ChunkId) -> Result<Body, Failure> {
         self.metrics.chunk_requests.inc();
         let next = lock(&self.server).handle_chunk(&peer.id(), chunk);
@@ -227,20 +265,22 @@ impl<S: BlockStore> Handler for BlockHandler<S> {
         self.read(peer, next).await
     }
 
-    async fn upload(&self, _: &Client, meta: Bytes, _: Incoming) -> Result<Bytes, Failure> {
-        self.counted(Err(match BlockMessage::decode(&meta) {
-            Ok(BlockMessage::PushBlockStream { .. }) => no_merging(),
-            Ok(other) => Refusal::Unexpected(other.name()).into(),
-            Err(error) => error.into(),
-        }))
+    async fn upload(&self, peer: &Client, meta: Bytes, data: Incoming) -> Result<Bytes, Failure> {
+        // Not logged, since all the blocks of a map would fail alike.
+        self.counted(self.push(peer, meta, data).await)
     }
 
     async fn merged_block_meta(
         &self,
-        _: &Client,
-        _: MergedBlockId,
+        peer: &Client,
+        block: MergedBlockId,
     ) -> Result<MergedBlockMeta, Failure> {
-        self.counted(Err(no_merging()))
+        self.metrics.count_request("MergedBlockMetaRequest");
+        let meta = async {
+            BlockCommand::authorize_application(&block.app_id, peer.app_id())?;
+            self.merging()?.meta(block).await
+        };
+        self.reported(peer, meta.await)
     }
 
     fn connected(&self, _: &Client) {
@@ -270,8 +310,4 @@ fn lock(server: &SharedServer) -> MutexGuard<'_, BlockServer<ConnectionId>> {
 /// even with blocks of 100 bytes.
 fn stream_limits() -> StreamLimits {
     StreamLimits::default().max_chunks_per_connection(1 << 21)
-}
-
-fn no_merging() -> Failure {
-    Failure::new("Cannot handle shuffle block merge")
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 use flintwire_runtime::{ConfError, SparkConf};
 
 use crate::disk::Rules;
+use crate::{MergeConfig, merge};
 
 /// The settings of a [`ShuffleService`](crate::ShuffleService), besides those of its transport.
 ///
@@ -23,6 +24,7 @@ pub struct ServiceConfig {
     pub(super) index_cache_size: u64,
     pub(super) sweep_interval: Duration,
     pub(super) max_connections: usize,
+    pub(super) merging: Option<MergeConfig>,
 }
 
 impl ServiceConfig {
@@ -44,12 +46,14 @@ impl ServiceConfig {
             index_cache_size: 100 << 20,
             sweep_interval: Duration::from_secs(60),
             max_connections: usize::MAX,
+            merging: Some(MergeConfig::default()),
         }
     }
 
     /// Applies `spark.shuffle.service.index.cache.size`, `spark.flintwire.maxConnections`, and
     /// `sweepInterval`, `maxRegistrySize`, `retention` and `retention.dryRun` after
-    /// `spark.flintwire.shuffle.`, where they are set.
+    /// `spark.flintwire.shuffle.`, where they are set. It also applies those of
+    /// [`merging`](Self::merging).
     pub fn with_spark(mut self, conf: &SparkConf) -> Result<Self, ConfError> {
         if let Some(bytes) = conf.size("spark.shuffle.service.index.cache.size", 1)? {
             self = self.index_cache_size(bytes);
@@ -70,7 +74,17 @@ impl ServiceConfig {
         if let Some(is_on) = conf.boolean("spark.flintwire.shuffle.retention.dryRun")? {
             self = self.retention_dry_run(is_on);
         }
+        self.merging = merge::from_spark(self.merging, conf)?;
         Ok(self)
+    }
+
+    /// How to merge the blocks that maps push, for applications whose executors register a merge
+    /// directory. `None` turns merging off. Its settings are `spark.shuffle.push.server.*` and
+    /// `spark.flintwire.shuffle.merge.*`.
+    #[must_use]
+    pub fn merging(mut self, config: Option<MergeConfig>) -> Self {
+        self.merging = config;
+        self
     }
 
     /// Authenticates each application with the secret that [`Admin`](crate::Admin) has added for it,

@@ -24,6 +24,8 @@ use self::health::Gauges;
 use self::requests::Desk;
 use self::upkeep::StateKeeper;
 use crate::disk::{DiskStore, Registry, Roots, is_disk_fault};
+use crate::handler::Merging;
+use crate::merge::MergeStore;
 use crate::metrics::Page;
 use crate::{BlockHandler, ServiceError};
 
@@ -83,7 +85,15 @@ impl ShuffleService {
             budget.kept_files,
             &mut page,
         );
-        let handler = Arc::new(BlockHandler::with_page(store, page));
+        let merging = config.merging.clone().map(|merging| -> Box<dyn Merging> {
+            Box::new(MergeStore::new(
+                transport.clone(),
+                registry.clone(),
+                merging,
+                &mut page,
+            ))
+        });
+        let handler = Arc::new(BlockHandler::with_page(store, merging, page));
         let server = transport.listen(&address, handler.clone()).await;
         let action = format!("listen on {address}");
         let server = Arc::new(server.map_err(|source| ServiceError::Io { action, source })?);

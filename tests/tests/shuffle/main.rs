@@ -4,6 +4,7 @@ mod client;
 mod clusters;
 mod confinement;
 mod live;
+mod merging;
 mod recovery;
 mod serving;
 mod support;

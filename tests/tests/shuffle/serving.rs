@@ -189,7 +189,8 @@ async fn the_index_cache_keeps_to_its_size(adapter: Adapter) {
 
 async fn bad_requests_are_refused_and_the_connection_lives(adapter: Adapter) {
     const NO_MERGING: &str = "Cannot handle shuffle block merge";
-    let node = Node::start(adapter).await;
+    let mut node = Node::start(adapter).await;
+    node.restart(node.config().merging(None)).await;
     let peer = node.connect().await;
     let fetch = |reduce_ids, batch_fetch_enabled| BlockMessage::FetchShuffleBlocks {
         app_id: APP.into(),

@@ -1,5 +1,5 @@
 /// The settings of a [`Merger`](super::Merger). Its limits hold across all applications.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MergeConfig {
     pub(super) min_chunk_size: u64,
     pub(super) io_error_threshold: u32,

@@ -10,6 +10,7 @@ pub mod handshake;
 pub mod interceptor;
 pub mod java_reader;
 pub mod merge;
+pub mod session;
 
 use std::fs;
 use std::path::Path;

@@ -80,8 +80,8 @@ impl Config {
         self
     }
 
-    /// How many connections a server holds; further ones wait in the listener's backlog. An idle one
-    /// costs a descriptor and a few KiB. The default is 65,536.
+    /// How many connections a server holds. A further one takes the place of an idle one, or waits
+    /// if all are busy. An idle one costs a descriptor and a few KiB. The default is 65,536.
     #[must_use]
     pub fn max_connections(mut self, count: usize) -> Self {
         self.max_connections = count.max(1);

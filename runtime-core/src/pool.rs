@@ -36,6 +36,13 @@ struct Peer {
     latest: usize,
 }
 
+impl Transport {
+    /// A new, empty pool of connections.
+    pub fn pool(&self) -> Pool {
+        Pool::new(self.clone())
+    }
+}
+
 impl Pool {
     pub(crate) fn new(transport: Transport) -> Self {
         Self {

@@ -1,8 +1,6 @@
 use std::future::poll_fn;
-use std::io;
-use std::net::TcpListener;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -10,10 +8,9 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, pending};
 
-use crate::driver::{self, Link};
-use crate::runtime::{Runtime, Socket};
-use crate::sync::until;
-use crate::{Client, Config, Error, Handler, Pool, Server, tcp};
+use crate::Config;
+use crate::runtime::Runtime;
+use crate::sync::{lock, until};
 
 /// A runtime and a [`Config`]: the maker of clients, servers and pools. Cloning is cheap.
 ///
@@ -75,99 +72,6 @@ impl Transport {
         &self.config
     }
 
-    /// Connects, and authenticates if so configured. The connection refuses the peer's requests;
-    /// [`dial`](Self::dial) makes one that serves them.
-    pub async fn connect(&self, address: impl ToString) -> Result<Client, Error> {
-        let client = self.dial(address, ());
-        client.ready().await?;
-        Ok(client)
-    }
-
-    /// Starts to connect, and gives a client that can be used at once: requests wait in order for
-    /// the connection, and fail if it does. `handler` serves the peer's requests.
-    ///
-    /// ```
-    /// # use flintwire_tokio::*;
-    /// /// Answers with what the caller's own handler says.
-    /// struct Mirror;
-    ///
-    /// impl Handler for Mirror {
-    ///     async fn rpc(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
-    ///         Ok(peer.rpc(body).await?)
-    ///     }
-    /// }
-    /// # struct Echo;
-    /// # impl Handler for Echo {
-    /// #     async fn rpc(&self, _: &Client, body: Bytes) -> Result<Bytes, Failure> { Ok(body) }
-    /// # }
-    ///
-    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let transport = transport(Config::default());
-    /// let server = transport.listen("127.0.0.1:0", Mirror).await?;
-    /// let client = transport.dial(server.local_addr(), Echo);
-    /// assert_eq!(client.rpc("there and back").await?, "there and back");
-    /// # Ok(()) }
-    /// ```
-    pub fn dial(&self, address: impl ToString, handler: impl Handler) -> Client {
-        driver::spawn(
-            self,
-            Link::Dial(address.to_string().into()),
-            Arc::new(handler),
-            (),
-        )
-        .owning()
-    }
-
-    /// Like [`dial`](Self::dial), over a stream that the caller has connected to `address`.
-    pub fn dial_over(
-        &self,
-        socket: impl Socket,
-        address: impl ToString,
-        handler: impl Handler,
-    ) -> Client {
-        let link = Link::Connected(Box::new(socket), address.to_string().into());
-        driver::spawn(self, link, Arc::new(handler), ()).owning()
-    }
-
-    /// Listens on `address`; port 0 takes any free one.
-    pub async fn listen(
-        &self,
-        address: impl ToString,
-        handler: impl Handler,
-    ) -> io::Result<Server> {
-        let address = address.to_string();
-        self.listen_on(tcp::bind(self, &address).await?, handler)
-    }
-
-    /// Serves on the caller's own listener, whose backlog and buffer sizes stay as they are.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
-    /// # let transport = flintwire_tokio::transport(Default::default());
-    /// let server = transport.listen_on(std::net::TcpListener::bind("127.0.0.1:0")?, ())?;
-    /// server.shutdown(std::time::Duration::from_secs(5)).await;
-    /// # Ok(()) }
-    /// ```
-    pub fn listen_on(&self, listener: TcpListener, handler: impl Handler) -> io::Result<Server> {
-        Server::start(self, listener, Arc::new(handler))
-    }
-
-    /// Serves one stream that the caller has accepted, until either end closes it. The client calls
-    /// back down that stream; dropping it closes nothing.
-    pub fn accept_over(&self, socket: impl Socket, handler: impl Handler) -> Client {
-        driver::spawn(
-            self,
-            Link::Accepted(Box::new(socket), None),
-            Arc::new(handler),
-            (),
-        )
-    }
-
-    /// A new, empty pool of connections.
-    pub fn pool(&self) -> Pool {
-        Pool::new(self.clone())
-    }
-
     /// Lets the other tasks run.
     pub(crate) async fn yield_now(&self) {
         let mut has_yielded = false;
@@ -194,21 +98,35 @@ impl Transport {
     }
 
     /// Starts `job` on a thread where it may block. A panic in it resumes in whoever awaits it.
+    ///
+    /// Once the runtime has shut down, the job runs only if it is awaited, on a thread of its own.
     pub fn blocking<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
     where
         T: Send + 'static,
         F: FnOnce() -> T + Send + 'static,
     {
-        let (sender, receiver) = oneshot::channel();
-        self.runtime.spawn_blocking(Box::new(move || {
-            drop(sender.send(catch_unwind(AssertUnwindSafe(job))))
-        }));
+        // Whoever runs the job takes it, so a runtime that drops it unrun leaves it here.
+        let unrun = Arc::new(Mutex::new(Some(job)));
+        let runner = move || {
+            let (unrun, (sender, receiver)) = (unrun.clone(), oneshot::channel());
+            let run = move || {
+                let job = lock(&unrun).take().expect("a job has one runner at a time");
+                drop(sender.send(catch_unwind(AssertUnwindSafe(job))));
+            };
+            (run, receiver)
+        };
+        let (run, receiver) = runner();
+        self.runtime.spawn_blocking(Box::new(run));
         async move {
-            match receiver.await {
-                Ok(result) => result.unwrap_or_else(|panic| resume_unwind(panic)),
-                // The runtime is shutting down, and is about to drop this task too.
-                Err(oneshot::Canceled) => pending().await,
-            }
+            let outcome = match receiver.await {
+                Ok(outcome) => outcome,
+                Err(oneshot::Canceled) => {
+                    let (run, receiver) = runner();
+                    std::thread::spawn(run);
+                    receiver.await.expect("a thread runs what it is given")
+                }
+            };
+            outcome.unwrap_or_else(|panic| resume_unwind(panic))
         }
     }
 

@@ -1,17 +1,22 @@
 //! What the tests and the fuzzers of `flintwire-protocol` share.
 //!
 //! A [`Pair`] is two connections, a link and a virtual clock. A [`Script`] drives one through any
-//! sequence of calls and checks every event against what the other end really sent.
+//! sequence of calls and checks every event against what the other end really sent. A [`Duel`]
+//! sets two sessions asking and answering at once, and checks that they make progress.
 
+mod duel;
 mod ledger;
+mod machine;
 mod merging;
 mod pair;
 mod run;
 mod script;
 mod transcript;
 
+pub use duel::{Duel, Ending};
+pub use machine::Machine;
 pub use merging::{Fault, MergeDisk, MergeScript, MergeTally};
-pub use pair::{End, Pair, Side, Token};
+pub use pair::{End, Pair, PairOf, SessionPair, Side, Token};
 pub use run::Tally;
 pub use script::{Answer, Ask, Forgery, Limits, Mishap, Op, Script, Size};
 pub use transcript::{Transcript, cut, encode};

@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::fmt;
 use std::io;
 use std::ops::{Index, IndexMut, Not};
 use std::rc::Rc;
@@ -6,31 +7,47 @@ use std::time::{Duration, Instant};
 
 use arbitrary::Arbitrary;
 use bytes::{Bytes, BytesMut};
-use flintwire_protocol::connection::{Connection, ConnectionConfig, Event, Handshake, Transmit};
+use flintwire_protocol::connection::{Connection, ConnectionConfig, Handshake, Session, Transmit};
+
+use crate::Machine;
 
 /// A payload's token is its content.
 pub type Token = Rc<[u8]>;
 
-/// Two connections on a link that holds a limited number of bytes, under a virtual clock.
-#[derive(Debug)]
-pub struct Pair {
+/// Two [`Connection`]s.
+pub type Pair = PairOf<Connection<Token>>;
+
+/// Two [`Session`]s, whose calls have tokens of type `T`.
+pub type SessionPair<T> = PairOf<Session<T, Token>>;
+
+/// Two machines on a link that holds a limited number of bytes, under a virtual clock.
+pub struct PairOf<M: Machine> {
     /// The end that connected.
-    pub client: End,
+    pub client: End<M>,
     /// The end that accepted.
-    pub server: End,
+    pub server: End<M>,
     /// The time at both ends.
     pub now: Instant,
     /// How many unread bytes each direction holds before a write would block.
     pub link_size: usize,
 }
 
+impl<M: Machine + fmt::Debug> fmt::Debug for PairOf<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pair")
+            .field("client", &self.client.connection)
+            .field("server", &self.server.connection)
+            .finish_non_exhaustive()
+    }
+}
+
 /// One connection and its socket.
 #[derive(Debug)]
-pub struct End {
+pub struct End<M: Machine = Connection<Token>> {
     /// The state machine.
-    pub connection: Connection<Token>,
+    pub connection: M,
     /// The events that have been polled and not yet taken from here.
-    pub events: VecDeque<Event>,
+    pub events: VecDeque<M::Event>,
     /// What this end has written and the other has yet to read.
     pub wire: BytesMut,
     /// How many more bytes this end can write before its link breaks.
@@ -49,7 +66,7 @@ pub enum Side {
     Server,
 }
 
-impl Pair {
+impl<M: Machine> PairOf<M> {
     /// Two ends with the same settings and no security.
     pub fn new(config: ConnectionConfig) -> Self {
         Self::secured([config.clone(), config], Default::default())
@@ -59,7 +76,7 @@ impl Pair {
     pub fn secured(configs: [ConnectionConfig; 2], handshakes: [Handshake; 2]) -> Self {
         let now = Instant::now();
         let end = |config, handshake| End {
-            connection: Connection::secured(config, handshake, now),
+            connection: M::secured(config, handshake, now),
             events: VecDeque::new(),
             wire: BytesMut::new(),
             breaks_after: usize::MAX,
@@ -119,8 +136,8 @@ impl Pair {
         let end = &mut self[side];
         let before = end.events.len();
         for event in std::iter::from_fn(|| end.connection.poll_event()).take(max) {
-            assert!(!end.saw_close, "{event:?} came after the close");
-            end.saw_close = matches!(event, Event::Closed(_));
+            assert!(!end.saw_close, "an event came after the close");
+            end.saw_close = M::is_close(&event);
             end.events.push_back(event);
         }
         end.events.len() > before
@@ -167,7 +184,7 @@ impl Pair {
     }
 }
 
-impl End {
+impl<M: Machine> End<M> {
     fn write(&mut self, max: usize, try_direct: bool, now: Instant) -> bool {
         let before = self.wire.len();
         match self.connection.poll_transmit(now) {
@@ -221,16 +238,16 @@ impl Not for Side {
     }
 }
 
-impl Index<Side> for Pair {
-    type Output = End;
+impl<M: Machine> Index<Side> for PairOf<M> {
+    type Output = End<M>;
 
-    fn index(&self, side: Side) -> &End {
+    fn index(&self, side: Side) -> &End<M> {
         [&self.client, &self.server][side as usize]
     }
 }
 
-impl IndexMut<Side> for Pair {
-    fn index_mut(&mut self, side: Side) -> &mut End {
+impl<M: Machine> IndexMut<Side> for PairOf<M> {
+    fn index_mut(&mut self, side: Side) -> &mut End<M> {
         match side {
             Side::Client => &mut self.client,
             Side::Server => &mut self.server,

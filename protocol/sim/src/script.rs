@@ -30,7 +30,7 @@ pub struct Limits {
     pub outstanding_requests: Option<u8>,
     pub pending_requests: Option<u8>,
     pub pending_bytes: Option<u8>,
-    /// The client's alone: two ends that are both at this cap may rightly stall.
+    /// The client's alone: two ends that are both at this cap may deadlock, which a duel covers.
     pub parked_bytes: Option<u8>,
     pub idle_timeout: bool,
 }
@@ -162,6 +162,8 @@ impl Limits {
         ];
         let config = ConnectionConfig::default()
             .handshake_timeout(None)
+            // A script may let time pass while it moves no byte.
+            .deadlock_timeout(None)
             .idle_timeout(self.idle_timeout.then_some(IDLE_TIMEOUT));
         limits
             .into_iter()

@@ -4,14 +4,14 @@ use bytes::Bytes;
 
 use super::inbound::ReplyTo;
 use super::output::{Origin, Outgoing};
-use super::{AnswerError, Body, Connection, InboundId, MergedBlockMeta};
+use super::{AnswerError, Body, InboundId, MergedBlockMeta, Session};
 use crate::wire::{FrameLimits, Message};
 
 /// # Answering
 ///
-/// Requests may be answered in any order. Answers to streams are held until those before them have
-/// gone, as the wire demands.
-impl<P> Connection<P> {
+/// Requests may be answered in any order. Chunks and streams are handed out one at a time, each when
+/// its answer is about to be sent, so a peer that asks for much and reads nothing holds little.
+impl<T, P> Session<T, P> {
     /// Answers an RPC, an upload, a chunk request or a stream request.
     pub fn respond(&mut self, id: InboundId, body: impl Into<Body<P>>) -> Result<(), AnswerError> {
         let body = body.into();
@@ -76,10 +76,10 @@ impl<P> Connection<P> {
         Ok(())
     }
 
-    /// Holds back the peer's requests and one-way messages, or lets them through again, for a
-    /// caller whose own queues are full. Answers to this end's requests still arrive.
-    pub fn pause_requests(&mut self, paused: bool) {
-        self.paused = paused;
+    /// Reports that a [one-way message](super::SessionEvent::OneWay) has been dealt with. Until then
+    /// it counts as a pending request, which is what slows its sender.
+    pub fn finish_one_way(&mut self, id: InboundId) {
+        self.inbound.finish_one_way(id);
     }
 
     /// Sends the success that `build` makes, or else a failure, so that the peer is never left
@@ -103,12 +103,17 @@ impl<P> Connection<P> {
     }
 
     fn send_answer(&mut self, id: InboundId, is_stream: bool, answer: Outgoing<P>) {
-        if !is_stream {
-            return self.enqueue(answer, Origin::Answer);
-        }
-        self.inbound.hold_stream_answer(id, answer);
-        while let Some(answer) = self.inbound.next_stream_answer() {
+        let before = self.output_position();
+        if is_stream {
+            self.inbound.hold_stream_answer(id, answer);
+            while let Some(answer) = self.inbound.next_stream_answer() {
+                self.enqueue(answer, Origin::Answer);
+            }
+        } else {
             self.enqueue(answer, Origin::Answer);
+        }
+        if self.inbound.finish_lookup(id) {
+            self.look_ahead.add(before, self.output_position());
         }
     }
 }

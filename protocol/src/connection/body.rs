@@ -44,7 +44,7 @@ impl<P, B: Into<Bytes>> From<B> for Body<P> {
 #[derive(Debug)]
 pub enum Transmit<'a, P> {
     /// Write any leading part of these, and report how much with
-    /// [`handle_written`](super::Connection::handle_written).
+    /// [`handle_written`](super::Session::handle_written).
     #[non_exhaustive]
     Bytes {
         /// At least one buffer, and no empty one: the arguments of a vectored write.
@@ -53,8 +53,8 @@ pub enum Transmit<'a, P> {
         next_payload: Option<&'a P>,
     },
     /// Produce the next part of a payload. Give it to
-    /// [`feed_payload`](super::Connection::feed_payload); or, if `direct`, write it to the socket
-    /// and report how much with [`handle_written`](super::Connection::handle_written).
+    /// [`feed_payload`](super::Session::feed_payload); or, if `direct`, write it to the socket
+    /// and report how much with [`handle_written`](super::Session::handle_written).
     #[non_exhaustive]
     Payload {
         /// The caller's token.

@@ -7,7 +7,7 @@ use crate::wire::{EncodeError, FrameLimits, Message};
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-/// The limits and timers of a [`Connection`](super::Connection).
+/// The limits and timers of a [`Session`](super::Session) or a [`Connection`](super::Connection).
 ///
 /// The defaults accept what a default Spark sends. A limit on bytes may be passed by one message,
 /// so that it never rules out a message that [`FrameLimits`] allows. A limit of zero acts as one.
@@ -17,6 +17,7 @@ pub struct ConnectionConfig {
     pub(super) idle_timeout: Option<Duration>,
     pub(super) close_when_idle: bool,
     pub(super) handshake_timeout: Option<Duration>,
+    pub(super) deadlock_timeout: Option<Duration>,
     pub(super) send_buffer: usize,
     pub(super) max_outstanding_requests: usize,
     pub(super) max_pending_requests: usize,
@@ -34,7 +35,8 @@ impl ConnectionConfig {
     }
 
     /// How long no byte may move while something depends on the peer: a request awaits its answer,
-    /// output is unsent, or a message is half received. The default is Spark's 120 seconds.
+    /// output is unsent, or a message is half received. It also ends a session on which one lookup
+    /// holds up others for that long. The default is Spark's 120 seconds.
     #[must_use]
     pub fn idle_timeout(mut self, timeout: Option<Duration>) -> Self {
         self.idle_timeout = timeout;
@@ -56,8 +58,18 @@ impl ConnectionConfig {
         self
     }
 
-    /// How much output may queue up: this much for this end's own messages, which are then
-    /// refused, and as much for its answers, which then hold back the peer's requests.
+    /// How long no byte may move once this end, too, has stopped reading for lack of room; see
+    /// [`max_parked_bytes`](Self::max_parked_bytes). The wait tells a deadlock from a peer that is
+    /// only slow. The default is one second, and `None` leaves it to the idle timeout.
+    #[must_use]
+    pub fn deadlock_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.deadlock_timeout = timeout;
+        self
+    }
+
+    /// How much output may queue up: this much for this end's own messages, which then wait, and as
+    /// much for its answers, which then hold back the peer's requests. A session looks up the next
+    /// chunk or stream while less than half this much of them is unsent.
     ///
     /// The default, 256 KiB, fills a batch for the socket. A payload counts as 16 KiB.
     #[must_use]
@@ -74,7 +86,9 @@ impl ConnectionConfig {
         self
     }
 
-    /// How many of the peer's requests may be handed out and unanswered before the next ones wait.
+    /// How many of the peer's requests may be unanswered before the next ones wait. A session also
+    /// counts the one-way messages that are being handled.
+    ///
     /// Each costs about 100 bytes and whatever its handler holds; the default is 4,096.
     #[must_use]
     pub fn max_pending_requests(mut self, count: usize) -> Self {
@@ -95,8 +109,9 @@ impl ConnectionConfig {
     ///
     /// A connection that cannot take more requests stops reading, unless it is owed answers itself:
     /// two such peers would deadlock. It then reads on up to this cap and two messages more, and
-    /// lets its own answers queue up to the cap as well. Two ends that both get that far wait for
-    /// the idle timeout, so raise it if both send many requests of this size at once.
+    /// lets its own answers queue up to the cap as well. Once the peer has made a request, this end
+    /// keeps its own unanswered requests within the cap too, so give both ends the same value. Two
+    /// ends that fill it all the same fail with [`Deadlock`](super::ConnectionError::Deadlock).
     #[must_use]
     pub fn max_parked_bytes(mut self, bytes: usize) -> Self {
         self.max_parked_bytes = bytes.max(1);
@@ -118,6 +133,7 @@ impl Default for ConnectionConfig {
             idle_timeout: Some(Duration::from_secs(120)),
             close_when_idle: false,
             handshake_timeout: Some(Duration::from_secs(30)),
+            deadlock_timeout: Some(Duration::from_secs(1)),
             send_buffer: 256 * KIB,
             max_outstanding_requests: 65_536,
             max_pending_requests: 4096,

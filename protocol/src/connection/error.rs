@@ -41,6 +41,15 @@ pub enum ConnectionError {
     /// No byte moved for this long while something depended on the peer.
     #[error("timed out: no byte moved for {0:?} (spark.network.timeout)")]
     TimedOut(Duration),
+    /// Each end had stopped reading until the other would, which the wire has no way to resolve.
+    #[error(
+        "deadlock: neither end is reading, because each holds too many of the other's requests; \
+         give both ends the same, larger max_parked_bytes"
+    )]
+    Deadlock,
+    /// This end took this long to look up a chunk or a stream, while more of them were waiting.
+    #[error("this end could not look up a chunk or stream for {0:?} (spark.network.timeout)")]
+    Stalled(Duration),
     /// Authentication or encryption failed.
     #[error(transparent)]
     Security(#[from] SecurityError),
@@ -50,7 +59,8 @@ pub enum ConnectionError {
     /// This end closed the connection.
     #[error("the connection was closed by this end")]
     LocallyClosed,
-    /// This end closed the connection because nothing had used it for the idle timeout.
+    /// This end closed the connection because nothing had used it for the idle timeout, or for a
+    /// shorter time while its server was full.
     #[error("the connection was closed by this end as idle")]
     Idle,
     /// This end could not produce data that it had announced, and the wire has no way to say so.
@@ -151,7 +161,8 @@ impl RemoteError {
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 #[non_exhaustive]
 pub enum SendError {
-    /// There is no room for now; see [`Connection::capacity`](super::Connection::capacity).
+    /// There is no room for now; see [`Session::has_room`](super::Session::has_room) and
+    /// [`Connection::capacity`](super::Connection::capacity).
     #[error("the send queue is full")]
     Full,
     /// The message is too large.

@@ -6,9 +6,9 @@ use bytes::BytesMut;
 
 use super::inbound::{Arrival, ReplyTo};
 use super::seam::{
-    Authenticator, ClientStep, ClientSteps, Layered, ServerStep, ServerSteps, Session,
+    Authenticated, Authenticator, ClientStep, ClientSteps, Layered, ServerStep, ServerSteps,
 };
-use super::{Connection, ConnectionError, Event, Request, SecurityError, SecurityErrorKind};
+use super::{ConnectionError, Request, SecurityError, SecurityErrorKind, Session, SessionEvent};
 use crate::wire::{Decoded, Fault, FrameLimits, Message};
 
 /// A handshake request is a few hundred bytes.
@@ -97,7 +97,7 @@ impl Gate {
     }
 }
 
-impl<P> Connection<P> {
+impl<T, P> Session<T, P> {
     /// Starts authentication, or opens the gate, once the cipher beneath is ready.
     pub(super) fn advance_handshake(&mut self) -> Result<(), SecurityError> {
         let Stage::Starting(authenticator) = &mut self.gate.stage else {
@@ -273,7 +273,7 @@ impl<P> Connection<P> {
         self.output.stage_now(frame.freeze(), &mut self.cipher)
     }
 
-    fn start_session(&mut self, session: Session, is_server: bool) {
+    fn start_session(&mut self, session: Authenticated, is_server: bool) {
         let stage = match session.cipher {
             None => Stage::Open,
             Some(cipher) => {
@@ -297,7 +297,7 @@ impl<P> Connection<P> {
         }
         self.input.set_limits(self.config.frame_limits);
         if self.gate.releases_output() {
-            self.events.push_back(Event::Established);
+            self.events.push_back(SessionEvent::Established);
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use rustc_hash::FxHashMap;
 
+use super::id_map::IdMap;
 use super::output::Outgoing;
-use super::{Event, InboundId, Request};
+use super::{InboundId, Request, SessionEvent};
 use crate::wire::{ChunkId, FrameLimits, Message};
 
 /// What parking an arrival costs besides its content, so that empty ones are bounded too.
-const ARRIVAL_OVERHEAD: usize = size_of::<Arrival>();
+pub(super) const ARRIVAL_OVERHEAD: usize = size_of::<Arrival>();
 
 /// An upload is not held whole, but its handler will buffer some of it.
 const MAX_UPLOAD_WEIGHT: u64 = 1 << 20;
@@ -20,15 +20,25 @@ const MAX_ERROR_LEN: usize = 16 * 1024;
 
 pub(super) struct Inbound<P> {
     last_id: u64,
-    /// Decoded, but not handed out for lack of room.
+    has_been_asked: bool,
+    /// Whether lookups wait for their turn and one-way messages hold credit. A
+    /// [`Connection`](super::Connection) leaves both to its caller.
+    is_paced: bool,
+    /// Decoded, but not taken on for lack of room.
     parked: VecDeque<Arrival>,
     parked_weight: usize,
-    /// Handed out and not answered.
-    pending: FxHashMap<InboundId, (ReplyTo, usize)>,
+    /// Taken on and not answered, with the weight of each.
+    pending: IdMap<InboundId, (ReplyTo, usize)>,
+    /// The pending requests for chunks and streams that have yet to be handed out.
+    lookups: VecDeque<(InboundId, Request)>,
+    /// The one that has been handed out.
+    current_lookup: Option<InboundId>,
+    /// The one-way messages that the caller is working on, with the weight of each.
+    one_ways: IdMap<InboundId, usize>,
     /// The order in which stream answers must leave, and those that came ahead of their turn.
     stream_order: VecDeque<InboundId>,
-    early_streams: FxHashMap<InboundId, Outgoing<P>>,
-    /// Of `pending` and `early_streams` together.
+    early_streams: IdMap<InboundId, Outgoing<P>>,
+    /// Of `pending`, `one_ways` and `early_streams` together.
     pending_weight: usize,
     /// The unanswered upload whose data is being handed out.
     upload: Option<InboundId>,
@@ -56,39 +66,73 @@ impl<P> Inbound<P> {
     pub(super) fn new() -> Self {
         Self {
             last_id: 0,
+            has_been_asked: false,
+            is_paced: true,
             parked: VecDeque::new(),
             parked_weight: 0,
-            pending: FxHashMap::default(),
+            pending: IdMap::default(),
+            lookups: VecDeque::new(),
+            current_lookup: None,
+            one_ways: IdMap::default(),
             stream_order: VecDeque::new(),
-            early_streams: FxHashMap::default(),
+            early_streams: IdMap::default(),
             pending_weight: 0,
             upload: None,
         }
     }
 
-    /// Hands `arrival` out, or parks it if there is no room or others are waiting.
-    pub(super) fn offer(&mut self, arrival: Arrival, has_room: bool) -> Option<Event> {
+    pub(super) fn leave_pacing_to_caller(&mut self) {
+        self.is_paced = false;
+    }
+
+    /// Takes `arrival` on, or parks it if there is no room or others are waiting.
+    pub(super) fn offer<T>(&mut self, arrival: Arrival, has_room: bool) -> Option<SessionEvent<T>> {
+        self.has_been_asked |= matches!(arrival, Arrival::Request(..));
         if self.parked.is_empty() && (has_room || arrival.continues_upload()) {
-            return self.hand_out(arrival);
+            return self.take_on(arrival);
         }
         self.parked_weight += arrival.parked_weight();
         self.parked.push_back(arrival);
         None
     }
 
-    /// Hands out the next parked arrival, if it can go.
-    pub(super) fn unpark(&mut self, has_room: bool) -> Option<Event> {
-        while has_room || self.parked.front()?.continues_upload() {
-            let arrival = self.parked.pop_front()?;
-            self.parked_weight -= arrival.parked_weight();
-            if self.parked.is_empty() {
-                self.parked.shrink_to_fit();
-            }
-            if let Some(event) = self.hand_out(arrival) {
-                return Some(event);
-            }
+    pub(super) fn can_unpark(&self, has_room: bool) -> bool {
+        (self.parked.front()).is_some_and(|arrival| has_room || arrival.continues_upload())
+    }
+
+    /// Takes the oldest parked arrival on.
+    pub(super) fn unpark<T>(&mut self) -> Option<SessionEvent<T>> {
+        let arrival = self.parked.pop_front()?;
+        self.parked_weight -= arrival.parked_weight();
+        if self.parked.is_empty() {
+            self.parked.shrink_to_fit();
         }
-        None
+        self.take_on(arrival)
+    }
+
+    /// Whether a lookup waits for nothing but room in the output.
+    pub(super) fn has_lookup_due(&self) -> bool {
+        self.current_lookup.is_none() && !self.lookups.is_empty()
+    }
+
+    /// Whether lookups wait for the caller to answer an earlier one.
+    pub(super) fn has_lookups_held_up(&self) -> bool {
+        self.current_lookup.is_some() && !self.lookups.is_empty()
+    }
+
+    pub(super) fn start_lookup<T>(&mut self) -> Option<SessionEvent<T>> {
+        let (id, request) = self.lookups.pop_front()?;
+        self.current_lookup = Some(id);
+        Some(SessionEvent::Request { id, request })
+    }
+
+    /// Says whether `id` was the current lookup.
+    pub(super) fn finish_lookup(&mut self, id: InboundId) -> bool {
+        (self.current_lookup.take_if(|current| *current == id)).is_some()
+    }
+
+    pub(super) fn finish_one_way(&mut self, id: InboundId) {
+        self.pending_weight -= self.one_ways.remove(&id).unwrap_or(0);
     }
 
     /// Claims the right to answer `id`.
@@ -116,6 +160,20 @@ impl<P> Inbound<P> {
         self.pending.len() + self.early_streams.len()
     }
 
+    /// How many messages count against the limit on pending requests.
+    pub(super) fn load(&self) -> usize {
+        self.pending_len() + self.one_ways.len()
+    }
+
+    /// Whether the caller holds a message that has wholly arrived.
+    pub(super) fn is_being_handled(&self) -> bool {
+        self.load() > self.lookups.len() + usize::from(self.upload.is_some())
+    }
+
+    pub(super) fn has_been_asked(&self) -> bool {
+        self.has_been_asked
+    }
+
     pub(super) fn pending_weight(&self) -> usize {
         self.pending_weight
     }
@@ -129,28 +187,35 @@ impl<P> Inbound<P> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pending.is_empty() && self.parked.is_empty()
+        self.load() == 0 && self.parked.is_empty()
     }
 
-    fn hand_out(&mut self, arrival: Arrival) -> Option<Event> {
-        let mut weight = arrival.weight();
-        let (reply_to, request) = match arrival {
-            Arrival::Request(reply_to, request) => (reply_to, request),
-            Arrival::OneWay(body) => return Some(Event::OneWay(body)),
+    fn take_on<T>(&mut self, arrival: Arrival) -> Option<SessionEvent<T>> {
+        let weight = arrival.weight();
+        match arrival {
+            Arrival::Request(reply_to, request) => self.take_on_request(reply_to, request, weight),
+            Arrival::OneWay(body) => {
+                let id = self.next_id();
+                if self.is_paced {
+                    self.pending_weight += weight;
+                    self.one_ways.insert(id, weight);
+                }
+                Some(SessionEvent::OneWay { id, body })
+            }
             Arrival::UploadData(data) => {
-                return Some(Event::UploadData {
-                    id: self.upload?,
-                    data,
-                });
+                (self.upload).map(|id| SessionEvent::UploadData { id, data })
             }
-            Arrival::UploadEnd => {
-                return Some(Event::UploadEnd {
-                    id: self.upload.take()?,
-                });
-            }
-        };
-        self.last_id += 1;
-        let id = InboundId(self.last_id);
+            Arrival::UploadEnd => (self.upload.take()).map(|id| SessionEvent::UploadEnd { id }),
+        }
+    }
+
+    fn take_on_request<T>(
+        &mut self,
+        reply_to: ReplyTo,
+        request: Request,
+        mut weight: usize,
+    ) -> Option<SessionEvent<T>> {
+        let id = self.next_id();
         match request {
             Request::Stream(_) => self.stream_order.push_back(id),
             Request::Upload { len, .. } => {
@@ -161,7 +226,16 @@ impl<P> Inbound<P> {
         }
         self.pending_weight += weight;
         self.pending.insert(id, (reply_to, weight));
-        Some(Event::Request { id, request })
+        if self.is_paced && matches!(request, Request::Chunk(_) | Request::Stream(_)) {
+            self.lookups.push_back((id, request));
+            return None;
+        }
+        Some(SessionEvent::Request { id, request })
+    }
+
+    fn next_id(&mut self) -> InboundId {
+        self.last_id += 1;
+        InboundId(self.last_id)
     }
 }
 

@@ -1,4 +1,4 @@
-//! One connection: request matching, limits and timers. Start at [`Connection`].
+//! One connection: request matching, flow control and timers. Start at [`Session`].
 
 mod answer;
 mod ask;
@@ -6,25 +6,32 @@ mod body;
 mod config;
 mod error;
 mod event;
+mod flow;
 mod gate;
+mod id_map;
 mod idle;
 mod inbound;
 mod input;
-mod machine;
+mod look_ahead;
 mod output;
 mod outstanding;
 mod receive;
 #[allow(dead_code, reason = "only the security features make handshakes")]
 pub(crate) mod seam;
 mod security_error;
+mod session;
 mod stats;
+mod unqueued;
 
-pub use ask::Capacity;
+pub use ask::Call;
 pub use body::{Body, Transmit};
 pub use config::ConnectionConfig;
 pub use error::{AnswerError, ConnectionError, IoCause, RemoteError, RequestError, SendError};
-pub use event::{Event, InboundId, MergedBlockMeta, Request, RequestId, Response};
-pub use machine::Connection;
+pub use event::{Event, InboundId, MergedBlockMeta, Request, RequestId, Response, SessionEvent};
+pub use flow::Capacity;
+pub use idle::Idleness;
 pub use seam::Handshake;
 pub use security_error::{SecurityError, SecurityErrorKind};
+pub use session::Session;
 pub use stats::Stats;
+pub use unqueued::Connection;

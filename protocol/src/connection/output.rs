@@ -12,6 +12,10 @@ use crate::wire::{EncodeError, FrameLimits, Message};
 /// between the cipher and the socket.
 const BATCH: usize = 256 * 1024;
 
+/// A buffer up to this size is kept between writes, so that a lone request allocates none. An idle
+/// connection holds no larger one.
+const MAX_KEPT_TAIL: usize = 512;
+
 pub(super) struct Output<P> {
     /// Whole messages in wire order, so nothing can come between a frame and its data.
     queued: VecDeque<Item<P>>,
@@ -20,6 +24,10 @@ pub(super) struct Output<P> {
     /// The end of the queue, where small messages gather.
     tail: BytesMut,
     tail_weight: Weight,
+    /// The size of the allocation behind `tail`, of which `tail` may see only the rest.
+    tail_allocation: usize,
+    /// How much the tail held when it was last sealed, as the guess for its next allocation.
+    last_tail_len: usize,
     /// Of `queued` and `tail` together.
     weight: Weight,
     queued_len: u64,
@@ -64,6 +72,15 @@ impl<P> Outgoing<P> {
         }
     }
 
+    pub(super) fn head(&self) -> &Message {
+        &self.head
+    }
+
+    /// Its length on the wire.
+    pub(super) fn len(&self) -> u64 {
+        self.body.len().saturating_add(self.head.head_len() as u64)
+    }
+
     pub(super) fn weight(&self) -> usize {
         self.head.head_len() + self.body.weight()
     }
@@ -97,6 +114,8 @@ impl<P> Output<P> {
             fed: 0,
             tail: BytesMut::new(),
             tail_weight: Weight::default(),
+            tail_allocation: 0,
+            last_tail_len: 0,
             weight: Weight::default(),
             queued_len: 0,
             staged: VecDeque::new(),
@@ -111,6 +130,10 @@ impl<P> Output<P> {
             body,
         } = message;
         let start = self.tail.len();
+        if self.tail_allocation == 0 {
+            self.tail
+                .reserve((self.last_tail_len + self.last_tail_len / 8).clamp(128, BATCH));
+        }
         head.encode_head(frame_len, &mut self.tail);
         let body = match body {
             Body::Bytes(bytes) if bytes.len() < COPY_BELOW => {
@@ -120,6 +143,7 @@ impl<P> Output<P> {
             body => Some(body).filter(|body| body.len() > 0),
         };
         let written = self.tail.len() - start;
+        self.tail_allocation = self.tail_allocation.max(self.tail.capacity());
         self.tail_weight.add(origin, written);
         self.weight.add(origin, written);
         self.queued_len = self.queued_len.saturating_add(written as u64);
@@ -146,8 +170,9 @@ impl<P> Output<P> {
         while self.staged_len < BATCH {
             if self.queued.is_empty() {
                 self.seal_tail();
-                // An idle connection holds no buffer.
-                self.tail = BytesMut::new();
+                if self.tail_allocation > MAX_KEPT_TAIL {
+                    (self.tail, self.tail_allocation) = (BytesMut::new(), 0);
+                }
             }
             let Some(Item {
                 body: Body::Bytes(bytes),
@@ -290,6 +315,7 @@ impl<P> Output<P> {
 
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
+            self.last_tail_len = self.tail.len();
             let body = Body::Bytes(self.tail.split().freeze());
             let weight = std::mem::take(&mut self.tail_weight);
             self.queued.push_back(Item {

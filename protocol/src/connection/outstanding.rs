@@ -1,21 +1,27 @@
-//! This end's requests, from when they are sent to their one outcome.
+//! This end's calls, from when they are made to their one outcome.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::{ConnectionError, Event, RemoteError, RequestError, RequestId, Response};
-use crate::wire::{Assembly, ChunkId, MessageType};
+use super::id_map::IdMap;
+use super::inbound::ARRIVAL_OVERHEAD;
+use super::output::Outgoing;
+use super::{ConnectionError, RemoteError, RequestError, RequestId, Response, SessionEvent};
+use crate::wire::{Assembly, ChunkId, Message, MessageType};
 
 type Outcome = Result<Response, RequestError>;
 
-#[derive(Default)]
-pub(super) struct Outstanding {
+pub(super) struct Outstanding<T, P> {
     last_id: i64,
-    /// A request leaves this table exactly once, and its outcome is made right then.
-    entries: FxHashMap<RequestId, Entry>,
+    /// A call leaves this table exactly once, and its outcome is made right then.
+    entries: IdMap<RequestId, Entry<T>>,
+    /// The messages of the calls that wait for room. Ids count up, so this is in calling order.
+    line: BTreeMap<RequestId, Outgoing<P>>,
+    /// The total weight of the entries.
+    sent_weight: usize,
     chunks: FxHashMap<ChunkId, RequestId>,
     /// Answers to streams are matched by position, so a cancelled one keeps its place.
     streams: VecDeque<(RequestId, String)>,
@@ -23,15 +29,21 @@ pub(super) struct Outstanding {
     sink: Sink,
     /// Answers that the peer has yet to send, including those that nobody waits for any more.
     owed: usize,
+    pub(super) completed: u64,
+    pub(super) failed: u64,
 }
 
-struct Entry {
+struct Entry<T> {
+    token: T,
     expects: Expects,
     deadline: Option<Instant>,
+    /// The most that parking the request costs the peer; `None` while the call waits in line.
+    weight: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Expects {
+    Nothing,
     Rpc,
     MergedBlockMeta,
     WholeChunk(ChunkId),
@@ -52,29 +64,97 @@ enum Sink {
     },
 }
 
-impl Outstanding {
+impl<T, P> Outstanding<T, P> {
+    pub(super) fn new() -> Self {
+        Self {
+            last_id: 0,
+            entries: IdMap::default(),
+            line: BTreeMap::new(),
+            sent_weight: 0,
+            chunks: FxHashMap::default(),
+            streams: VecDeque::new(),
+            deadlines: BTreeSet::new(),
+            sink: Sink::Discard,
+            owed: 0,
+            completed: 0,
+            failed: 0,
+        }
+    }
+
     pub(super) fn next_id(&mut self) -> RequestId {
         self.last_id += 1;
         RequestId(self.last_id)
     }
 
-    pub(super) fn insert(&mut self, id: RequestId, expects: Expects) {
-        self.owed = self.owed.saturating_add(1);
+    /// Records a request whose `message` is going to the output.
+    pub(super) fn insert_sent(
+        &mut self,
+        id: RequestId,
+        expects: Expects,
+        token: T,
+        message: &Outgoing<P>,
+    ) {
+        let weight = self.count_sent(id, message);
+        self.insert(id, expects, token, Some(weight));
+    }
+
+    pub(super) fn insert_waiting(
+        &mut self,
+        id: RequestId,
+        expects: Expects,
+        token: T,
+        message: Outgoing<P>,
+    ) {
+        self.line.insert(id, message);
+        self.insert(id, expects, token, None);
+    }
+
+    /// Takes the first message out of the line. A one-way call completes with that.
+    pub(super) fn next_waiting(&mut self) -> Option<(Outgoing<P>, Option<SessionEvent<T>>)> {
+        let (id, message) = self.line.pop_first()?;
+        if self.entries.get(&id)?.expects == Expects::Nothing {
+            return Some((message, self.complete(id, Ok(Response::Sent))));
+        }
+        let weight = self.count_sent(id, &message);
+        self.entries.get_mut(&id)?.weight = Some(weight);
+        Some((message, None))
+    }
+
+    fn insert(&mut self, id: RequestId, expects: Expects, token: T, weight: Option<u32>) {
         if let Expects::WholeChunk(chunk) | Expects::ChunkInPieces(chunk) = expects {
             self.chunks.insert(chunk, id);
         }
-        self.entries.insert(
-            id,
-            Entry {
-                expects,
-                deadline: None,
-            },
-        );
+        let entry = Entry {
+            token,
+            expects,
+            deadline: None,
+            weight,
+        };
+        self.entries.insert(id, entry);
     }
 
-    pub(super) fn insert_stream(&mut self, id: RequestId, name: String) {
-        self.streams.push_back((id, name));
-        self.insert(id, Expects::Stream);
+    /// Gives the request's weight.
+    fn count_sent(&mut self, id: RequestId, message: &Outgoing<P>) -> u32 {
+        let mut weight = message.len().saturating_add(ARRIVAL_OVERHEAD as u64);
+        if let Message::StreamRequest { stream_name } = message.head() {
+            // The peer keeps the name twice.
+            weight += stream_name.len() as u64;
+            self.streams.push_back((id, stream_name.clone()));
+        }
+        let weight = u32::try_from(weight).unwrap_or(u32::MAX);
+        self.owed = self.owed.saturating_add(1);
+        self.sent_weight = self.sent_weight.saturating_add(weight as usize);
+        weight
+    }
+
+    /// What a request expects, unless it is still in the line, where no answer can be meant for it.
+    fn sent(&self, id: RequestId) -> Option<Expects> {
+        let entry = self.entries.get(&id)?;
+        entry.weight.map(|_| entry.expects)
+    }
+
+    pub(super) fn token_mut(&mut self, id: RequestId) -> Option<&mut T> {
+        Some(&mut self.entries.get_mut(&id)?.token)
     }
 
     pub(super) fn set_deadline(&mut self, id: RequestId, deadline: Instant) {
@@ -87,8 +167,16 @@ impl Outstanding {
     }
 
     /// Ends a request, unless it has ended already.
-    pub(super) fn complete(&mut self, id: RequestId, outcome: Outcome) -> Option<Event> {
+    pub(super) fn complete(&mut self, id: RequestId, outcome: Outcome) -> Option<SessionEvent<T>> {
         let entry = self.entries.remove(&id)?;
+        match entry.weight {
+            Some(weight) => {
+                self.sent_weight = self.sent_weight.saturating_sub(weight as usize);
+                self.completed += 1;
+                self.failed += u64::from(outcome.is_err());
+            }
+            None => drop(self.line.remove(&id)),
+        }
         if let Some(deadline) = entry.deadline {
             self.deadlines.remove(&(deadline, id));
         }
@@ -101,7 +189,8 @@ impl Outstanding {
         if matches!(self.sink, Sink::Download(sunk) | Sink::Chunk { id: sunk, .. } if sunk == id) {
             self.sink = Sink::Discard;
         }
-        Some(Event::Completed { id, outcome })
+        let token = entry.token;
+        Some(SessionEvent::Completed { id, token, outcome })
     }
 
     /// Takes an answer that is matched by request id. One that matches nothing is dropped.
@@ -109,9 +198,9 @@ impl Outstanding {
         &mut self,
         request_id: i64,
         answer: Result<Response, String>,
-    ) -> Option<Event> {
+    ) -> Option<SessionEvent<T>> {
         let id = RequestId(request_id);
-        let outcome = match (self.entries.get(&id)?.expects, answer) {
+        let outcome = match (self.sent(id)?, answer) {
             (Expects::Rpc, Ok(response @ Response::Rpc(_)))
             | (Expects::MergedBlockMeta, Ok(response @ Response::MergedBlockMeta(_))) => {
                 Ok(response)
@@ -130,9 +219,16 @@ impl Outstanding {
     }
 
     /// `limit` applies to the whole frame of a chunk that is taken whole.
-    pub(super) fn handle_chunk(&mut self, chunk: ChunkId, len: u64, limit: usize) -> Option<Event> {
-        let id = self.chunks.remove(&chunk)?;
-        if self.entries.get(&id)?.expects == Expects::ChunkInPieces(chunk) {
+    pub(super) fn handle_chunk(
+        &mut self,
+        chunk: ChunkId,
+        len: u64,
+        limit: usize,
+    ) -> Option<SessionEvent<T>> {
+        let id = *self.chunks.get(&chunk)?;
+        let expects = self.sent(id)?;
+        self.chunks.remove(&chunk);
+        if expects == Expects::ChunkInPieces(chunk) {
             return self.start_download(id, len);
         }
         let (size, limit) = (len + ChunkId::HEAD_LEN as u64, limit as u64);
@@ -147,8 +243,13 @@ impl Outstanding {
         None
     }
 
-    pub(super) fn handle_chunk_failure(&mut self, chunk: ChunkId, error: String) -> Option<Event> {
+    pub(super) fn handle_chunk_failure(
+        &mut self,
+        chunk: ChunkId,
+        error: String,
+    ) -> Option<SessionEvent<T>> {
         let id = *self.chunks.get(&chunk)?;
+        self.sent(id)?;
         self.complete(id, refused(error))
     }
 
@@ -157,7 +258,7 @@ impl Outstanding {
         &mut self,
         name: String,
         answer: Result<u64, String>,
-    ) -> Result<Option<Event>, ConnectionError> {
+    ) -> Result<Option<SessionEvent<T>>, ConnectionError> {
         let Some((id, expected)) = self.streams.pop_front() else {
             return Ok(None);
         };
@@ -173,10 +274,10 @@ impl Outstanding {
         })
     }
 
-    pub(super) fn handle_data(&mut self, data: Bytes) -> Option<Event> {
+    pub(super) fn handle_data(&mut self, data: Bytes) -> Option<SessionEvent<T>> {
         match self.sink {
             Sink::Discard => None,
-            Sink::Download(id) => Some(Event::DownloadData { id, data }),
+            Sink::Download(id) => Some(SessionEvent::DownloadData { id, data }),
             Sink::Chunk { id, len, .. } if data.len() == len => {
                 self.complete(id, Ok(Response::Chunk(data)))
             }
@@ -189,7 +290,7 @@ impl Outstanding {
         }
     }
 
-    pub(super) fn handle_end(&mut self) -> Option<Event> {
+    pub(super) fn handle_end(&mut self) -> Option<SessionEvent<T>> {
         match std::mem::take(&mut self.sink) {
             Sink::Discard => None,
             Sink::Download(id) => self.complete(id, Ok(Response::Downloaded)),
@@ -202,7 +303,7 @@ impl Outstanding {
     }
 
     /// Ends the next request whose deadline has come.
-    pub(super) fn expire(&mut self, now: Instant) -> Option<Event> {
+    pub(super) fn expire(&mut self, now: Instant) -> Option<SessionEvent<T>> {
         let &(_, id) = self
             .deadlines
             .first()
@@ -211,13 +312,25 @@ impl Outstanding {
     }
 
     /// Ends every request, oldest first.
-    pub(super) fn close(&mut self, cause: &ConnectionError) -> impl Iterator<Item = Event> {
-        let mut ids: Vec<_> = std::mem::take(self).entries.into_keys().collect();
-        ids.sort_unstable();
-        ids.into_iter().map(|id| Event::Completed {
-            id,
-            outcome: Err(RequestError::Closed(cause.clone())),
-        })
+    pub(super) fn close(
+        &mut self,
+        cause: &ConnectionError,
+    ) -> impl Iterator<Item = SessionEvent<T>> {
+        let sent = self.sent_len() as u64;
+        let emptied = Self {
+            completed: self.completed + sent,
+            failed: self.failed + sent,
+            ..Self::new()
+        };
+        let mut entries = Vec::from_iter(std::mem::replace(self, emptied).entries);
+        entries.sort_unstable_by_key(|&(id, _)| id);
+        entries
+            .into_iter()
+            .map(|(id, entry)| SessionEvent::Completed {
+                id,
+                token: entry.token,
+                outcome: Err(RequestError::Closed(cause.clone())),
+            })
     }
 
     /// Notes that the last byte of an answer has come, wanted or not.
@@ -234,23 +347,36 @@ impl Outstanding {
         self.chunks.contains_key(&chunk)
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
+    pub(super) fn sent_len(&self) -> usize {
+        self.entries.len() - self.line.len()
     }
 
+    pub(super) fn sent_weight(&self) -> usize {
+        self.sent_weight
+    }
+
+    /// Whether no request that has left the line awaits its answer.
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.sent_len() == 0
+    }
+
+    pub(super) fn waiting_len(&self) -> usize {
+        self.line.len()
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.line.is_empty()
     }
 
     /// The size of the largest table, which the places of cancelled streams can make `streams`.
     pub(super) fn occupancy(&self) -> usize {
-        self.entries.len().max(self.streams.len())
+        self.sent_len().max(self.streams.len())
     }
 
-    fn start_download(&mut self, id: RequestId, len: u64) -> Option<Event> {
+    fn start_download(&mut self, id: RequestId, len: u64) -> Option<SessionEvent<T>> {
         self.entries.contains_key(&id).then(|| {
             self.sink = Sink::Download(id);
-            Event::DownloadStart { id, len }
+            SessionEvent::DownloadStart { id, len }
         })
     }
 }

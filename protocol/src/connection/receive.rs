@@ -1,7 +1,7 @@
 //! Turns input into events, as far as the limits allow.
 
 use super::inbound::Arrival;
-use super::{Connection, ConnectionError, Event, MergedBlockMeta, Response};
+use super::{ConnectionError, MergedBlockMeta, Response, Session, SessionEvent};
 use crate::wire::{Decoded, Message, MessageType};
 
 /// Whether the limits on the peer's requests hold. Once the input has ended they do not: what was
@@ -12,15 +12,19 @@ pub(super) enum Pace {
     Unlimited,
 }
 
-impl<P> Connection<P> {
+impl<T, P> Session<T, P> {
     /// Takes one step through the input, and says whether another may follow.
     pub(super) fn receive(&mut self, pace: Pace) -> bool {
-        if self.closed.is_some() {
+        if self.closed.is_some() || !self.is_connected {
             return false;
         }
+        if self.inbound.has_lookup_due() && self.may_look_up() {
+            self.events.extend(self.inbound.start_lookup());
+            return true;
+        }
         let has_room = pace == Pace::Unlimited || self.has_room_for_requests();
-        if let Some(event) = self.inbound.unpark(has_room) {
-            self.events.push_back(event);
+        if self.inbound.can_unpark(has_room) {
+            self.events.extend(self.inbound.unpark());
             return true;
         }
         if pace == Pace::Limited && !self.may_decode(has_room) {
@@ -30,30 +34,6 @@ impl<P> Connection<P> {
             self.end(self.explain(error));
             false
         })
-    }
-
-    fn has_room_for_requests(&self) -> bool {
-        let config = &self.config;
-        // With the parking full, letting answers queue up is the last way to keep reading.
-        let max_answers = match self.inbound.parked_weight() < config.max_parked_bytes {
-            true => config.send_buffer,
-            false => config.send_buffer.max(config.max_parked_bytes),
-        };
-        !self.paused
-            && self.inbound.pending_len() < config.max_pending_requests
-            && self.inbound.pending_weight() < config.max_pending_bytes
-            && self.output.weight().answers < max_answers
-    }
-
-    fn may_decode(&self, has_room: bool) -> bool {
-        if !self.gate.is_established() {
-            true
-        } else if self.outstanding.is_owed_answers() {
-            // One large request must not hide the answers behind it.
-            self.inbound.parked_weight_before_latest() < self.config.max_parked_bytes
-        } else {
-            self.inbound.parked_weight() == 0 && (has_room || !self.input.is_between_messages())
-        }
     }
 
     fn decode(&mut self, has_room: bool) -> Result<bool, ConnectionError> {
@@ -112,7 +92,7 @@ impl<P> Connection<P> {
         &mut self,
         message: Message,
         has_room: bool,
-    ) -> Result<Option<Event>, ConnectionError> {
+    ) -> Result<Option<SessionEvent<T>>, ConnectionError> {
         let outstanding = &mut self.outstanding;
         Ok(match message {
             Message::RpcResponse { request_id, body } => {

@@ -40,7 +40,7 @@ pub(crate) trait ClientSteps: Send {
 
 pub(crate) enum ClientStep {
     Ask(Bytes),
-    Done(Session),
+    Done(Authenticated),
 }
 
 pub(crate) trait ServerSteps: Send {
@@ -51,13 +51,13 @@ pub(crate) enum ServerStep {
     Reply(Bytes),
     /// An `RpcFailure` after which the client may try something else.
     Decline(String),
-    Done(Bytes, Session),
+    Done(Bytes, Authenticated),
     /// An `RpcFailure`, then a close.
     Reject(String, SecurityError),
 }
 
 /// What authentication established.
-pub(crate) struct Session {
+pub(crate) struct Authenticated {
     pub(crate) app_id: String,
     /// In force, in each direction, from the byte after the last handshake frame.
     pub(crate) cipher: Option<Box<dyn Cipher>>,

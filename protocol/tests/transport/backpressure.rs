@@ -256,7 +256,7 @@ fn nor_when_each_has_two_requests_larger_than_the_cap() {
 }
 
 #[test]
-fn two_peers_that_are_both_beyond_the_cap_time_out() {
+fn two_peers_that_are_both_beyond_the_cap_fail_with_the_cause() {
     let mut pair = Pair::new(config().send_buffer(4096 * KIB).max_parked_bytes(1));
     let flood = Flood {
         requests: 10,
@@ -265,13 +265,12 @@ fn two_peers_that_are_both_beyond_the_cap_time_out() {
         cancel: false,
     };
     assert!(flood.run(&mut pair) < [10; 2]);
-    let timeout = Duration::from_secs(120);
-    pair.wait(timeout);
+    pair.wait(Duration::from_secs(1));
     pair.settle();
     for side in Side::BOTH {
         assert_eq!(
             pair[side].events.back(),
-            Some(&Event::Closed(ConnectionError::TimedOut(timeout)))
+            Some(&Event::Closed(ConnectionError::Deadlock))
         );
     }
 }

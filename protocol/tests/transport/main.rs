@@ -9,6 +9,7 @@ mod matching;
 mod memory;
 mod properties;
 mod scripted;
+mod session;
 mod timers;
 mod vectors;
 

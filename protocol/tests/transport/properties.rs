@@ -1,7 +1,9 @@
 //! What holds for every sequence of calls; `Script::run_secured` lists it.
 
-use flintwire_sim::{Answer, Ask, Mishap, Op, Script, Side, Size, Tally};
+use flintwire_sim::{Answer, Ask, Duel, Ending, Mishap, Op, Script, Side, Size, Tally};
 use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
 
 fn scripts() -> impl Strategy<Value = Script> {
     prop::collection::vec(any::<u8>(), 0..800).prop_map(|bytes| Script::from_bytes(&bytes))
@@ -36,6 +38,33 @@ proptest! {
     #[test]
     fn any_mishaps_give_each_request_one_outcome(script in scripts()) {
         script.run();
+    }
+}
+
+fn duels() -> impl Strategy<Value = Duel> {
+    prop::collection::vec(any::<u8>(), 0..600).prop_map(|bytes| Duel::from_bytes(&bytes))
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(512))]
+
+    #[test]
+    fn peers_that_both_ask_and_answer_finish_or_name_their_deadlock(duel in duels()) {
+        duel.run();
+    }
+
+    #[test]
+    fn peers_with_the_same_limits_always_finish(duel in duels()) {
+        prop_assert_eq!(duel.evenly_matched().run(), Ending::Finished);
+    }
+}
+
+#[test]
+fn duels_reach_both_endings() {
+    let mut runner = TestRunner::deterministic();
+    let mut ending = || duels().new_tree(&mut runner).unwrap().current().run();
+    for wanted in [Ending::Finished, Ending::Deadlocked] {
+        assert!((0..1024).any(|_| ending() == wanted), "{wanted:?}");
     }
 }
 

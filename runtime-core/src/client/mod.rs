@@ -1,9 +1,7 @@
 //! The handle through which callers use a connection.
 
-mod outbox;
 mod response;
 mod shared;
-mod slot;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -11,18 +9,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use flintwire_protocol::connection::{Call, SendError};
 
-pub(crate) use self::outbox::{Ask, Command, Order};
 pub use self::response::ResponseFuture;
-pub(crate) use self::shared::{Session, Shared, Stop};
-pub(crate) use self::slot::{Answer, Completer};
-use crate::sync::lock;
+pub(crate) use self::response::{Answer, Caller};
+pub(crate) use self::shared::{ConnectionGuard, Identity, SharedConnection};
+use crate::payload::PayloadToken;
 use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stats, Transport};
 
 /// Makes requests on one connection, from either end. Cloning is cheap.
 ///
 /// A request is queued by the call itself, so requests leave in the order of the calls however their
-/// futures are polled. When the connection is short of room they wait, inside those futures. Dropping
+/// futures are polled. When the connection is short of room they wait in line. Dropping
 /// a future withdraws a request that is waiting; the wire cannot recall one that has gone, so its
 /// answer is discarded.
 ///
@@ -48,7 +46,7 @@ use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stat
 /// ```
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<SharedConnection>,
     timeout: Option<Duration>,
     owner: Option<Arc<Owner>>,
 }
@@ -58,13 +56,13 @@ pub struct Client {
 pub struct ConnectionId(u64);
 
 /// Stops the connection when the last client that owns it has gone.
-struct Owner(Arc<Shared>);
+struct Owner(Arc<SharedConnection>);
 
 /// # Requests
 impl Client {
     /// Sends an RPC, and gives the body of its answer.
     pub fn rpc(&self, body: impl Into<Bytes>) -> ResponseFuture<Bytes> {
-        self.submit(Ask::Rpc(body.into()), bytes)
+        self.submit(Call::Rpc(body.into()), bytes)
     }
 
     /// Sends a message that is never answered. Success means that it is queued, not that it has
@@ -72,13 +70,12 @@ impl Client {
     pub fn send(&self, body: impl Into<Bytes>) -> ResponseFuture<()> {
         let body = body.into();
         match self
-            .transport()
-            .config()
-            .connection
-            .check_one_way(body.len())
+            .shared
+            .with_session(|session| session.try_send_one_way(body.clone()))
         {
-            Ok(()) => self.submit(Ask::OneWay(body), |_| Some(())),
-            Err(error) => ResponseFuture::failed(Error::NotSent(error.into())),
+            Err(Error::NotSent(SendError::Full)) => self.submit(Call::OneWay(body), |_| Some(())),
+            Err(error) => ResponseFuture::refused(error),
+            Ok(()) => ResponseFuture::sent(),
         }
     }
 
@@ -86,29 +83,33 @@ impl Client {
     ///
     /// A chunk stream belongs to its connection, so use the client whose RPC opened the stream.
     pub fn fetch_chunk(&self, chunk: ChunkId) -> ResponseFuture<Bytes> {
-        self.submit(Ask::Chunk(chunk), bytes)
+        self.submit(Call::Chunk(chunk), bytes)
     }
 
     /// Fetches a chunk of any size piece by piece. The future resolves when it starts to arrive.
     pub fn download_chunk(&self, chunk: ChunkId) -> ResponseFuture<Incoming> {
-        self.submit(Ask::ChunkInPieces(chunk), data)
+        self.submit(Call::ChunkInPieces(chunk), data)
     }
 
     /// Downloads a named stream. The future resolves when it starts to arrive.
     pub fn download(&self, stream_name: impl Into<String>) -> ResponseFuture<Incoming> {
-        self.submit(Ask::Stream(stream_name.into()), data)
+        self.submit(Call::Stream(stream_name.into()), data)
     }
 
     /// Uploads `data`, described by `meta`, and gives the body of the answer.
     ///
     /// The wire cannot abort an upload: once queued, all of it is sent, even if the request ends first.
     pub fn upload(&self, meta: impl Into<Bytes>, data: impl Into<Body>) -> ResponseFuture<Bytes> {
-        self.submit(Ask::Upload(Box::new((meta.into(), data.into()))), bytes)
+        let meta = meta.into();
+        match data.into().check(self.transport()) {
+            Ok(data) => self.submit(Call::Upload { meta, data }, bytes),
+            Err(error) => ResponseFuture::refused(Error::File((&error).into())),
+        }
     }
 
     /// Asks which chunks a push-merged shuffle block has.
     pub fn fetch_merged_block_meta(&self, block: MergedBlockId) -> ResponseFuture<MergedBlockMeta> {
-        self.submit(Ask::MergedBlockMeta(block), |answer| match answer {
+        self.submit(Call::MergedBlockMeta(block), |answer| match answer {
             Answer::MergedBlockMeta(meta) => Some(meta),
             _ => None,
         })
@@ -125,11 +126,15 @@ impl Client {
         }
     }
 
-    fn submit<T>(&self, ask: Ask, extract: fn(Answer) -> Option<T>) -> ResponseFuture<T> {
+    fn submit<T>(
+        &self,
+        call: Call<PayloadToken>,
+        extract: fn(Answer) -> Option<T>,
+    ) -> ResponseFuture<T> {
         let deadline = self
             .timeout
             .and_then(|timeout| self.transport().now().checked_add(timeout));
-        ResponseFuture::submit(&self.shared, ask, deadline, extract)
+        ResponseFuture::submit(&self.shared, call, deadline, extract)
     }
 }
 
@@ -176,26 +181,26 @@ impl Client {
 
     /// The application id that the connection authenticated as, if it did.
     pub fn app_id(&self) -> Option<&str> {
-        self.shared.session.get()?.app_id.as_deref()
+        self.shared.identity.get()?.app_id.as_deref()
     }
 
     /// Whether the connection has been established under AES or TLS.
     pub fn is_encrypted(&self) -> bool {
         self.shared
-            .session
+            .identity
             .get()
-            .is_some_and(|session| session.is_encrypted)
+            .is_some_and(|identity| identity.is_encrypted)
     }
 
-    /// The connection's counters, as of its latest turn.
+    /// The connection's counters.
     pub fn stats(&self) -> Stats {
-        self.shared.stats()
+        self.shared.lock().session.stats()
     }
 
     /// When the connection last read from its peer, or else when it was made, by
     /// [`Transport::now`]. Every request that a handler has seen was sent before then.
     pub fn last_heard(&self) -> Instant {
-        *lock(&self.shared.last_heard)
+        self.shared.lock().session.last_heard()
     }
 
     /// The transport that made the connection.
@@ -205,7 +210,7 @@ impl Client {
 
     pub(crate) fn new(transport: Transport) -> Self {
         Self {
-            shared: Arc::new(Shared::new(transport)),
+            shared: Arc::new(SharedConnection::new(transport)),
             timeout: None,
             owner: None,
         }

@@ -1,71 +1,88 @@
+//! The way from a call to its outcome.
+
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use bytes::Bytes;
+use flintwire_protocol::connection::{Call, RequestId};
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::channel::oneshot;
 
-use super::outbox::{Ask, Receipt};
-use super::shared::Shared;
-use super::slot::Answer;
-use crate::Error;
+use super::shared::SharedConnection;
+use crate::payload::PayloadToken;
+use crate::{ConnectionError, Error, Incoming, MergedBlockMeta};
 
 /// The outcome of a request, which was queued when this was made. Dropping it cancels the request.
 #[must_use = "dropping it cancels the request"]
 pub struct ResponseFuture<T> {
-    state: State,
+    state: ResponseState,
     extract: fn(Answer) -> Option<T>,
 }
 
-enum State {
-    Queued(Queued),
-    Settled(Option<Result<Answer, Error>>),
+enum ResponseState {
+    Submitted {
+        connection: Arc<SharedConnection>,
+        id: RequestId,
+        outcome: oneshot::Receiver<Result<Answer, Error>>,
+    },
+    Refused(Error),
+    Sent,
+    Taken,
 }
 
-struct Queued {
-    shared: Arc<Shared>,
-    receipt: Receipt,
-    /// Only for a request that had to wait for room: the connection times those that it has taken.
-    timer: Option<BoxFuture<'static, ()>>,
+/// The session's token for a call. A download's is taken when its data starts.
+pub(crate) type Caller = Option<oneshot::Sender<Result<Answer, Error>>>;
+
+/// A success, of the kind that its request takes.
+pub(crate) enum Answer {
+    Sent,
+    Bytes(Bytes),
+    Data(Incoming),
+    MergedBlockMeta(MergedBlockMeta),
 }
 
 impl<T> ResponseFuture<T> {
     pub(super) fn submit(
-        shared: &Arc<Shared>,
-        ask: Ask,
+        connection: &Arc<SharedConnection>,
+        call: Call<PayloadToken>,
         deadline: Option<Instant>,
         extract: fn(Answer) -> Option<T>,
     ) -> Self {
-        let state = match shared.submit(ask, deadline) {
-            Ok(Some(receipt)) => {
-                let timer = receipt
-                    .ticket
-                    .and(deadline)
-                    .map(|deadline| shared.transport.runtime().sleep_until(deadline));
-                State::Queued(Queued {
-                    shared: shared.clone(),
-                    receipt,
-                    timer,
-                })
+        let (caller, outcome) = oneshot::channel();
+        let submitted = connection.with_session(|session| {
+            let id = session.submit(call, Some(caller))?;
+            if let Some(deadline) = deadline {
+                session.set_deadline(id, deadline);
             }
-            Ok(None) => State::Settled(Some(Ok(Answer::Sent))),
-            Err(error) => return Self::failed(error),
+            Ok(id)
+        });
+        let state = match submitted {
+            Ok(id) => ResponseState::Submitted {
+                connection: connection.clone(),
+                id,
+                outcome,
+            },
+            Err(error) => ResponseState::Refused(error),
         };
         Self { state, extract }
     }
 
-    pub(super) fn failed(error: Error) -> Self {
+    pub(super) fn refused(error: Error) -> Self {
         Self {
-            state: State::Settled(Some(Err(error))),
+            state: ResponseState::Refused(error),
             extract: |_| None,
         }
     }
+}
 
-    fn cancel(&mut self) {
-        if let State::Queued(queued) = std::mem::replace(&mut self.state, State::Settled(None)) {
-            queued.shared.cancel(queued.receipt);
+impl ResponseFuture<()> {
+    pub(super) fn sent() -> Self {
+        Self {
+            state: ResponseState::Sent,
+            extract: |_| Some(()),
         }
     }
 }
@@ -75,35 +92,24 @@ impl<T> Future for ResponseFuture<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = match &mut self.state {
-            State::Settled(outcome) => outcome
-                .take()
-                .expect("a future is not polled after it is ready"),
-            State::Queued(queued) => match queued.receipt.slot.poll(cx) {
-                Poll::Ready(outcome) => outcome,
-                Poll::Pending
-                    if queued
-                        .timer
-                        .as_mut()
-                        .is_some_and(|timer| timer.poll_unpin(cx).is_ready()) =>
-                {
-                    self.cancel();
-                    Err(Error::TimedOut)
-                }
-                Poll::Pending => return Poll::Pending,
-            },
+            // The sender is dropped unused only with the connection's task, as a runtime shuts down.
+            ResponseState::Submitted { outcome, .. } => ready!(outcome.poll_unpin(cx))
+                .unwrap_or_else(|_| Err(ConnectionError::LocallyClosed.into())),
+            ResponseState::Refused(error) => Err(error.clone()),
+            ResponseState::Sent => Ok(Answer::Sent),
+            ResponseState::Taken => panic!("a future is not polled after it is ready"),
         };
-        self.state = State::Settled(None);
-        Poll::Ready(
-            outcome.map(|answer| {
-                (self.extract)(answer).expect("the core answers each request in kind")
-            }),
-        )
+        self.state = ResponseState::Taken;
+        let extract = |answer| (self.extract)(answer).expect("a session answers each call in kind");
+        Poll::Ready(outcome.map(extract))
     }
 }
 
 impl<T> Drop for ResponseFuture<T> {
     fn drop(&mut self) {
-        self.cancel();
+        if let ResponseState::Submitted { connection, id, .. } = &self.state {
+            connection.update(|state| state.session.cancel(*id));
+        }
     }
 }
 

@@ -58,6 +58,9 @@ pub(crate) fn sendfile(
     Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), len)?)
 }
 
+/// The event that tells of a peer's close before the input has been read to its end.
+pub(crate) const PEER_CLOSED: rustix::event::PollFlags = rustix::event::PollFlags::RDHUP;
+
 /// Writes `segments`, and lets them share a packet with what is written next.
 pub(crate) fn send_more(socket: BorrowedFd<'_>, segments: &[IoSlice<'_>]) -> io::Result<usize> {
     let flags = SendFlags::MORE | SendFlags::NOSIGNAL;

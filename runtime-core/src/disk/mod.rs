@@ -12,6 +12,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rustix::io::Errno;
 
 pub(crate) use self::dir::Dir;
 use crate::Transport;
@@ -50,6 +51,12 @@ impl Transport {
             self.runtime().spawn_blocking(Box::new(move || drop(file)));
         }
     }
+}
+
+/// Whether the process or the system has run out of descriptors or memory, which passes.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
+    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
 pub(crate) fn check_range(file: &File, start: u64, len: u64) -> io::Result<()> {

@@ -29,3 +29,6 @@ pub(crate) fn sendfile(
 pub(crate) fn send_more(socket: BorrowedFd<'_>, segments: &[IoSlice<'_>]) -> io::Result<usize> {
     Ok(rustix::io::writev(socket, segments)?)
 }
+
+/// Only a reset shows before the input has been read to its end.
+pub(crate) const PEER_CLOSED: rustix::event::PollFlags = rustix::event::PollFlags::HUP;

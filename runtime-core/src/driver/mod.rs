@@ -1,12 +1,11 @@
-//! The one task of a connection, from connecting to the end of its last handler call.
+//! The one task of a connection, from connecting to the end of its last handler call. The session
+//! makes every decision; the task moves bytes, runs the handler and wakes callers.
 
 mod alarm;
+mod bound_handler;
 mod callers;
-mod look_ahead;
-mod payload;
+mod handler_calls;
 mod read_buffer;
-mod responder;
-mod service;
 mod turn;
 mod wire;
 
@@ -14,106 +13,99 @@ use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use flintwire_protocol::connection::{Connection, Handshake};
+use flintwire_protocol::connection::Handshake;
 use futures::FutureExt;
-use futures::future::{join, select};
+use futures::future::join;
 use tracing::{Instrument, Span, debug, field, info_span, warn};
 
-use self::service::{Bound, Service};
+use self::bound_handler::HandlerAndPeer;
 use self::turn::Driver;
-use crate::client::Shared;
+use self::wire::Wire;
+use crate::client::SharedConnection;
 use crate::runtime::Socket;
 use crate::sync::until;
-use crate::{Client, ConnectionError, Error, Handler, Transport, tcp};
-
-type Core = Connection<payload::Token>;
+use crate::{Client, ConnectionError, Error, Handler, Stats, Transport, tcp};
 
 /// How long the peer gets to close its side once this end has said all it had to.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// How a connection comes by its socket.
-pub(crate) enum Link {
+pub(crate) enum Origin {
     Dial(Arc<str>),
     /// The caller has connected it, to this address.
     Connected(Box<dyn Socket>, Arc<str>),
     Accepted(Box<dyn Socket>, Option<SocketAddr>),
 }
 
-/// Starts a connection's task, which drops `guard` as it ends.
+/// Starts the task of `client`'s connection. It calls `on_release` once the socket is closed, and
+/// drops it once the handler's last call has ended too.
 pub(crate) fn spawn(
-    transport: &Transport,
-    link: Link,
-    handler: Arc<impl Handler>,
-    guard: impl Send + 'static,
-) -> Client {
-    let client = Client::new(transport.clone());
-    spawn_for(&client, link, handler, guard);
-    client
-}
-
-/// The same, for a caller that needs the client before the task can run.
-pub(crate) fn spawn_for(
     client: &Client,
-    link: Link,
+    origin: Origin,
     handler: Arc<impl Handler>,
-    guard: impl Send + 'static,
+    mut on_release: impl FnMut() + Send + 'static,
 ) {
-    let service = Arc::new(Bound {
-        handler,
-        peer: client.clone(),
-    });
+    let peer = client.clone();
+    let mut driver = Driver::new(Arc::new(HandlerAndPeer { handler, peer }));
     let lifeline = Lifeline(client.shared.clone());
     let span = info_span!("connection", id = %client.id(), peer = field::Empty);
     let task = async move {
-        let _guard = guard;
-        run(&lifeline.0, link, service).await;
+        let shared = &*lifeline.0;
+        // The rare, large phases are boxed, so that an open connection does not carry their state.
+        let mut opening = Some(open(shared, origin).boxed());
+        let cause = poll_fn(|cx| {
+            if let Some(Poll::Ready(wire)) = opening.as_mut().map(|wire| wire.poll_unpin(cx)) {
+                (driver.wire, opening) = (wire, None);
+            }
+            driver.poll(cx, shared)
+        });
+        let cause = cause.await;
+        drop(opening);
+        wind_down(shared, &mut driver, cause, &mut on_release)
+            .boxed()
+            .await;
     };
     client.transport().spawn(task.instrument(span));
 }
 
-/// The rare, large phases are boxed, so that an open connection does not carry their state.
-async fn run(shared: &Arc<Shared>, link: Link, service: Arc<dyn Service>) {
-    let mut driver = match open(shared, link, service).boxed().await {
-        Ok(driver) => driver,
+/// Connects the session, or else closes it.
+async fn open(shared: &SharedConnection, origin: Origin) -> Option<Wire> {
+    let transport = &shared.transport;
+    match connect(shared, origin).await {
+        Ok((socket, handshake)) => {
+            let now = transport.now();
+            shared.lock().session.handle_connected(handshake, now);
+            Some(Wire::new(socket, transport.config().sendfile))
+        }
         Err(error) => {
             debug!(%error, "could not connect");
-            return shared.close(error);
+            shared.explain(error);
+            shared.lock().session.close();
+            None
         }
-    };
-    let cause = poll_fn(|cx| driver.poll(cx)).await;
-    wind_down(shared, driver, cause).boxed().await;
+    }
 }
 
-async fn open(
-    shared: &Arc<Shared>,
-    link: Link,
-    service: Arc<dyn Service>,
-) -> Result<Box<Driver>, Error> {
-    let transport = &shared.transport;
-    let (socket, peer_addr, dialled) = match link {
-        Link::Connected(socket, address) => (socket, None, Some(address)),
-        Link::Accepted(socket, peer_addr) => (socket, peer_addr, None),
-        Link::Dial(address) => {
-            let given_up = select(shared.cut_off().boxed(), shared.unwanted().boxed()).map(drop);
-            let connected = until(given_up, tcp::connect(transport, address.clone())).await;
-            let (socket, peer_addr) = connected.ok_or(ConnectionError::LocallyClosed)??;
+async fn connect(
+    shared: &SharedConnection,
+    origin: Origin,
+) -> Result<(Box<dyn Socket>, Handshake), Error> {
+    let (socket, peer_addr, dialled) = match origin {
+        Origin::Connected(socket, address) => (socket, None, Some(address)),
+        Origin::Accepted(socket, peer_addr) => (socket, peer_addr, None),
+        Origin::Dial(address) => {
+            let (socket, peer_addr) = tcp::connect(&shared.transport, address.clone()).await?;
             (socket, Some(peer_addr), Some(address))
         }
     };
     if let Some(peer_addr) = peer_addr {
-        Span::current().record(
-            "peer",
-            field::display(shared.peer_addr.get_or_init(|| peer_addr)),
-        );
+        let peer_addr = shared.peer_addr.get_or_init(|| peer_addr);
+        Span::current().record("peer", field::display(peer_addr));
     }
-    let core = Core::secured(
-        transport.config().connection.clone(),
-        handshake(transport, dialled.as_deref())?,
-        transport.now(),
-    );
-    Ok(Box::new(Driver::new(shared.clone(), core, socket, service)))
+    Ok((socket, handshake(&shared.transport, dialled.as_deref())?))
 }
 
 /// `dialled` is the address that this end connected to; `None` makes it the accepting end.
@@ -136,36 +128,32 @@ pub(crate) fn handshake(
     })
 }
 
-async fn wind_down(shared: &Shared, driver: Box<Driver>, cause: ConnectionError) {
-    let Driver {
-        mut core,
-        mut wire,
-        mut responder,
-        drained,
-        ..
-    } = *driver;
-    log_end(&cause, &core);
-    shared.close(cause.clone().into());
-    if shared.session.get().is_some() {
-        responder.service.disconnected(&cause);
+async fn wind_down(
+    shared: &SharedConnection,
+    driver: &mut Driver,
+    cause: ConnectionError,
+    on_release: &mut (dyn FnMut() + Send),
+) {
+    let stats = shared.lock().session.stats();
+    log_end(&cause, stats);
+    shared.announce_close(cause.clone());
+    if shared.identity.get().is_some() {
+        driver.calls.handler.disconnected(&cause);
     }
-    let last_words = drained || matches!(cause, ConnectionError::Security(_));
+    let has_last_words = driver.drained || matches!(cause, ConnectionError::Security(_));
+    let wire = (driver.wire.take()).filter(|_| has_last_words && stats.bytes_sent > 0);
     let close_socket = async move {
-        if last_words && core.stats().bytes_sent > 0 {
-            shared
-                .transport
-                .timeout(LINGER, wire.linger(&mut core, &shared.transport))
-                .await;
+        if let Some(wire) = wire {
+            shared.transport.timeout(LINGER, wire.linger(shared)).await;
         }
-        drop((wire, core));
+        on_release();
         shared.release_socket();
     };
-    until(shared.cut_off(), join(close_socket, responder.drain())).await;
+    until(shared.cut_off(), join(close_socket, driver.calls.drain())).await;
 }
 
-fn log_end(cause: &ConnectionError, core: &Core) {
+fn log_end(cause: &ConnectionError, stats: Stats) {
     use ConnectionError::{Idle, Io, LocallyClosed, PeerClosed};
-    let stats = core.stats();
     match cause {
         PeerClosed | LocallyClosed | Idle | Io(_) => debug!(%cause, ?stats, "closed"),
         _ => warn!(%cause, "closed"),
@@ -173,11 +161,11 @@ fn log_end(cause: &ConnectionError, core: &Core) {
 }
 
 /// Tells the clients when the task is gone, even if it was dropped or panicked.
-struct Lifeline(Arc<Shared>);
+struct Lifeline(Arc<SharedConnection>);
 
 impl Drop for Lifeline {
     fn drop(&mut self) {
-        self.0.close(ConnectionError::LocallyClosed.into());
+        self.0.announce_close(ConnectionError::LocallyClosed);
         self.0.release_socket();
     }
 }

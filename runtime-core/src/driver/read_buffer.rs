@@ -31,16 +31,14 @@ thread_local! {
 pub(super) struct ReadBuffers {
     /// An empty handle on each, oldest first.
     lent: VecDeque<BytesMut>,
+    /// Whether one has been lent since the latest [`Self::tend`].
+    has_lent: bool,
     keep_until: Option<Instant>,
 }
 
 impl ReadBuffers {
     /// Gives what `read` appends to a buffer.
-    pub(super) fn fill<T>(
-        &mut self,
-        now: Instant,
-        read: impl FnOnce(&mut Vec<u8>) -> T,
-    ) -> (T, BytesMut) {
+    pub(super) fn fill<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> (T, BytesMut) {
         let mut buffer = match SPARE.take() {
             spare if spare.capacity() > 0 => spare,
             _ => (self.reclaim()).unwrap_or_else(|| Vec::with_capacity(LEAD + SIZE)),
@@ -48,24 +46,24 @@ impl ReadBuffers {
         buffer.resize(LEAD, 0);
         let outcome = read(&mut buffer);
         if buffer.len() >= LEND_FROM {
-            return (outcome, self.lend(buffer, now));
+            return (outcome, self.lend(buffer));
         }
         let content = BytesMut::from(&buffer[LEAD..]);
         SPARE.set(buffer);
         (outcome, content)
     }
 
-    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+    /// Lets the buffers go once they have not been used for a while, and says when that will be.
+    pub(super) fn tend(&mut self, now: Instant) -> Option<Instant> {
+        if std::mem::take(&mut self.has_lent) {
+            self.keep_until = Some(now + KEEP_FOR);
+        } else if self.keep_until.is_some_and(|until| until <= now) {
+            *self = Self::default();
+        }
         self.keep_until
     }
 
-    pub(super) fn handle_timeout(&mut self, now: Instant) {
-        if self.keep_until.is_some_and(|until| until <= now) {
-            *self = Self::default();
-        }
-    }
-
-    fn lend(&mut self, buffer: Vec<u8>, now: Instant) -> BytesMut {
+    fn lend(&mut self, buffer: Vec<u8>) -> BytesMut {
         let mut handle = BytesMut::from(Bytes::from(buffer));
         let mut content = handle.split();
         content.advance(LEAD);
@@ -73,7 +71,7 @@ impl ReadBuffers {
             self.lent.pop_front();
         }
         self.lent.push_back(handle);
-        self.keep_until = Some(now + KEEP_FOR);
+        self.has_lent = true;
         content
     }
 
@@ -91,11 +89,7 @@ mod tests {
     #[test]
     fn a_buffer_is_used_again_only_once_its_content_has_gone_and_not_kept_for_long() {
         let (mut buffers, now) = (ReadBuffers::default(), Instant::now());
-        let mut read = |byte| {
-            buffers
-                .fill(now, |buffer| buffer.extend([byte; LEND_FROM]))
-                .1
-        };
+        let mut read = |byte| buffers.fill(|buffer| buffer.extend([byte; LEND_FROM])).1;
         let (first, mut second) = (read(1), read(2));
         let (address, kept) = (first.as_ptr(), second.split_to(1));
         drop((first, second));
@@ -103,9 +97,8 @@ mod tests {
         assert_eq!(third.as_ptr(), address);
         assert_eq!([kept[0], third[0], fourth[0]], [2, 3, 4]);
 
-        buffers.handle_timeout(now);
-        assert_eq!(buffers.lent.len(), 3);
-        buffers.handle_timeout(buffers.poll_timeout().unwrap());
-        assert_eq!((buffers.lent.capacity(), buffers.poll_timeout()), (0, None));
+        let until = buffers.tend(now).unwrap();
+        assert_eq!((buffers.tend(now), buffers.lent.len()), (Some(until), 3));
+        assert_eq!((buffers.tend(until), buffers.lent.capacity()), (None, 0));
     }
 }

@@ -1,24 +1,26 @@
-//! An open connection: each turn takes in all that is ready, and then writes once.
+//! A connection's loop: read, hand out events, write, set the timer.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use flintwire_protocol::connection::{Capacity, Event, RequestError};
+use flintwire_protocol::connection::SessionEvent;
+use parking_lot::MutexGuard;
 use tracing::debug;
 
-use super::Core;
 use super::alarm::Alarm;
+use super::bound_handler::BoundHandler;
 use super::callers::Callers;
-use super::responder::Responder;
-use super::service::Service;
-use super::wire::Wire;
+use super::handler_calls::HandlerCalls;
+use super::wire::{Input, Wire};
 use crate::ConnectionError;
-use crate::client::{Command, Session, Shared, Stop};
-use crate::runtime::Socket;
-use crate::sync::lock;
+use crate::client::{Caller, ConnectionGuard, Identity, SharedConnection};
 
-/// After this many turns in one wake-up, the other tasks get theirs.
+/// After moving this many bytes in one wake-up, the task lets the others run. A small request
+/// therefore waits for about this much from each busy connection.
+const MAX_BYTES: usize = 512 * 1024;
+
+/// Nor may a stream of tiny messages keep the thread.
 const MAX_TURNS: usize = 16;
 
 /// A turn writes after this many events, so that the peer can work on one half of a deep pipeline
@@ -29,170 +31,225 @@ const MAX_EVENTS: usize = 128;
 const MAX_DEFERRED: usize = 64;
 
 pub(super) struct Driver {
-    pub(super) core: Core,
-    pub(super) wire: Wire,
-    pub(super) responder: Responder,
+    /// `None` while the socket is connecting.
+    pub(super) wire: Option<Wire>,
+    pub(super) calls: HandlerCalls,
     /// Whether the connection closed in good order, and so should see its last bytes off.
     pub(super) drained: bool,
-    shared: Arc<Shared>,
     callers: Callers,
-    commands: Vec<Command>,
     alarm: Alarm,
+    alarm_has_rung: bool,
+    /// What the session said at the end of the latest turn.
+    wants_read: bool,
+    spent: Spent,
     closed: Option<ConnectionError>,
 }
 
+/// The work done during this wake-up.
+#[derive(Default)]
+struct Spent {
+    turns: usize,
+    bytes: usize,
+    completions: usize,
+}
+
+/// What follows a turn.
+#[derive(PartialEq, Eq)]
+enum Next {
+    /// Another turn only if the socket has input.
+    Read,
+    Turn,
+    Yield,
+}
+
 impl Driver {
-    pub(super) fn new(
-        shared: Arc<Shared>,
-        core: Core,
-        socket: Box<dyn Socket>,
-        service: Arc<dyn Service>,
-    ) -> Self {
+    pub(super) fn new(handler: Arc<dyn BoundHandler>) -> Self {
         Self {
-            core,
-            wire: Wire::new(socket),
-            responder: Responder::new(service),
+            wire: None,
+            calls: HandlerCalls::new(handler),
             drained: false,
-            shared,
             callers: Callers::default(),
-            commands: Vec::new(),
             alarm: Alarm::default(),
+            alarm_has_rung: false,
+            wants_read: false,
+            spent: Spent::default(),
             closed: None,
         }
     }
 
     /// Resolves when the connection has ended.
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionError> {
-        (self.callers.woken, self.responder.deferred) = (0, 0);
-        for _ in 0..MAX_TURNS {
-            let progress = self.turn(cx);
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        shared: &SharedConnection,
+    ) -> Poll<ConnectionError> {
+        (self.spent, self.calls.deferred) = (Spent::default(), 0);
+        let mut next = Next::Turn;
+        while next != Next::Yield {
+            let has_room = self.has_room(cx);
+            let input = match &mut self.wire {
+                Some(wire) => wire.read(cx, has_room),
+                None => Input::Dry,
+            };
+            if next == Next::Read && matches!(input, Input::Dry | Input::HeldBack) {
+                return Poll::Pending;
+            }
+            next = self.turn(cx, shared, input);
             if let Some(cause) = self.closed.take() {
                 return Poll::Ready(cause);
             }
-            if !progress {
-                return Poll::Pending;
-            }
-            // Queueing up behind those tasks lets what they send next share one write.
-            if self.callers.woken > 1 || self.responder.deferred >= MAX_DEFERRED {
-                break;
-            }
         }
-        self.shared.transport.runtime().requeue(cx);
+        shared.transport.runtime().requeue(cx);
         Poll::Pending
     }
 
-    /// Says whether another turn may find more to do.
-    fn turn(&mut self, cx: &mut Context<'_>) -> bool {
-        let now = self.shared.transport.now();
-        let has_room = self.callers.has_room(cx) && self.responder.has_room(cx);
-        let wanted_read = self.core.wants_read();
-        let mut progress = self.wire.read(cx, &mut self.core, has_room, now);
-        if progress {
-            *lock(&self.shared.last_heard) = self.shared.transport.now();
+    fn turn(&mut self, cx: &mut Context<'_>, shared: &SharedConnection, input: Input) -> Next {
+        let (now, was_dry) = (shared.transport.now(), matches!(input, Input::Dry));
+        let mut guard = shared.lock();
+        let state = &mut guard;
+        state.driver = None;
+        self.spent.turns += 1;
+        self.spent.bytes += input.deliver(state, now);
+        self.handle_events(shared, state);
+        self.calls.poll(cx, state);
+        let budget = MAX_BYTES.saturating_sub(self.spent.bytes);
+        if let Some(wire) = &mut self.wire {
+            self.spent.bytes += wire.write(cx, state, budget, now);
         }
-        progress |= self.handle_events();
-        // Parking requests uses up the input without an event, and the socket has not been polled.
-        progress |= !wanted_read && self.core.wants_read();
-        progress |= self.responder.poll(cx, &mut self.core);
-
-        let stop = self.shared.take_commands(&mut self.commands);
-        progress |= !self.commands.is_empty();
-        for command in self.commands.drain(..) {
-            self.callers.execute(&mut self.core, command);
-        }
-        progress |= self
-            .wire
-            .write(cx, &mut self.core, &self.shared.transport, now);
-
         // After the IO, so that a task that was itself kept waiting does not blame the peer.
-        let deadline = self
-            .core
-            .poll_timeout()
-            .into_iter()
-            .chain(self.wire.buffers.poll_timeout())
-            .chain(stop.and_then(|stop| stop.deadline))
-            .min();
-        if self
-            .alarm
-            .poll(cx, self.shared.transport.runtime(), deadline)
-        {
-            self.core.handle_timeout(now);
-            self.wire.buffers.handle_timeout(now);
-            progress = true;
+        if std::mem::take(&mut self.alarm_has_rung) {
+            state.session.handle_timeout(now);
         }
-        if let Some(stop) = stop {
-            progress |= self.try_to_stop(stop, !progress, now);
-        }
+        let awaits_dry_read = state.is_stopping && self.try_to_stop(state, was_dry, now);
 
-        self.shared.publish(self.capacity(), self.core.stats(), cx) || progress
+        let has_work = state.session.has_event()
+            || awaits_dry_read
+            || (self.wire.as_ref()).is_some_and(|wire| wire.has_work(state, now));
+        self.wants_read = state.session.wants_read();
+        let next = self.decide(has_work);
+        if next == Next::Read {
+            state.driver = Some(cx.waker().clone());
+        }
+        let deadlines = [state.session.poll_timeout(), state.stop_deadline];
+        drop(guard);
+        self.finish_turn(cx, shared, deadlines, now, next)
     }
 
-    fn capacity(&self) -> Capacity {
-        // Two ends that kept asking while they fell behind with each other's chunks would deadlock.
-        let is_catching_up = self.core.is_backlogged() && self.responder.awaits_the_wire();
-        match self.shared.session.get() {
-            Some(_) if !is_catching_up => self.core.capacity(),
-            _ => Capacity::default(),
+    fn has_room(&self, cx: &Context<'_>) -> bool {
+        self.wants_read && self.callers.has_room(cx) && self.calls.has_room(cx)
+    }
+
+    fn decide(&self, has_work: bool) -> Next {
+        let Spent {
+            turns,
+            bytes,
+            completions,
+        } = self.spent;
+        // Queueing up behind the tasks that were woken lets what they send next share one write.
+        let has_woken_many = completions > 1 || self.calls.deferred >= MAX_DEFERRED;
+        if has_woken_many || turns >= MAX_TURNS || bytes >= MAX_BYTES {
+            Next::Yield
+        } else if has_work {
+            Next::Turn
+        } else {
+            Next::Read
         }
     }
 
-    fn handle_events(&mut self) -> bool {
-        let mut count = 0;
-        while count < MAX_EVENTS
-            && self.responder.deferred < MAX_DEFERRED
-            && let Some(event) = self.core.poll_event()
-        {
-            count += 1;
-            match event {
-                Event::Request { id, request } => {
-                    self.responder.handle_request(&mut self.core, id, request)
+    fn finish_turn(
+        &mut self,
+        cx: &mut Context<'_>,
+        shared: &SharedConnection,
+        [session, stop]: [Option<Instant>; 2],
+        now: Instant,
+        next: Next,
+    ) -> Next {
+        self.callers.deliver();
+        let has_room = self.has_room(cx);
+        let wire = (self.wire.as_mut()).and_then(|wire| wire.tend(cx, has_room, now));
+        let deadline = [session, stop, wire].into_iter().flatten().min();
+        self.alarm_has_rung = self.alarm.poll(cx, shared.transport.runtime(), deadline);
+        match next {
+            Next::Read if self.alarm_has_rung => Next::Turn,
+            next => next,
+        }
+    }
+
+    fn handle_events(&mut self, shared: &SharedConnection, state: &mut ConnectionGuard<'_>) {
+        for _ in 0..MAX_EVENTS {
+            match state.session.poll_event() {
+                Some(SessionEvent::Completed { id, token, outcome }) => {
+                    let outcome = outcome.map_err(|error| shared.explain(error.into()));
+                    self.callers.gather(id, token, outcome);
+                    self.spent.completions += 1;
                 }
-                Event::Completed { id, outcome } => {
-                    // A caller that tries again at once must not be given this connection.
-                    if let Err(RequestError::Closed(cause)) = &outcome {
-                        self.shared.close(cause.clone().into());
-                    }
-                    self.callers.complete(id, outcome);
-                }
-                Event::OneWay(body) => self.responder.handle_one_way(&mut self.core, body),
-                Event::DownloadStart { id, len } => self.callers.start_download(id, len),
-                Event::DownloadData { data, .. } => {
-                    self.callers.continue_download(&mut self.core, data)
-                }
-                Event::UploadData { data, .. } => self.responder.continue_upload(data),
-                Event::UploadEnd { .. } => self.responder.end_upload(Ok(())),
-                Event::Established => self.establish(),
-                Event::Closed(cause) => {
-                    self.responder.end_upload(Err(cause.clone()));
-                    self.closed = Some(cause);
-                }
-                _ => {}
+                Some(event) => self.handle_event(shared, state, event),
+                None => break,
+            }
+            if self.calls.deferred >= MAX_DEFERRED {
+                break;
             }
         }
-        count > 0
     }
 
-    fn establish(&mut self) {
-        let app_id = self.core.app_id().map(str::to_owned);
-        let is_encrypted = self.core.is_encrypted();
-        debug!(?app_id, is_encrypted, "established");
-        self.shared.establish(Session {
-            app_id,
-            is_encrypted,
-        });
-        self.responder.service.connected();
-    }
-
-    /// `settled` says that this turn found nothing new, in the socket or anywhere else.
-    fn try_to_stop(&mut self, stop: Stop, settled: bool, now: Instant) -> bool {
-        self.drained |= settled
-            && self.core.is_quiet()
-            && self.responder.is_idle()
-            && self.shared.close_if_empty();
-        let stops = self.drained || stop.deadline.is_some_and(|deadline| deadline <= now);
-        if stops {
-            self.core.close();
+    fn handle_event(
+        &mut self,
+        shared: &SharedConnection,
+        state: &mut ConnectionGuard<'_>,
+        event: SessionEvent<Caller>,
+    ) {
+        // Callers learn of outcomes before anything that came after them.
+        if self.callers.has_gathered() {
+            MutexGuard::unlocked(state, || self.callers.deliver());
         }
-        stops
+        match event {
+            SessionEvent::Request { id, request } => self.calls.handle_request(state, id, request),
+            SessionEvent::OneWay { id, body } => self.calls.handle_one_way(state, id, body),
+            SessionEvent::UploadData { data, .. } => self.calls.continue_upload(state, data),
+            SessionEvent::UploadEnd { .. } => self.calls.end_upload(state, Ok(())),
+            SessionEvent::DownloadStart { id, len } => {
+                let caller = state.session.token_mut(id).and_then(Option::take);
+                MutexGuard::unlocked(state, || self.callers.start_download(id, caller, len));
+            }
+            SessionEvent::DownloadData { id, data } => {
+                let is_wanted =
+                    MutexGuard::unlocked(state, || self.callers.continue_download(data));
+                if !is_wanted {
+                    state.session.cancel(id);
+                }
+            }
+            SessionEvent::Established => {
+                let app_id = state.session.app_id().map(str::to_owned);
+                let is_encrypted = state.session.is_encrypted();
+                MutexGuard::unlocked(state, || {
+                    debug!(?app_id, is_encrypted, "established");
+                    shared.establish(Identity {
+                        app_id,
+                        is_encrypted,
+                    });
+                    self.calls.handler.connected();
+                });
+            }
+            SessionEvent::Closed(cause) => {
+                self.calls.end_upload(state, Err(cause.clone()));
+                self.closed = Some(cause);
+            }
+            _ => {}
+        }
+    }
+
+    /// Says whether stopping waits only for a read that finds the socket empty.
+    fn try_to_stop(
+        &mut self,
+        state: &mut ConnectionGuard<'_>,
+        was_dry: bool,
+        now: Instant,
+    ) -> bool {
+        let is_quiet = state.session.is_quiet();
+        self.drained |= is_quiet && was_dry;
+        if self.drained || state.stop_deadline.is_some_and(|deadline| deadline <= now) {
+            state.session.close();
+        }
+        is_quiet
     }
 }

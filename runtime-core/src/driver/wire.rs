@@ -1,98 +1,172 @@
-//! Moves bytes between the socket and the core.
+//! Moves bytes between the socket and the session.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use flintwire_protocol::connection::Transmit;
+use parking_lot::MutexGuard;
+use rustix::event::{PollFd, Timespec};
 
-use super::Core;
-use super::payload::{Payload, Produced};
 use super::read_buffer::ReadBuffers;
-use crate::Transport;
+use crate::client::{ConnectionGuard, SharedConnection};
 use crate::disk::os;
+use crate::payload::{PayloadToken, Produced};
 use crate::runtime::Socket;
 
 const MAX_SEGMENTS: usize = 64;
 
-/// After this much, the other connections get a turn.
-const WRITE_BUDGET: usize = 1024 * 1024;
-
-/// Nor may tiny writes, of a trickling reader's say, go on for ever.
+/// Tiny writes, of a trickling reader's say, may not go on for ever.
 const MAX_WRITES: usize = 32;
+
+/// How often a socket that is not being read is checked for a peer that has gone.
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Wire {
     socket: Box<dyn Socket>,
-    pub(super) buffers: ReadBuffers,
+    sendfile: bool,
+    buffers: ReadBuffers,
+    /// The session's next output, shared out so that it can be written without the lock.
+    segments: Vec<Bytes>,
+    /// The payload that is being sent.
+    payload: Option<PayloadToken>,
+    /// Whether the latest write found the socket or the payload not ready.
+    is_blocked: bool,
+    is_unflushed: bool,
     /// Reported once the input is used up, since the peer's last words may explain it.
     write_error: Option<io::Error>,
+    next_probe: Option<Instant>,
+    /// All that the peer sent is then in the system's buffer, so reading it without room is bounded.
+    peer_has_gone: bool,
+}
+
+/// What a read came to.
+pub(super) enum Input {
+    Bytes(BytesMut),
+    Dry,
+    /// There is no room, so the socket was not asked.
+    HeldBack,
+    End,
+    Failed(io::Error),
+}
+
+impl Input {
+    /// Gives the number of bytes.
+    pub(super) fn deliver(self, state: &mut ConnectionGuard<'_>, now: Instant) -> usize {
+        match self {
+            Self::Bytes(bytes) => {
+                let len = bytes.len();
+                state.session.handle_input(bytes, now);
+                return len;
+            }
+            Self::End => state.session.handle_eof(),
+            Self::Failed(error) => state.session.handle_io_error(&error),
+            Self::Dry | Self::HeldBack => {}
+        }
+        0
+    }
 }
 
 impl Wire {
-    pub(super) fn new(socket: Box<dyn Socket>) -> Self {
+    pub(super) fn new(socket: Box<dyn Socket>, sendfile: bool) -> Self {
         Self {
             socket,
+            sendfile,
             buffers: ReadBuffers::default(),
+            segments: Vec::new(),
+            payload: None,
+            is_blocked: false,
+            is_unflushed: false,
             write_error: None,
+            next_probe: None,
+            peer_has_gone: false,
         }
     }
 
-    /// Reads once, if `has_room`. Says whether the core has news.
-    pub(super) fn read(
-        &mut self,
-        cx: &mut Context<'_>,
-        core: &mut Core,
-        has_room: bool,
-        now: Instant,
-    ) -> bool {
-        let read = match has_room && core.wants_read() {
-            true => self.poll_read(cx, now),
-            false => Poll::Pending,
+    pub(super) fn read(&mut self, cx: &mut Context<'_>, has_room: bool) -> Input {
+        if !has_room && !self.peer_has_gone {
+            return Input::HeldBack;
+        }
+        let (read, bytes) = (self.buffers).fill(|buffer| self.socket.poll_read(cx, buffer));
+        let input = match read {
+            Poll::Ready(Ok(())) if !bytes.is_empty() => return Input::Bytes(bytes),
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {
+                return Input::Bytes(bytes);
+            }
+            Poll::Ready(Ok(())) => Input::End,
+            Poll::Ready(Err(error)) => Input::Failed(error),
+            Poll::Pending => Input::Dry,
         };
-        let has_news = read.is_ready() || self.write_error.is_some();
-        match (read, &self.write_error) {
-            (Poll::Ready(Ok(input)), _) if !input.is_empty() => core.handle_input(input, now),
-            (Poll::Ready(Err(error)), _) if error.kind() == io::ErrorKind::Interrupted => {}
-            (_, Some(error)) => core.handle_io_error(error),
-            (Poll::Ready(Err(error)), None) => core.handle_io_error(&error),
-            (Poll::Ready(Ok(_)), None) => core.handle_eof(),
-            (Poll::Pending, None) => {}
-        }
-        has_news
+        self.write_error.take().map_or(input, Input::Failed)
     }
 
-    /// Writes until the socket or the core has no more, or the budget is spent. Says whether anything
-    /// changed.
+    /// Writes until the socket or the session has no more, or `budget` is spent. Gives the number of
+    /// bytes, of which there may be one write's worth whatever the budget.
     pub(super) fn write(
         &mut self,
         cx: &mut Context<'_>,
-        core: &mut Core,
-        transport: &Transport,
+        state: &mut ConnectionGuard<'_>,
+        budget: usize,
         now: Instant,
-    ) -> bool {
-        let (mut written, mut steps) = (0, 0);
-        while self.write_error.is_none() && written < WRITE_BUDGET && steps < MAX_WRITES {
-            match self.poll_write_next(cx, core, transport, now) {
-                Poll::Ready(Ok(Some(len))) => written += len,
-                Poll::Ready(Ok(None)) | Poll::Pending => break,
-                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
-                Poll::Ready(Err(error)) => self.write_error = Some(error),
+    ) -> usize {
+        let mut written = 0;
+        for _ in 0..MAX_WRITES {
+            if self.write_error.is_some() {
+                break;
             }
-            steps += 1;
+            let step = self.poll_write_next(cx, state, now);
+            self.is_blocked = step.is_pending();
+            match step {
+                Poll::Ready(Ok(Some(len))) => written += len,
+                Poll::Ready(Ok(None)) | Poll::Pending => return written,
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
+                Poll::Ready(Err(error)) => {
+                    (self.write_error, self.peer_has_gone) = (Some(error), true)
+                }
+            }
+            if written > budget {
+                break;
+            }
         }
-        steps > 0
+        // There may be nothing left but to flush, so the task must come back.
+        written.max(budget)
+    }
+
+    /// Whether there is output that the socket has not refused.
+    pub(super) fn has_work(&self, state: &mut ConnectionGuard<'_>, now: Instant) -> bool {
+        !self.is_blocked && state.session.poll_transmit(now).is_some()
+    }
+
+    /// Does what is due, and says when to call again. A socket that is not being read is probed,
+    /// since its end would otherwise stay hidden behind the unread input.
+    pub(super) fn tend(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_reading: bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        if self.next_probe.take_if(|due| *due <= now).is_some() && !is_reading {
+            let probed = self.socket.poll_write_fd(cx, &mut count_hang_ups);
+            self.peer_has_gone |= matches!(probed, Some(Poll::Ready(Ok(1..))));
+        }
+        if !is_reading {
+            self.next_probe.get_or_insert(now + PROBE_INTERVAL);
+        }
+        self.buffers
+            .tend(now)
+            .into_iter()
+            .chain(self.next_probe)
+            .min()
     }
 
     /// Closes the writing side and waits for the peer to do the same. Closing a socket with unread
     /// input resets it, which would destroy output that is still on its way.
-    pub(super) async fn linger(
-        &mut self,
-        core: &mut Core,
-        transport: &Transport,
-    ) -> io::Result<()> {
-        while poll_fn(|cx| self.poll_write_next(cx, core, transport, transport.now()))
+    pub(super) async fn linger(mut self, shared: &SharedConnection) -> io::Result<()> {
+        let now = shared.transport.now();
+        while poll_fn(|cx| self.poll_write_next(cx, &mut shared.lock(), now))
             .await?
             .is_some()
         {}
@@ -110,30 +184,30 @@ impl Wire {
         .await
     }
 
-    fn poll_read(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<io::Result<BytesMut>> {
-        let (read, input) = (self.buffers).fill(now, |buffer| self.socket.poll_read(cx, buffer));
-        read.map_ok(|()| input)
-    }
-
     /// Takes one step, and gives the bytes that it wrote; `None` once all is written and flushed.
     fn poll_write_next(
         &mut self,
         cx: &mut Context<'_>,
-        core: &mut Core,
-        transport: &Transport,
+        state: &mut ConnectionGuard<'_>,
         now: Instant,
     ) -> Poll<io::Result<Option<usize>>> {
-        let sendfile = transport.config().sendfile && !core.is_encrypted();
-        let written = match core.poll_transmit(now) {
-            None => return self.socket.poll_flush(cx).map_ok(|()| None),
+        let sendfile = self.sendfile && !state.session.is_encrypted();
+        let written = match state.session.poll_transmit(now) {
+            None if !self.is_unflushed => return Poll::Ready(Ok(None)),
+            None => {
+                ready!(MutexGuard::unlocked(state, || self.socket.poll_flush(cx)))?;
+                self.is_unflushed = false;
+                return Poll::Ready(Ok(None));
+            }
             Some(Transmit::Bytes {
                 segments,
                 next_payload,
                 ..
             }) => {
-                let more = sendfile
-                    && next_payload.is_some_and(|payload| matches!(**payload, Payload::File(_)));
-                ready!(self.poll_write_segments(cx, segments, more))?
+                let more = sendfile && next_payload.is_some_and(PayloadToken::is_file);
+                self.segments
+                    .extend(segments.iter().take(MAX_SEGMENTS).cloned());
+                ready!(MutexGuard::unlocked(state, || self.poll_write_segments(cx, more)))?
             }
             Some(Transmit::Payload {
                 token,
@@ -142,48 +216,60 @@ impl Wire {
                 direct,
                 ..
             }) => {
+                let payload = token.take().or_else(|| self.payload.take());
+                let mut payload = payload.expect("an unfinished payload is kept here");
                 let socket = (direct && sendfile).then_some(&mut *self.socket);
-                match token.poll_produce(cx, transport, socket, (offset, remaining)) {
+                let produced = MutexGuard::unlocked(state, || {
+                    payload.poll_produce(cx, socket, (offset, remaining))
+                });
+                if !matches!(&produced, Poll::Ready(Ok(piece)) if piece.len() as u64 == remaining) {
+                    self.payload = Some(payload);
+                }
+                match produced {
                     Poll::Pending => {
-                        ready!(self.socket.poll_flush(cx))?;
+                        ready!(MutexGuard::unlocked(state, || self.socket.poll_flush(cx)))?;
                         return Poll::Pending;
                     }
                     Poll::Ready(Ok(Produced::Written(len))) => len,
                     Poll::Ready(Ok(Produced::Read(piece))) => {
-                        core.feed_payload(piece);
+                        state.session.feed_payload(piece);
                         0
                     }
                     Poll::Ready(Err(error)) => {
-                        core.fail_payload(&error);
+                        state.session.fail_payload(&error);
                         0
                     }
                 }
             }
         };
-        core.handle_written(written, now);
+        self.is_unflushed = true;
+        state.session.handle_written(written, now);
         Poll::Ready(Ok(Some(written)))
     }
 
-    fn poll_write_segments(
-        &mut self,
-        cx: &mut Context<'_>,
-        segments: &[Bytes],
-        more: bool,
-    ) -> Poll<io::Result<usize>> {
-        let mut slices = [IoSlice::new(&[]); MAX_SEGMENTS];
-        for (slice, segment) in slices.iter_mut().zip(segments) {
-            *slice = IoSlice::new(segment);
-        }
-        let slices = &slices[..segments.len().min(MAX_SEGMENTS)];
-        let corked = more
-            .then(|| {
-                self.socket
-                    .poll_write_fd(cx, &mut |fd| os::send_more(fd, slices))
-            })
-            .flatten();
-        match ready!(corked.unwrap_or_else(|| self.socket.poll_write(cx, slices)))? {
+    fn poll_write_segments(&mut self, cx: &mut Context<'_>, more: bool) -> Poll<io::Result<usize>> {
+        let socket = &mut self.socket;
+        let mut write = |slices: &[IoSlice<'_>]| {
+            let corked =
+                more.then(|| socket.poll_write_fd(cx, &mut |fd| os::send_more(fd, slices)));
+            (corked.flatten()).unwrap_or_else(|| socket.poll_write(cx, slices))
+        };
+        let written = match &self.segments[..] {
+            [segment] => write(&[IoSlice::new(segment)]),
+            segments => write(&Vec::from_iter(
+                segments.iter().map(|segment| IoSlice::new(segment)),
+            )),
+        };
+        self.segments.clear();
+        match ready!(written)? {
             0 => Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
             len => Poll::Ready(Ok(len)),
         }
     }
+}
+
+/// One if the peer has closed or reset the socket, and otherwise zero.
+fn count_hang_ups(socket: BorrowedFd<'_>) -> io::Result<usize> {
+    let mut probe = [PollFd::new(&socket, os::PEER_CLOSED)];
+    Ok(rustix::event::poll(&mut probe, Some(&Timespec::default()))?)
 }

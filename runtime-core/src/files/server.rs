@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use flintwire_protocol::Printable;
 use tracing::warn;
 
-use crate::disk::Dir;
+use crate::disk::{self, Dir};
 use crate::sync::lock;
 use crate::{Body, Client, Failure, Handler, Transport};
 
@@ -121,6 +121,8 @@ impl Handler for FileServer {
         let opened = self.open(peer.transport(), name).await;
         opened.map_err(|error| match error.kind() {
             ErrorKind::NotFound => Failure::stream_not_found(name),
+            // Spark retries after a close, and takes a failure as final.
+            _ if disk::is_shortage(&error) => Failure::overloaded(error),
             _ => {
                 warn!(stream = %Printable(name), %error, "cannot open a file");
                 Failure::new(format_args!("Stream '{name}' cannot be read: {error}"))

@@ -9,7 +9,7 @@ use futures::future::join;
 use futures::poll;
 
 use crate::support::{
-    Echo, MIB, NEVER, Pair, SOON, connect, eventually, plateau, quiet_panic, read, relay, serve,
+    MIB, NEVER, Pair, SOON, connect, eventually, quiet_panic, read, relay, serve,
 };
 
 on_each_pair!(
@@ -26,7 +26,6 @@ on_each_adapter!(
     the_last_client_closes_the_connection_once_it_is_quiet,
     an_overloaded_handler_closes_the_connection,
     a_panic_at_a_new_connection_closes_only_that_one,
-    a_full_server_leaves_connections_waiting,
 );
 
 async fn a_close_fails_what_is_outstanding_at_both_ends(client: Adapter, server: Adapter) {
@@ -158,18 +157,6 @@ async fn a_panic_at_a_new_connection_closes_only_that_one(adapter: Adapter) {
     server.shutdown(NEVER).await;
 }
 
-async fn a_full_server_leaves_connections_waiting(adapter: Adapter) {
-    let server = serve(adapter, Config::default().max_connections(1), Echo).await;
-    let first = connect(adapter, &server).await;
-    first.rpc("").await.unwrap();
-    let second = connect(adapter, &server).await;
-    let mut waiting = second.rpc("my turn");
-    assert_eq!(plateau(|| server.connections().len()).await, 1);
-    assert!(poll!(&mut waiting).is_pending());
-    drop(first);
-    assert_eq!(waiting.await.unwrap(), "my turn");
-}
-
 #[test]
 fn a_runtime_that_ends_fails_its_requests() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -187,4 +174,12 @@ fn a_runtime_that_ends_fails_its_requests() {
         client.closed().await;
         assert!(doomed.connect(server.local_addr()).await.is_err());
     });
+}
+
+#[test]
+fn a_blocking_job_still_runs_once_its_runtime_has_ended() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let transport = flintwire_tokio::transport_on(runtime.handle().clone(), Config::default());
+    drop(runtime);
+    assert_eq!(Adapter::AsyncStd.block_on(transport.blocking(|| 7)), 7);
 }

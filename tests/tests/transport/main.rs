@@ -3,7 +3,9 @@
 mod backpressure;
 mod bodies;
 mod chunk_streams;
+mod crowding;
 mod deadlines;
+mod deleted_files;
 mod lifecycle;
 mod live;
 mod pool;

@@ -12,7 +12,7 @@ use super::gcm::{Gcm, Salts};
 use super::keys::{Ephemeral, Key, hkdf};
 use super::{Aes, AesMode, EngineVersion, Secret, Secrets, secret_of, unproven, wrong_secret};
 use crate::connection::SecurityError;
-use crate::connection::seam::{Cipher, Session};
+use crate::connection::seam::{Authenticated, Cipher};
 use crate::wire::{Reader, WriteField};
 
 pub(super) struct Client {
@@ -37,7 +37,7 @@ impl Client {
         self.challenge.clone()
     }
 
-    pub(super) fn finish(&self, response: &Offer<'_>) -> Result<Session, SecurityError> {
+    pub(super) fn finish(&self, response: &Offer<'_>) -> Result<Authenticated, SecurityError> {
         if response.app_id != self.app_id {
             return Err(unproven("the server answered for another application"));
         }
@@ -61,7 +61,10 @@ impl Server {
         }
     }
 
-    pub(super) fn respond(&self, challenge: &Offer<'_>) -> Result<(Bytes, Session), SecurityError> {
+    pub(super) fn respond(
+        &self,
+        challenge: &Offer<'_>,
+    ) -> Result<(Bytes, Authenticated), SecurityError> {
         let secret = secret_of(&*self.secrets, challenge.app_id)?;
         let client_key = challenge.open(&secret, &[])?;
         let response = (self.exchange).offer(challenge.app_id, &secret, challenge.encoded);
@@ -107,8 +110,8 @@ impl<'a> Offer<'a> {
         })
     }
 
-    fn session(&self, cipher: Box<dyn Cipher>) -> Session {
-        Session {
+    fn session(&self, cipher: Box<dyn Cipher>) -> Authenticated {
+        Authenticated {
             app_id: self.app_id.to_owned(),
             cipher: Some(cipher),
         }

@@ -11,7 +11,7 @@ use super::{
     Secret, Secrets, engine, headline, mismatch, reject, secret_of, unproven, wrong_secret,
 };
 use crate::connection::SecurityError;
-use crate::connection::seam::{ClientStep, ClientSteps, ServerStep, ServerSteps, Session};
+use crate::connection::seam::{Authenticated, ClientStep, ClientSteps, ServerStep, ServerSteps};
 use crate::security::SPARK_USER;
 use crate::wire::{Reader, WriteField};
 
@@ -164,8 +164,8 @@ fn parse_request(request: &[u8]) -> Option<(&str, &[u8])> {
     Some((app_id, fields.rest()))
 }
 
-fn plaintext_session(app_id: &str) -> Session {
-    Session {
+fn plaintext_session(app_id: &str) -> Authenticated {
+    Authenticated {
         app_id: app_id.to_owned(),
         cipher: None,
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use flintwire_protocol::connection::Body as CoreBody;
+use flintwire_protocol::connection::Body as SessionBody;
 use futures::future::BoxFuture;
 use futures::{AsyncRead, FutureExt};
 
@@ -27,12 +27,13 @@ const FILE_PIECE: u64 = 256 * 1024;
 const READER_PIECE: u64 = 64 * 1024;
 
 /// How much one `sendfile` may move, which bounds a connection's turn.
-const SENDFILE_WINDOW: u64 = 1024 * 1024;
+const SENDFILE_WINDOW: u64 = 512 * 1024;
 
-/// Boxed, since the core's queues hold mostly bytes and should not pay for this.
-pub(super) type Token = Box<Payload>;
+/// What a session holds of a payload. It may be dropped under the session's lock and on the event
+/// loop, so it leaves the dropping of a user's reader, and of a deleted file, to others.
+pub(crate) struct PayloadToken(Option<Box<(Payload, Transport)>>);
 
-pub(super) enum Payload {
+enum Payload {
     File(FileRange),
     Reader {
         reader: Pin<Box<dyn AsyncRead + Send>>,
@@ -40,7 +41,7 @@ pub(super) enum Payload {
     },
 }
 
-pub(super) struct FileRange {
+struct FileRange {
     file: Arc<File>,
     start: u64,
     /// The offset in the range up to which it has been found in the page cache.
@@ -50,27 +51,37 @@ pub(super) struct FileRange {
 }
 
 /// How a payload moved on.
-pub(super) enum Produced {
+pub(crate) enum Produced {
     Written(usize),
     Read(Bytes),
 }
 
+impl Produced {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Written(len) => *len,
+            Self::Read(piece) => piece.len(),
+        }
+    }
+}
+
 impl Body {
     /// Reads a small file range now, so that it joins the batch.
-    pub(super) async fn load(self, transport: &Transport) -> io::Result<CoreBody<Token>> {
-        match &self.source {
-            Source::File { file, start } if self.len <= BATCH_UP_TO => transport
-                .read_file(file, *start, self.len as usize)
-                .await
-                .map(CoreBody::Bytes),
-            _ => self.check(),
+    pub(crate) async fn load(self, transport: &Transport) -> io::Result<SessionBody<PayloadToken>> {
+        match self.source {
+            Source::File { file, start } if self.len <= BATCH_UP_TO => {
+                let read = transport.read_file(&file, start, self.len as usize).await;
+                transport.close_file(file);
+                read.map(SessionBody::Bytes)
+            }
+            _ => self.check(transport),
         }
     }
 
     /// A file must be known to be long enough before its header goes: after that, only a close is left.
-    pub(super) fn check(self) -> io::Result<CoreBody<Token>> {
+    pub(crate) fn check(self, transport: &Transport) -> io::Result<SessionBody<PayloadToken>> {
         let payload = match self.source {
-            Source::Memory(bytes) => return Ok(CoreBody::Bytes(bytes)),
+            Source::Memory(bytes) => return Ok(SessionBody::Bytes(bytes)),
             Source::File { file, start } => {
                 disk::check_range(&file, start, self.len)?;
                 Payload::File(FileRange {
@@ -86,25 +97,35 @@ impl Body {
                 buffer: Vec::new(),
             },
         };
-        Ok(CoreBody::Payload {
-            token: Box::new(payload),
+        Ok(SessionBody::Payload {
+            token: PayloadToken(Some(Box::new((payload, transport.clone())))),
             len: self.len,
         })
     }
 }
 
-impl Payload {
+impl PayloadToken {
+    /// Moves the payload out of the session, to be produced without its lock. Only the first call
+    /// finds it.
+    pub(crate) fn take(&mut self) -> Option<Self> {
+        self.0.take().map(|payload| Self(Some(payload)))
+    }
+
+    pub(crate) fn is_file(&self) -> bool {
+        matches!(self.0.as_deref(), Some((Payload::File(_), _)))
+    }
+
     /// Produces some of the `remaining` bytes from `offset`: straight into `socket`, if there is one
     /// and that can be done. An error is the payload's own, never the socket's.
-    pub(super) fn poll_produce(
+    pub(crate) fn poll_produce(
         &mut self,
         cx: &mut Context<'_>,
-        transport: &Transport,
         socket: Option<&mut dyn Socket>,
         (offset, remaining): (u64, u64),
     ) -> Poll<io::Result<Produced>> {
-        match self {
-            Self::File(range) => {
+        let (payload, transport) = &mut **self.0.as_mut().expect("the driver has taken it");
+        match payload {
+            Payload::File(range) => {
                 match socket.and_then(|socket| range.poll_sendfile(cx, socket, offset, remaining)) {
                     Some(sent) => sent.map(|len| Ok(Produced::Written(len))),
                     None => range
@@ -112,7 +133,7 @@ impl Payload {
                         .map_ok(Produced::Read),
                 }
             }
-            Self::Reader { reader, buffer } => {
+            Payload::Reader { reader, buffer } => {
                 buffer.resize(remaining.min(READER_PIECE) as usize, 0);
                 let read = catch_unwind(AssertUnwindSafe(|| reader.as_mut().poll_read(cx, buffer)))
                     .map_err(|_| io::Error::other("the reader panicked"))?;
@@ -124,6 +145,19 @@ impl Payload {
                     len => Ok(Produced::Read(Bytes::copy_from_slice(&buffer[..len]))),
                 })
             }
+        }
+    }
+}
+
+impl Drop for PayloadToken {
+    fn drop(&mut self) {
+        match self.0.take().map(|boxed| *boxed) {
+            Some((Payload::File(range), transport)) => {
+                drop(range.reading);
+                transport.close_file(range.file);
+            }
+            Some((reader, transport)) => transport.spawn(async move { drop(reader) }),
+            None => {}
         }
     }
 }

@@ -1,4 +1,9 @@
 //! The state of a connection, and the calls that drive it.
+//!
+//! A session is *unconnected*, then *in its handshake*, then *established*, then *closed* for good.
+//! Its invariant: every call is in one table from `submit` until its one outcome, and every message
+//! of the peer's is in exactly one place: undecoded, parked, waiting for its lookup, or handed out.
+//! `flow` says why it makes progress.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -8,16 +13,18 @@ use std::{fmt, io};
 use bytes::{Bytes, BytesMut};
 
 use super::gate::Gate;
-use super::idle::{IdleTimer, Watch};
+use super::idle::IdleTimer;
 use super::inbound::Inbound;
 use super::input::Input;
+use super::look_ahead::LookAhead;
 use super::output::{Origin, Outgoing, Output};
 use super::outstanding::Outstanding;
 use super::receive::Pace;
 use super::seam::Cipher;
-use super::{ConnectionConfig, ConnectionError, Event, Handshake, Stats, Transmit};
+use super::{ConnectionConfig, ConnectionError, Handshake, SessionEvent, Stats, Transmit};
 
-/// Either end of a connection, as a state machine that does no IO and reads no clock.
+/// Either end of a connection, as a state machine that does no IO and reads no clock. It matches
+/// answers to requests, and owns all flow control.
 ///
 /// Both ends ask and answer. To drive one, repeat these steps:
 ///
@@ -30,14 +37,16 @@ use super::{ConnectionConfig, ConnectionError, Event, Handshake, Stats, Transmit
 /// 4. Call [`handle_input`](Self::handle_input), [`handle_eof`](Self::handle_eof) or
 ///    [`handle_timeout`](Self::handle_timeout).
 ///
-/// A call that comes late or out of order delays things, and never corrupts them. `P` is the
-/// caller's token for a [payload](super::Body::Payload); leave it out if every body is in memory.
+/// A call that comes late or out of order delays things, and never corrupts them.
+///
+/// `T` is the caller's token for a call, which comes back with its outcome. `P` is the caller's token
+/// for a [payload](super::Body::Payload); leave it out if every body is in memory.
 ///
 /// ```
 /// use std::time::Instant;
 /// use flintwire_protocol::connection::*;
 ///
-/// fn deliver(from: &mut Connection, to: &mut Connection, now: Instant) {
+/// fn deliver<A, B>(from: &mut Session<A>, to: &mut Session<B>, now: Instant) {
 ///     while let Some(Transmit::Bytes { segments, .. }) = from.poll_transmit(now) {
 ///         let written = segments[0].len();
 ///         to.handle_input(&segments[0][..], now);
@@ -46,73 +55,99 @@ use super::{ConnectionConfig, ConnectionError, Event, Handshake, Stats, Transmit
 /// }
 ///
 /// let now = Instant::now();
-/// let mut client = Connection::new(ConnectionConfig::default(), now);
-/// let mut server = Connection::new(ConnectionConfig::default(), now);
+/// let mut client = Session::new(ConnectionConfig::default(), now);
+/// let mut server = Session::<()>::new(ConnectionConfig::default(), now);
 ///
-/// let id = client.send_rpc("ping")?;
+/// let id = client.submit(Call::Rpc("ping".into()), "my token")?;
 /// deliver(&mut client, &mut server, now);
 /// while let Some(event) = server.poll_event() {
-///     if let Event::Request { id, .. } = event {
+///     if let SessionEvent::Request { id, .. } = event {
 ///         server.respond(id, "pong")?;
 ///     }
 /// }
 /// deliver(&mut server, &mut client, now);
 ///
-/// assert_eq!(client.poll_event(), Some(Event::Established));
-/// let outcome = Ok(Response::Rpc("pong".into()));
-/// assert_eq!(client.poll_event(), Some(Event::Completed { id, outcome }));
+/// assert_eq!(client.poll_event(), Some(SessionEvent::Established));
+/// let (token, outcome) = ("my token", Ok(Response::Rpc("pong".into())));
+/// assert_eq!(client.poll_event(), Some(SessionEvent::Completed { id, token, outcome }));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Connection<P = Infallible> {
+pub struct Session<T, P = Infallible> {
     pub(super) config: ConnectionConfig,
+    pub(super) is_connected: bool,
     pub(super) gate: Gate,
     pub(super) cipher: Option<Box<dyn Cipher>>,
     pub(super) input: Input,
     pub(super) output: Output<P>,
-    pub(super) outstanding: Outstanding,
+    pub(super) outstanding: Outstanding<T, P>,
     pub(super) inbound: Inbound<P>,
-    pub(super) events: VecDeque<Event>,
+    pub(super) look_ahead: LookAhead,
+    pub(super) events: VecDeque<SessionEvent<T>>,
     /// Whether the data being decoded belongs to an upload, not to an answer.
     pub(super) receiving_upload: bool,
     pub(super) paused: bool,
     pub(super) totals: Stats,
     pub(super) closed: Option<ConnectionError>,
-    idle: IdleTimer,
+    pub(super) idle: IdleTimer,
+    last_heard: Instant,
+    /// When output was last polled, and how many requests were outstanding then.
+    latency_sample: (Instant, u32),
 }
 
 /// # Driving
-impl<P> Connection<P> {
-    /// A connection with no authentication or encryption.
+impl<T, P> Session<T, P> {
+    /// A session with no authentication or encryption.
     pub fn new(config: ConnectionConfig, now: Instant) -> Self {
         Self::secured(config, Handshake::default(), now)
     }
 
-    /// A connection that sends and serves nothing else until `handshake` has succeeded.
+    /// A session that sends and serves nothing else until `handshake` has succeeded.
     pub fn secured(config: ConnectionConfig, handshake: Handshake, now: Instant) -> Self {
-        let deadline = config
-            .handshake_timeout
-            .and_then(|timeout| now.checked_add(timeout));
-        let gate = Gate::new(handshake.authenticator, deadline);
-        let mut connection = Self {
-            input: Input::new(gate.initial_limits().unwrap_or(config.frame_limits)),
-            idle: IdleTimer::new(config.idle_timeout, now),
+        let mut session = Self::unconnected(config, now);
+        session.handle_connected(handshake, now);
+        session
+    }
+
+    /// A session whose socket is still connecting. Calls wait in line, and only their own deadlines
+    /// run, until [`handle_connected`](Self::handle_connected).
+    pub fn unconnected(config: ConnectionConfig, now: Instant) -> Self {
+        Self {
+            input: Input::new(config.frame_limits),
+            idle: IdleTimer::new(&config, now),
             config,
-            gate,
-            cipher: handshake.cipher,
+            is_connected: false,
+            gate: Gate::new(None, None),
+            cipher: None,
             output: Output::new(),
-            outstanding: Outstanding::default(),
+            outstanding: Outstanding::new(),
             inbound: Inbound::new(),
+            look_ahead: LookAhead::default(),
             events: VecDeque::new(),
             receiving_upload: false,
             paused: false,
             totals: Stats::default(),
             closed: None,
-        };
-        if let Err(error) = connection.advance_handshake() {
-            connection.end(error.into());
+            last_heard: now,
+            latency_sample: (now, 0),
         }
-        connection.idle.restart(connection.watch(), now);
-        connection
+    }
+
+    /// The socket of an [`unconnected`](Self::unconnected) session has connected, so `handshake`
+    /// starts. Any other session ignores this.
+    pub fn handle_connected(&mut self, handshake: Handshake, now: Instant) {
+        if std::mem::replace(&mut self.is_connected, true) || self.closed.is_some() {
+            return;
+        }
+        let deadline = (self.config.handshake_timeout).and_then(|timeout| now.checked_add(timeout));
+        self.gate = Gate::new(handshake.authenticator, deadline);
+        self.cipher = handshake.cipher;
+        if let Some(limits) = self.gate.initial_limits() {
+            self.input.set_limits(limits);
+        }
+        if let Err(error) = self.advance_handshake() {
+            self.end(error.into());
+        }
+        self.idle.restart(self.watch(), now);
     }
 
     /// Takes bytes from the peer. A slice is copied; a [`BytesMut`] is decrypted in place, and
@@ -123,6 +158,7 @@ impl<P> Connection<P> {
             return;
         }
         self.totals.bytes_received += bytes.len() as u64;
+        self.last_heard = now;
         self.input.push(bytes);
         self.receive_until_event();
         self.idle.restart(self.watch(), now);
@@ -190,17 +226,32 @@ impl<P> Connection<P> {
         self.end(ConnectionError::LocallyClosed);
     }
 
+    /// Ends the connection now for the caller's own `cause`, and drops whatever is unsent.
+    pub fn abort(&mut self, cause: ConnectionError) {
+        self.end(cause);
+        self.output = Output::new();
+    }
+
     /// The next event. Input is decoded on demand, so one that is not polled for costs nothing.
-    pub fn poll_event(&mut self) -> Option<Event> {
-        self.receive_until_event();
+    pub fn poll_event(&mut self) -> Option<SessionEvent<T>> {
+        self.has_event();
         self.events.pop_front()
+    }
+
+    /// Whether [`poll_event`](Self::poll_event) has something.
+    pub fn has_event(&mut self) -> bool {
+        self.receive_until_event();
+        self.send_waiting();
+        !self.events.is_empty()
     }
 
     /// What to write next. The same bytes come first until they are reported written or fed.
     ///
-    /// After [`Event::Closed`] there may be last words, such as why a handshake was refused. Write
+    /// After [`SessionEvent::Closed`] there may be last words, such as why a handshake was refused. Write
     /// them if the socket takes them.
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Transmit<'_, P>> {
+        self.send_waiting();
+        self.count_latency(now);
         if self.gate.releases_output()
             && let Err(error) = self.output.stage(&mut self.cipher)
         {
@@ -239,12 +290,14 @@ impl<P> Connection<P> {
     /// events to be polled or for room; reading on would make memory grow without bound.
     pub fn wants_read(&self) -> bool {
         // One event is decoded ahead; more pile up when timers fire and nobody polls.
-        self.closed.is_none() && self.input.is_drained() && self.events.len() <= 1
+        let has_room = self.input.is_drained() && self.events.len() <= 1;
+        self.is_connected && self.closed.is_none() && has_room
     }
 
     /// Whether nothing is under way in either direction, so that closing would lose nothing.
     pub fn is_quiet(&self) -> bool {
         !self.depends_on_peer()
+            && !self.outstanding.has_waiting()
             && self.inbound.is_empty()
             && self.input.is_drained()
             && self.events.is_empty()
@@ -260,10 +313,18 @@ impl<P> Connection<P> {
         self.cipher.is_some()
     }
 
+    /// When input last arrived, or else when the session was made.
+    pub fn last_heard(&self) -> Instant {
+        self.last_heard
+    }
+
     /// The connection's counters.
     pub fn stats(&self) -> Stats {
         Stats {
-            outstanding_requests: self.outstanding.len(),
+            outstanding_requests: self.outstanding.sent_len(),
+            completed_requests: self.outstanding.completed,
+            failed_requests: self.outstanding.failed,
+            waiting_calls: self.outstanding.waiting_len(),
             pending_requests: self.inbound.pending_len(),
             unsent_bytes: self.output.len(),
             ..self.totals
@@ -280,20 +341,26 @@ impl<P> Connection<P> {
         if self.closed.is_some() {
             return;
         }
-        self.events
-            .extend(std::iter::from_fn(|| self.inbound.unpark(true)));
+        while self.inbound.can_unpark(true) {
+            self.events.extend(self.inbound.unpark());
+        }
         self.events.extend(self.outstanding.close(&cause));
-        self.events.push_back(Event::Closed(cause.clone()));
+        self.events.push_back(SessionEvent::Closed(cause.clone()));
         self.inbound = Inbound::new();
         self.input = Input::new(self.config.frame_limits);
         self.output.close(self.gate.releases_output());
         self.closed = Some(cause);
     }
 
-    /// Ends with no last words, for when it is not known where the wire stands.
-    fn abort(&mut self, cause: ConnectionError) {
-        self.end(cause);
-        self.output = Output::new();
+    /// Summing the outstanding requests over time gives their total latency with no clock read and
+    /// no timestamp for each.
+    fn count_latency(&mut self, now: Instant) {
+        let outstanding = u32::try_from(self.outstanding.sent_len()).unwrap_or(u32::MAX);
+        let (then, count) = std::mem::replace(&mut self.latency_sample, (now, outstanding));
+        if count > 0 && now != then {
+            let latency = now.duration_since(then).saturating_mul(count);
+            self.totals.total_latency = self.totals.total_latency.saturating_add(latency);
+        }
     }
 
     fn end_of_input(&mut self, io_error: Option<ConnectionError>) {
@@ -308,40 +375,11 @@ impl<P> Connection<P> {
     fn receive_until_event(&mut self) {
         while self.events.is_empty() && self.receive(Pace::Limited) {}
     }
-
-    fn depends_on_peer(&self) -> bool {
-        !self.outstanding.is_empty() || !self.output.is_empty() || self.awaits_rest_of_message()
-    }
-
-    /// Input that this end holds back does not count.
-    fn awaits_rest_of_message(&self) -> bool {
-        let is_mid_record = self
-            .cipher
-            .as_ref()
-            .is_some_and(|cipher| cipher.is_mid_record());
-        (is_mid_record || !self.input.is_between_messages())
-            && self.input.is_drained()
-            && self.inbound.parked_weight() == 0
-    }
-
-    fn watch(&self) -> Watch {
-        if self.depends_on_peer() {
-            Watch::Peer
-        } else if self.config.close_when_idle
-            && !self.paused
-            && self.inbound.is_empty()
-            && self.input.is_drained()
-        {
-            Watch::Disuse
-        } else {
-            Watch::Nothing
-        }
-    }
 }
 
-impl<P> fmt::Debug for Connection<P> {
+impl<T, P> fmt::Debug for Session<T, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection")
+        f.debug_struct("Session")
             .field("stats", &self.stats())
             .field("closed", &self.closed)
             .finish_non_exhaustive()

@@ -4,48 +4,48 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flintwire_protocol::connection::Body as CoreBody;
+use flintwire_protocol::connection::Body as SessionBody;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tracing::error;
 
-use super::payload::Token;
+use crate::payload::PayloadToken;
 use crate::{
     ChunkId, Client, ConnectionError, Failure, Handler, Incoming, MergedBlockId, MergedBlockMeta,
 };
 
-pub(super) type Work = BoxFuture<'static, Result<Reply, Failure>>;
+pub(super) type HandlerFuture = BoxFuture<'static, Result<Reply, Failure>>;
 
 pub(super) enum Reply {
     Nothing,
-    Body(CoreBody<Token>),
+    Body(SessionBody<PayloadToken>),
     MergedBlockMeta(MergedBlockMeta),
 }
 
-/// A request for data, which waits for its turn.
+/// A request for data.
 pub(super) enum Lookup {
     Chunk(ChunkId),
     Stream(String),
 }
 
-pub(super) trait Service: Send + Sync {
-    fn rpc(self: Arc<Self>, body: Bytes) -> Work;
-    fn one_way(self: Arc<Self>, body: Bytes) -> Work;
-    fn look_up(self: Arc<Self>, lookup: Lookup) -> Work;
-    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> Work;
-    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> Work;
+pub(super) trait BoundHandler: Send + Sync {
+    fn rpc(self: Arc<Self>, body: Bytes) -> HandlerFuture;
+    fn one_way(self: Arc<Self>, body: Bytes) -> HandlerFuture;
+    fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture;
+    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> HandlerFuture;
+    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> HandlerFuture;
     fn connected(&self);
     fn disconnected(&self, cause: &ConnectionError);
 }
 
 /// Each call clones this one `Arc`, which no other connection contends for.
-pub(super) struct Bound<H> {
+pub(super) struct HandlerAndPeer<H> {
     pub(super) handler: Arc<H>,
     pub(super) peer: Client,
 }
 
-impl<H: Handler> Service for Bound<H> {
-    fn rpc(self: Arc<Self>, body: Bytes) -> Work {
+impl<H: Handler> BoundHandler for HandlerAndPeer<H> {
+    fn rpc(self: Arc<Self>, body: Bytes) -> HandlerFuture {
         contain(async move {
             Ok(Reply::Body(
                 H::rpc(&self.handler, &self.peer, body).await?.into(),
@@ -53,14 +53,14 @@ impl<H: Handler> Service for Bound<H> {
         })
     }
 
-    fn one_way(self: Arc<Self>, body: Bytes) -> Work {
+    fn one_way(self: Arc<Self>, body: Bytes) -> HandlerFuture {
         contain(async move {
             H::one_way(&self.handler, &self.peer, body).await;
             Ok(Reply::Nothing)
         })
     }
 
-    fn look_up(self: Arc<Self>, lookup: Lookup) -> Work {
+    fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture {
         contain(async move {
             let body = match lookup {
                 Lookup::Chunk(chunk) => H::chunk(&self.handler, &self.peer, chunk).await?,
@@ -70,7 +70,7 @@ impl<H: Handler> Service for Bound<H> {
         })
     }
 
-    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> Work {
+    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> HandlerFuture {
         contain(async move {
             Ok(Reply::Body(
                 H::upload(&self.handler, &self.peer, meta, data)
@@ -80,7 +80,7 @@ impl<H: Handler> Service for Bound<H> {
         })
     }
 
-    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> Work {
+    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> HandlerFuture {
         contain(async move {
             H::merged_block_meta(&self.handler, &self.peer, block)
                 .await
@@ -106,7 +106,7 @@ impl<H: Handler> Service for Bound<H> {
     }
 }
 
-fn contain(call: impl Future<Output = Result<Reply, Failure>> + Send + 'static) -> Work {
+fn contain(call: impl Future<Output = Result<Reply, Failure>> + Send + 'static) -> HandlerFuture {
     let refuse = |_| {
         error!("the handler panicked");
         Err(Failure::new("The handler panicked."))

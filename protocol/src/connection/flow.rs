@@ -1,0 +1,152 @@
+//! Flow control: when this end may send, take a request, look an answer up, or read.
+//!
+//! The wire has no flow control but TCP's, so the only way to slow a peer is to stop reading. Two
+//! ends that both stop, each waiting for the other to read, are deadlocked. These rules avoid that:
+//!
+//! 1. An end that is owed no answer may stop reading at any time. Its peer then has no answer to
+//!    write, so nothing but its own handlers can keep the peer from reading.
+//! 2. An end that is owed answers reads on, and parks the requests that it has no room for, up to
+//!    `max_parked_bytes`.
+//! 3. Once both ends ask, each keeps its unanswered requests within that same amount, so a peer
+//!    with the same limit can always park them all. Answers therefore always arrive, which empties
+//!    the output, which makes room for the parked requests.
+//! 4. One-way messages are never answered, so rule 3 cannot count them. An end whose parking is
+//!    filling up therefore sends one message at a time, behind its answers, and catches up.
+//!
+//! The parking can still fill: the peer's limit may be higher, its first requests may have left
+//! before it knew that this end asks too, and an upload may be larger than any limit. If the output
+//! cannot move either, the wire has no way out, and the connection fails after `deadlock_timeout`.
+
+use super::Session;
+use super::body::PAYLOAD_WEIGHT;
+use super::look_ahead::OutputPosition;
+
+impl<T, P> Session<T, P> {
+    /// Whether a call would be queued for the wire at once, and not wait in line.
+    pub fn has_room(&self) -> bool {
+        !self.outstanding.has_waiting() && self.may_send()
+    }
+
+    pub(super) fn may_send(&self) -> bool {
+        // Calls that kept filling the output would never let those lookups have their turn.
+        let is_catching_up = self.is_backlogged() && self.inbound.has_lookup_due();
+        self.closed.is_none()
+            && self.gate.releases_output()
+            && !is_catching_up
+            && !self.capacity().is_exhausted()
+    }
+
+    /// Rules 3 and 4.
+    pub(super) fn capacity(&self) -> Capacity {
+        // A lone request is never parked, so one more may follow it whatever its size.
+        let could_overfill_peer = self.inbound.has_been_asked()
+            && self.outstanding.sent_len() > 1
+            && self.outstanding.sent_weight() >= self.config.max_parked_bytes;
+        self.capacity_within(if could_overfill_peer {
+            0
+        } else if self.is_backlogged() {
+            1
+        } else {
+            self.config.send_buffer
+        })
+    }
+
+    pub(super) fn capacity_within(&self, send_buffer: usize) -> Capacity {
+        Capacity {
+            bytes: send_buffer.saturating_sub(self.output.weight().own),
+            requests: (self.config.max_outstanding_requests)
+                .saturating_sub(self.outstanding.occupancy()),
+        }
+    }
+
+    pub(super) fn is_backlogged(&self) -> bool {
+        self.inbound.parked_weight() > self.config.max_parked_bytes / 4
+    }
+
+    /// Whether the peer's next request or one-way message may be handed out.
+    pub(super) fn has_room_for_requests(&self) -> bool {
+        !self.paused
+            && self.inbound.load() < self.config.max_pending_requests
+            && self.inbound.pending_weight() < self.config.max_pending_bytes
+            && self.has_room_for_answers()
+    }
+
+    fn has_room_for_answers(&self) -> bool {
+        let config = &self.config;
+        // With the parking full, letting answers queue up is the last way to keep reading.
+        let max_answers = match self.inbound.parked_weight() < config.max_parked_bytes {
+            true => config.send_buffer,
+            false => config.send_buffer.max(config.max_parked_bytes),
+        };
+        self.output.weight().answers < max_answers
+    }
+
+    /// Half the send buffer fills a write, and is all that a peer that does not read can make this
+    /// end look up.
+    pub(super) fn may_look_up(&self) -> bool {
+        let unsent = self.look_ahead.unsent(self.output_position());
+        unsent < self.config.send_buffer.div_ceil(2) as u64
+    }
+
+    pub(super) fn output_position(&self) -> OutputPosition {
+        OutputPosition {
+            sent: self.totals.bytes_sent,
+            unsent: self.output.len(),
+        }
+    }
+
+    /// Rules 1 and 2.
+    pub(super) fn may_decode(&self, has_room: bool) -> bool {
+        if !self.gate.is_established() {
+            true
+        } else if self.outstanding.is_owed_answers() {
+            !self.is_parking_full()
+        } else {
+            self.inbound.parked_weight() == 0 && (has_room || !self.input.is_between_messages())
+        }
+    }
+
+    /// The latest arrival does not count: one large request must not hide the answers behind it.
+    fn is_parking_full(&self) -> bool {
+        self.inbound.parked_weight_before_latest() >= self.config.max_parked_bytes
+    }
+
+    /// Whether this end has stopped reading the answers that it is owed, and can go on only if the
+    /// peer reads.
+    pub(super) fn is_jammed(&self) -> bool {
+        self.is_parking_full()
+            && self.outstanding.is_owed_answers()
+            && (!self.has_room_for_answers()
+                || (self.inbound.has_lookup_due() && !self.may_look_up()))
+    }
+}
+
+/// Room for this end's own messages. The default is none.
+///
+/// A caller that gathers messages elsewhere, on another thread say, can draw on a copy to learn in
+/// advance which of them the connection will take.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Capacity {
+    bytes: usize,
+    requests: usize,
+}
+
+impl Capacity {
+    /// No header is longer than this, besides the content that it carries.
+    const MAX_HEAD_LEN: usize = 33;
+
+    /// Whether the next message should wait.
+    pub fn is_exhausted(&self) -> bool {
+        self.bytes == 0 || self.requests == 0
+    }
+
+    /// Deducts a message that has `len` bytes in memory (body, meta and names), and perhaps a
+    /// payload.
+    pub fn deduct(&mut self, len: usize, has_payload: bool) {
+        let payload = if has_payload { PAYLOAD_WEIGHT } else { 0 };
+        self.bytes = self
+            .bytes
+            .saturating_sub(len.saturating_add(Self::MAX_HEAD_LEN + payload));
+        self.requests = self.requests.saturating_sub(1);
+    }
+}

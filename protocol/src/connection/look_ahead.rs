@@ -1,0 +1,32 @@
+//! Measures how much of the output consists of chunks and streams.
+
+/// The looked-up answers that are still unsent. They are counted apart from the rest of the output,
+/// or this end's own messages could keep the peer's chunks waiting for ever.
+#[derive(Default)]
+pub(super) struct LookAhead {
+    /// The bytes of such answers queued since the output last held none.
+    queued: u64,
+    /// The connection's total of bytes sent once the latest of them has gone.
+    end: u64,
+}
+
+/// How far the output has got.
+#[derive(Clone, Copy)]
+pub(super) struct OutputPosition {
+    pub(super) sent: u64,
+    pub(super) unsent: u64,
+}
+
+impl LookAhead {
+    /// Notes an answer by the positions before and after it was queued.
+    pub(super) fn add(&mut self, before: OutputPosition, after: OutputPosition) {
+        let len = after.unsent.saturating_sub(before.unsent);
+        self.queued = self.unsent(before).saturating_add(len);
+        self.end = after.sent.saturating_add(after.unsent);
+    }
+
+    pub(super) fn unsent(&self, now: OutputPosition) -> u64 {
+        let ahead = self.end.saturating_sub(now.sent);
+        self.queued.min(ahead).min(now.unsent)
+    }
+}

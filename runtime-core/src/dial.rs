@@ -1,0 +1,71 @@
+//! The ways to start a single connection.
+
+use std::sync::Arc;
+
+use crate::driver::{self, Origin};
+use crate::runtime::Socket;
+use crate::{Client, Error, Handler, Transport};
+
+/// # Connections
+impl Transport {
+    /// Connects, and authenticates if so configured. The connection refuses the peer's requests;
+    /// [`dial`](Self::dial) makes one that serves them.
+    pub async fn connect(&self, address: impl ToString) -> Result<Client, Error> {
+        let client = self.dial(address, ());
+        client.ready().await?;
+        Ok(client)
+    }
+
+    /// Starts to connect, and gives a client that can be used at once: requests wait in order for
+    /// the connection, and fail if it does. `handler` serves the peer's requests.
+    ///
+    /// ```
+    /// # use flintwire_tokio::*;
+    /// /// Answers with what the caller's own handler says.
+    /// struct Mirror;
+    ///
+    /// impl Handler for Mirror {
+    ///     async fn rpc(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
+    ///         Ok(peer.rpc(body).await?)
+    ///     }
+    /// }
+    /// # struct Echo;
+    /// # impl Handler for Echo {
+    /// #     async fn rpc(&self, _: &Client, body: Bytes) -> Result<Bytes, Failure> { Ok(body) }
+    /// # }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let transport = transport(Config::default());
+    /// let server = transport.listen("127.0.0.1:0", Mirror).await?;
+    /// let client = transport.dial(server.local_addr(), Echo);
+    /// assert_eq!(client.rpc("there and back").await?, "there and back");
+    /// # Ok(()) }
+    /// ```
+    pub fn dial(&self, address: impl ToString, handler: impl Handler) -> Client {
+        self.start(Origin::Dial(address.to_string().into()), handler)
+            .owning()
+    }
+
+    /// Like [`dial`](Self::dial), over a stream that the caller has connected to `address`.
+    pub fn dial_over(
+        &self,
+        socket: impl Socket,
+        address: impl ToString,
+        handler: impl Handler,
+    ) -> Client {
+        let origin = Origin::Connected(Box::new(socket), address.to_string().into());
+        self.start(origin, handler).owning()
+    }
+
+    /// Serves one stream that the caller has accepted, until either end closes it. The client calls
+    /// back down that stream; dropping it closes nothing.
+    pub fn accept_over(&self, socket: impl Socket, handler: impl Handler) -> Client {
+        self.start(Origin::Accepted(Box::new(socket), None), handler)
+    }
+
+    fn start(&self, origin: Origin, handler: impl Handler) -> Client {
+        let client = Client::new(self.clone());
+        driver::spawn(&client, origin, Arc::new(handler), || {});
+        client
+    }
+}

@@ -1,0 +1,127 @@
+//! The listener's task.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+
+use rustix::process::{Resource, getrlimit};
+use tracing::{debug, warn};
+
+use super::eviction::{Eligible, Evictor, SURVEY_LIFE, Throttle, WARNING_INTERVAL};
+use super::roster::Roster;
+use crate::driver::{self, Origin};
+use crate::runtime::Listener;
+use crate::sync::until;
+use crate::{Client, ConnectionId, Handler, disk, tcp};
+
+pub(super) fn spawn(roster: &Arc<Roster>, listener: Box<dyn Listener>, handler: Arc<impl Handler>) {
+    let entry = ListenerEntry(roster.clone());
+    roster.transport.spawn(async move {
+        let stopping = entry.0.wait_until(|state| state.stopping);
+        until(stopping, accept(&entry.0, listener, handler)).await;
+        drop(entry);
+    });
+}
+
+async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: Arc<impl Handler>) {
+    let (transport, mut evictor) = (&roster.transport, Evictor::default());
+    let mut accept_warning = Throttle::default();
+    loop {
+        let accepted = poll_fn(|cx| listener.poll_accept(cx)).await;
+        keep_descriptors_for_files(roster, &mut evictor).await;
+        let (stream, peer_addr) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            Err(error) => {
+                let open = roster.lock().open.len();
+                let is_closing =
+                    disk::is_shortage(&error) && evictor.close_one(roster, Eligible::Any);
+                if !is_closing && accept_warning.is_due(WARNING_INTERVAL, transport.now()) {
+                    warn!(%error, "cannot accept a connection");
+                }
+                // `accept` would fail again at once, which must not become a busy loop.
+                wait_for_fewer_than(roster, open).await;
+                continue;
+            }
+        };
+        let limit = transport.config().max_connections;
+        while roster.lock().open.len() >= limit {
+            evictor.close_one(roster, Eligible::Any);
+            wait_for_fewer_than(roster, limit).await;
+        }
+        let socket = match tcp::adopt_accepted(transport, stream) {
+            Ok(socket) => socket,
+            Err(error) => {
+                debug!(%error, %peer_addr, "dropped a connection");
+                continue;
+            }
+        };
+        let client = Client::new(transport.clone());
+        let Some(entry) = ConnectionEntry::add(roster, &client) else {
+            return;
+        };
+        let origin = Origin::Accepted(socket, Some(peer_addr));
+        driver::spawn(&client, origin, handler.clone(), move || entry.free_slot());
+    }
+}
+
+/// Connections that were never used may not take the last quarter of the process's descriptors.
+async fn keep_descriptors_for_files(roster: &Roster, evictor: &mut Evictor) {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let share = usize::try_from(descriptors / 4 * 3).unwrap_or(usize::MAX);
+    loop {
+        let open = roster.lock().open.len();
+        if open <= share || !evictor.close_one(roster, Eligible::NeverUsed) {
+            return;
+        }
+        wait_for_fewer_than(roster, open).await;
+    }
+}
+
+/// Gives up when it is worth looking for idle connections again.
+async fn wait_for_fewer_than(roster: &Roster, count: usize) {
+    let fewer = roster.wait_until(|state| state.open.len() < count);
+    roster.transport.timeout(SURVEY_LIFE, fewer).await;
+}
+
+/// Takes the listener off the roster, however its task ends.
+struct ListenerEntry(Arc<Roster>);
+
+impl Drop for ListenerEntry {
+    fn drop(&mut self) {
+        self.0.update(|state| state.listener_closed = true);
+    }
+}
+
+/// Takes a connection off the roster, however its task ends.
+struct ConnectionEntry {
+    roster: Arc<Roster>,
+    id: ConnectionId,
+}
+
+impl ConnectionEntry {
+    /// `None` if the server is stopping.
+    fn add(roster: &Arc<Roster>, client: &Client) -> Option<Self> {
+        let (mut state, id) = (roster.lock(), client.id());
+        (!state.stopping).then(|| {
+            state.open.insert(id, client.clone());
+            let roster = roster.clone();
+            Self { roster, id }
+        })
+    }
+
+    fn free_slot(&self) {
+        (self.roster).update(|state| state.finishing.extend(state.open.remove_entry(&self.id)));
+    }
+}
+
+impl Drop for ConnectionEntry {
+    fn drop(&mut self) {
+        (self.roster).update(|state| {
+            [
+                state.open.remove(&self.id),
+                state.finishing.remove(&self.id),
+            ]
+        });
+    }
+}

@@ -1,0 +1,112 @@
+//! A listener and its connections.
+
+mod accept;
+mod eviction;
+mod roster;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use self::roster::Roster;
+use crate::{Client, Handler, Transport, driver, tcp};
+
+/// A listener and the connections that it has accepted. Dropping it closes them all at once;
+/// [`shutdown`](Self::shutdown) lets them finish.
+///
+/// A server that is at [`max_connections`](crate::Config::max_connections), or short of descriptors,
+/// makes room for a new connection by closing an idle one: first those that have never sent a valid
+/// message, and then the one that has been silent longest.
+///
+/// See [`Transport`] for an example.
+#[must_use = "dropping a server closes it"]
+pub struct Server {
+    local_addr: SocketAddr,
+    roster: Arc<Roster>,
+}
+
+/// # Servers
+impl Transport {
+    /// Listens on `address`; port 0 takes any free one.
+    pub async fn listen(
+        &self,
+        address: impl ToString,
+        handler: impl Handler,
+    ) -> io::Result<Server> {
+        let address = address.to_string();
+        self.listen_on(tcp::bind(self, &address).await?, handler)
+    }
+
+    /// Serves on the caller's own listener, whose backlog and buffer sizes stay as they are.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
+    /// # let transport = flintwire_tokio::transport(Default::default());
+    /// let server = transport.listen_on(std::net::TcpListener::bind("127.0.0.1:0")?, ())?;
+    /// server.shutdown(std::time::Duration::from_secs(5)).await;
+    /// # Ok(()) }
+    /// ```
+    pub fn listen_on(&self, listener: TcpListener, handler: impl Handler) -> io::Result<Server> {
+        // TLS without a certificate is better refused now than at each connection.
+        driver::handshake(self, None).map_err(io::Error::other)?;
+        let local_addr = listener.local_addr()?;
+        listener.set_nonblocking(true)?;
+        let listener = self.runtime().listener(listener)?;
+        let roster = Arc::new(Roster::new(self.clone()));
+        accept::spawn(&roster, listener, Arc::new(handler));
+        Ok(Server { local_addr, roster })
+    }
+}
+
+impl Server {
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local_addr
+    }
+
+    /// A client for each connection, oldest first: to call back, or to read its counters.
+    pub fn connections(&self) -> Vec<Client> {
+        let mut connections = self.roster.open_connections();
+        connections.sort_unstable_by_key(Client::id);
+        connections
+    }
+
+    /// How many idle connections it has closed to make room for new ones.
+    pub fn evicted_connections(&self) -> u64 {
+        self.roster.lock().evicted
+    }
+
+    /// Stops accepting, closes each connection once nothing is under way on it, or after `grace`, and
+    /// waits for that. Until then a connection is served as usual.
+    pub async fn shutdown(&self, grace: Duration) {
+        self.stop(self.roster.transport.now().checked_add(grace));
+        self.roster.wait_until(|state| state.has_ended()).await;
+    }
+
+    fn stop(&self, deadline: Option<Instant>) {
+        let connections: Vec<_> = self.roster.update(|state| {
+            state.stopping = true;
+            (state.open.values().chain(state.finishing.values()))
+                .cloned()
+                .collect()
+        });
+        for connection in connections {
+            connection.shared.stop(deadline);
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop(Some(self.roster.transport.now()));
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server")
+            .field("local_addr", &self.local_addr)
+            .finish_non_exhaustive()
+    }
+}

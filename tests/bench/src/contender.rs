@@ -30,6 +30,7 @@ pub(crate) enum Contender {
     Tokio,
     AsyncStd,
     Tonic,
+    BareTokio,
     Bare,
 }
 
@@ -58,6 +59,7 @@ impl fmt::Display for Contender {
             Self::Tokio => "flintwire, tokio",
             Self::AsyncStd => "flintwire, async-std",
             Self::Tonic => "tonic",
+            Self::BareTokio => "Bare tokio",
             Self::Bare => "Bare socket",
         })
     }
@@ -146,7 +148,7 @@ impl Bench {
             Contender::Spark => {
                 let mut command = match work {
                     Work::Ask => spark("SparkBench", work, ["ask".into(), format!("size={size}")]),
-                    Work::Rpc | Work::Stream => {
+                    Work::Rpc | Work::Stream | Work::Chunk => {
                         spark("SparkBench", work, ["rpc".into(), format!("size={size}")])
                     }
                     Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks => {
@@ -238,9 +240,12 @@ fn spark(program: &str, work: Work, arguments: impl IntoIterator<Item = String>)
 
 fn role(side: &str, contender: Contender, work: Work) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
-    let values = [contender.to_possible_value(), work.to_possible_value()];
-    command
-        .arg(side)
-        .args(values.iter().flatten().map(|value| value.get_name()));
+    command.args([side, &value_name(contender), &value_name(work)]);
     Ok(command)
+}
+
+/// How `value` is spelt on a command line.
+pub(crate) fn value_name(value: impl ValueEnum) -> String {
+    let value = value.to_possible_value().expect("none is skipped");
+    value.get_name().to_owned()
 }

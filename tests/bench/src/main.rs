@@ -4,6 +4,7 @@
 mod bounds;
 mod chart;
 mod contender;
+mod counts;
 mod meter;
 mod raw;
 mod results;
@@ -91,6 +92,7 @@ fn main() -> anyhow::Result<()> {
         results: Results::default(),
     };
     speed::run(&mut bench)?;
+    counts::run(&mut bench)?;
     bounds::run(&mut bench)?;
     scaling::run(&mut bench)?;
     println!("{}", bench.results);

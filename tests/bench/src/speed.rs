@@ -3,14 +3,15 @@
 use anyhow::Result;
 
 use crate::Bench;
-use crate::contender::Contender::{self, AsyncStd, Bare, Spark, Tokio, Tonic};
+use crate::contender::Contender::{self, AsyncStd, Bare, BareTokio, Spark, Tokio, Tonic};
+use crate::meter::Reading;
 use crate::results::Metric::{Less, More};
 use crate::roles::{Load, Work};
 use crate::shuffle_files::Shuffle;
 use crate::usage::peak_mib;
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    let everyone = [Spark, Tokio, AsyncStd, Tonic, Bare];
+    let everyone = [Spark, Tokio, AsyncStd, Tonic, BareTokio, Bare];
     requests(bench, "64-byte RPC, 1 in flight", Work::Rpc, 1, &everyone)?;
     requests(
         bench,
@@ -59,7 +60,12 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
         16,
         &[Spark, Tokio, AsyncStd],
     )?;
-    beside_a_stream(bench, "RPC beside a full-speed stream")
+    beside_streams(bench, "RPC beside a full-speed stream", (Work::Rpc, 64), 1)?;
+    for readers in [8, 32] {
+        let name = format!("4 KiB fetch beside {readers} bulk readers");
+        beside_streams(bench, &name, (Work::Chunk, 4096), readers)?;
+    }
+    Ok(())
 }
 
 fn requests(
@@ -139,28 +145,32 @@ fn service_cpu(bench: &mut Bench, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn beside_a_stream(bench: &mut Bench, name: &str) -> Result<()> {
+fn beside_streams(
+    bench: &mut Bench,
+    name: &str,
+    (work, size): (Work, usize),
+    readers: usize,
+) -> Result<()> {
     for contender in bench.turns(name, &[Tokio, AsyncStd]) {
         let server = bench.start_server(contender, Work::Stream)?;
         let load = Load {
             server: server.address,
-            in_flight: 1,
+            in_flight: readers,
             size: 0,
-            seconds: 0.0,
+            // Longer than the other client's warm-up and measurement.
+            seconds: bench.options.seconds + 1.5,
         };
         let mut streamer = bench.start_client(contender, Work::Stream, load)?;
-        streamer.line_after("streaming");
-        let reading = bench
-            .measure(contender, Work::Rpc, &server, (1, 64))?
-            .reading;
-        // This fails if the stream has ended.
-        peak_mib(streamer.id())?;
-        bench
-            .results
-            .record(name, Less("p50 µs"), contender, reading.p50_us);
-        bench
-            .results
-            .record(name, Less("p99 µs"), contender, reading.p99_us);
+        streamer.line_after("measuring");
+        let small = bench.measure(contender, work, &server, (1, size))?.reading;
+        let bulk: Reading = serde_json::from_str(&streamer.line())?;
+        for (metric, value) in [
+            (Less("p50 µs"), small.p50_us),
+            (Less("p99 µs"), small.p99_us),
+            (More("bulk GB/s"), bulk.per_second / 1e9),
+        ] {
+            bench.results.record(name, metric, contender, value);
+        }
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Instant;
 
@@ -16,7 +17,7 @@ use crate::shuffle_files::Shuffle;
 /// The size of an RPC's header, and of a chunk request.
 pub(super) const HEADER: usize = 21;
 
-const BUFFER: usize = 256 * 1024;
+pub(super) const BUFFER: usize = 256 * 1024;
 const PAGE: usize = 4096;
 
 pub(super) fn echo() -> Result<()> {
@@ -61,29 +62,68 @@ pub(super) fn ask(load: &Load, request_len: usize, answer_len: usize) -> Result<
     // is where the allocator puts a large buffer.
     let half_a_page_in = buffer.as_ptr().align_offset(PAGE) + PAGE / 2;
     let buffer = &mut buffer[half_a_page_in..][..BUFFER];
-    let mut meter = Meter::new(load.seconds);
-    let mut batches = VecDeque::new();
-    let (mut due, mut received) = (load.in_flight, 0);
+    let mut pipeline = Pipeline::new(load, answer_len);
     loop {
-        if due > 0 {
-            batches.push_back((Instant::now(), due));
-            socket.write_all(&requests[..due * request_len])?;
-        }
+        socket.write_all(&requests[..pipeline.send() * request_len])?;
         let len = socket.read(buffer)?;
         ensure!(len > 0, "the server closed");
-        (due, received) = ((received + len) / answer_len, (received + len) % answer_len);
+        if pipeline.receive(len).is_break() {
+            return pipeline.report();
+        }
+    }
+}
 
-        let mut answered = due;
-        while let Some((sent, waiting)) = batches.front_mut().filter(|_| answered > 0) {
+/// Times requests by counting the bytes of their answers.
+pub(super) struct Pipeline {
+    meter: Meter,
+    answer_len: usize,
+    /// When each batch was sent, and how many of its requests are unanswered.
+    batches: VecDeque<(Instant, usize)>,
+    /// How many requests to send next.
+    due: usize,
+    /// How much of the next answer has come.
+    received: usize,
+}
+
+impl Pipeline {
+    pub(super) fn new(load: &Load, answer_len: usize) -> Self {
+        Self {
+            meter: Meter::new(load.seconds),
+            answer_len,
+            batches: VecDeque::new(),
+            due: load.in_flight,
+            received: 0,
+        }
+    }
+
+    /// Gives the number of requests to write now.
+    pub(super) fn send(&mut self) -> usize {
+        if self.due > 0 {
+            self.batches.push_back((Instant::now(), self.due));
+        }
+        self.due
+    }
+
+    /// Takes the length of a read, and breaks when it is time to stop.
+    pub(super) fn receive(&mut self, len: usize) -> ControlFlow<()> {
+        let total = self.received + len;
+        (self.due, self.received) = (total / self.answer_len, total % self.answer_len);
+        let mut answered = self.due;
+        while let Some((sent, waiting)) = self.batches.front_mut().filter(|_| answered > 0) {
             let count = answered.min(*waiting);
-            if meter.finished(*sent, count as u64).is_none() {
-                return meter.report();
+            if self.meter.finished(*sent, count as u64).is_none() {
+                return ControlFlow::Break(());
             }
             (answered, *waiting) = (answered - count, *waiting - count);
             if *waiting == 0 {
-                batches.pop_front();
+                self.batches.pop_front();
             }
         }
+        ControlFlow::Continue(())
+    }
+
+    pub(super) fn report(&self) -> Result<()> {
+        self.meter.report()
     }
 }
 

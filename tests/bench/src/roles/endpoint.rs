@@ -8,7 +8,7 @@ use flintwire_tokio::rpc::{
 
 use super::Load;
 
-struct Echo;
+pub(super) struct Echo;
 
 impl Endpoint for Echo {
     type Message = JavaValue;

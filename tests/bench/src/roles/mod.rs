@@ -2,10 +2,12 @@
 //! runtime's default thread pool, and talks in lines as `SparkBench.java` does.
 
 mod bare;
+mod bare_tokio;
 mod blocks;
 mod endpoint;
 #[cfg(feature = "tonic")]
 mod grpc;
+mod round_trips;
 mod transport;
 
 use std::collections::VecDeque;
@@ -38,6 +40,12 @@ pub(crate) enum Role {
         #[command(flatten)]
         load: Load,
     },
+    #[command(hide = true)]
+    RoundTrips {
+        work: Work,
+        in_flight: usize,
+        count: usize,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -45,6 +53,7 @@ pub(crate) enum Work {
     Rpc,
     Ask,
     Stream,
+    Chunk,
     Blocks,
     ScatteredBlocks,
     EncryptedBlocks,
@@ -71,17 +80,23 @@ impl Role {
                 work,
                 load,
             } => ask(contender, work, load),
+            Self::RoundTrips {
+                work,
+                in_flight,
+                count,
+            } => round_trips::run(work, in_flight, count),
         }
     }
 }
 
 fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
     match (contender, work) {
+        (Contender::BareTokio, _) => on(contender, work, |_| bare_tokio::echo()),
         (Contender::Bare, Work::Rpc) => bare::echo(),
         (Contender::Bare, _) => bare::serve_blocks(&local_dir),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::echo()),
-        (_, Work::Rpc | Work::Stream) => on(contender, work, |transport| {
+        (_, Work::Rpc | Work::Stream | Work::Chunk) => on(contender, work, |transport| {
             transport::echo(transport, local_dir)
         }),
         (_, Work::Ask) => on(contender, work, endpoint::echo),
@@ -95,6 +110,7 @@ fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
 
 fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
     match (contender, work) {
+        (Contender::BareTokio, _) => on(contender, work, |_| bare_tokio::rpc(load)),
         (Contender::Bare, Work::Rpc) => {
             bare::ask(&load, bare::HEADER + load.size, bare::HEADER + load.size)
         }
@@ -103,6 +119,9 @@ fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
         (Contender::Tonic, _) => on(contender, work, |_| grpc::rpc(load)),
         (_, Work::Rpc) => on(contender, work, |transport| transport::rpc(transport, load)),
         (_, Work::Ask) => on(contender, work, |transport| endpoint::ask(transport, load)),
+        (_, Work::Chunk) => on(contender, work, |transport| {
+            transport::chunk(transport, load)
+        }),
         (_, Work::Stream) => on(contender, work, |transport| {
             transport::stream(transport, load)
         }),
@@ -124,7 +143,7 @@ where
         Contender::AsyncStd => async_std::task::block_on(async_std::task::spawn(task(
             flintwire_async_std::transport(config),
         ))),
-        Contender::Tokio | Contender::Tonic => {
+        Contender::Tokio | Contender::Tonic | Contender::BareTokio => {
             let runtime = tokio::runtime::Runtime::new()?;
             runtime.block_on(runtime.spawn(task(flintwire_tokio::transport_on(
                 runtime.handle().clone(),

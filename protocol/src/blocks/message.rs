@@ -61,6 +61,14 @@ macro_rules! block_messages {
                 out.into()
             }
 
+            /// The [`name`](Self::name) of the message in `body`, from its first byte alone.
+            pub fn name_of(body: &[u8]) -> Result<&'static str, BlockDecodeError> {
+                match body.first().ok_or(BlockDecodeError::Empty)? {
+                    $($(#[cfg(feature = $feature)])? $id => Ok(stringify!($name)),)*
+                    id => Err(BlockDecodeError::UnknownType(*id)),
+                }
+            }
+
             /// The name of its class in Spark.
             pub fn name(&self) -> &'static str {
                 match self {$(

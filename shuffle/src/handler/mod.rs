@@ -100,10 +100,11 @@ impl<S: BlockStore> BlockHandler<S> {
     }
 
     async fn answer(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
-        let (start, request) = (Instant::now(), BlockMessage::decode(&body)?);
+        let start = Instant::now();
+        self.metrics.count_request(BlockMessage::name_of(&body)?);
+        let command = BlockCommand::decode(&body, peer.app_id())?;
         drop(body);
-        self.metrics.count_request(request.name());
-        let answer = match BlockCommand::authorize(request, peer.app_id())? {
+        let answer = match command {
             BlockCommand::Open(stream) if stream.is_merged() && self.merging.is_none() => {
                 return Err(no_merging());
             }

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
-use super::list::BlockList;
+use super::list::{BlockList, RequestFields};
 use super::{BlockStream, Refusal};
 use crate::blocks::{BlockMessage, DirLayout, ExecutorId, MapOutputId};
+use crate::wire::Reader;
 
 /// A peer's block message that has been checked and authorized: what a service is to do.
 #[derive(Debug)]
@@ -49,44 +50,30 @@ pub enum BlockCommand {
 }
 
 impl BlockCommand {
-    /// Checks `message` from a peer that has authenticated as the application `client`, if as any:
-    /// such a peer reaches that application alone.
-    pub fn authorize(message: BlockMessage, client: Option<&str>) -> Result<Self, Refusal> {
+    /// Reads and checks the `body` of a request from a peer that has authenticated as the
+    /// application `client`, if as any: such a peer reaches that application alone.
+    pub fn decode(body: &[u8], client: Option<&str>) -> Result<Self, Refusal> {
+        let name = BlockMessage::name_of(body)?;
+        let read_blocks = match name {
+            "FetchShuffleBlocks" => BlockList::of_shuffle,
+            "FetchShuffleBlockChunks" => BlockList::of_merged_chunks,
+            "OpenBlocks" => BlockList::of_names,
+            _ => return Self::authorize(BlockMessage::decode(body)?, client),
+        };
+        let reader = Reader::new(&body[1..]);
+        let fields = &mut RequestFields { name, reader };
+        let (app_id, exec_id): (String, String) = (fields.read("app_id")?, fields.read("exec_id")?);
+        check_ids(client, &app_id, &exec_id)?;
+        let executor = ExecutorId::new(app_id, exec_id);
+        Ok(Self::Open(BlockStream::new(executor, read_blocks(fields)?)))
+    }
+
+    fn authorize(message: BlockMessage, client: Option<&str>) -> Result<Self, Refusal> {
         use BlockMessage::*;
         let executor = |app_id: &str, exec_id: &str| {
             check_ids(client, app_id, exec_id).map(|()| ExecutorId::new(app_id, exec_id))
         };
         Ok(match message {
-            FetchShuffleBlocks {
-                app_id,
-                exec_id,
-                shuffle_id,
-                map_ids,
-                reduce_ids,
-                batch_fetch_enabled: batches,
-            } => Self::Open(BlockStream::new(
-                executor(&app_id, &exec_id)?,
-                BlockList::of_shuffle(shuffle_id, map_ids, reduce_ids, batches)?,
-            )),
-            FetchShuffleBlockChunks {
-                app_id,
-                exec_id,
-                shuffle_id,
-                shuffle_merge_id,
-                reduce_ids,
-                chunk_ids,
-            } => Self::Open(BlockStream::new(
-                executor(&app_id, &exec_id)?,
-                BlockList::of_merged_chunks(shuffle_id, shuffle_merge_id, reduce_ids, chunk_ids)?,
-            )),
-            OpenBlocks {
-                app_id,
-                exec_id,
-                block_ids,
-            } => Self::Open(BlockStream::new(
-                executor(&app_id, &exec_id)?,
-                BlockList::of_names(block_ids)?,
-            )),
             RegisterExecutor {
                 app_id,
                 exec_id,

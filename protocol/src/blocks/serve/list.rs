@@ -1,7 +1,18 @@
+//! The blocks that a request names. A request may name millions, so they are read straight from its
+//! bytes: as a `BlockMessage`, with an allocation for each name or list, they would take 56 bytes each.
+
 use std::mem::discriminant;
 
 use super::Refusal;
-use crate::blocks::{BlockId, BlockIdError, MapOutputId};
+use crate::blocks::field::Field;
+use crate::blocks::{BlockDecodeError, BlockId, BlockIdError, MapOutputId};
+use crate::wire::Reader;
+
+/// The fields of the message `name` that are still to be read.
+pub(super) struct RequestFields<'a> {
+    pub(super) name: &'static str,
+    pub(super) reader: Reader<'a>,
+}
 
 /// The blocks of a stream, in about the room that they took in the request.
 #[derive(Debug)]
@@ -30,56 +41,56 @@ pub(super) struct Groups<K> {
 }
 
 impl BlockList {
-    /// From `FetchShuffleBlocks`.
-    pub(super) fn of_shuffle(
-        shuffle_id: i32,
-        map_ids: Vec<i64>,
-        reduce_ids: Vec<Vec<i32>>,
-        batches: bool,
-    ) -> Result<Self, Refusal> {
-        check_even(("mapIds", map_ids.len()), ("reduceIds", reduce_ids.len()))?;
-        if !batches {
-            let ids = Groups::new(map_ids, reduce_ids);
+    /// Reads the rest of a `FetchShuffleBlocks`.
+    pub(super) fn of_shuffle(fields: &mut RequestFields<'_>) -> Result<Self, Refusal> {
+        let shuffle_id = fields.read("shuffle_id")?;
+        let ids = Groups::read(fields, "map_ids", "reduce_ids")?;
+        let is_batched: bool = fields.read("batch_fetch_enabled")?;
+        ids.check_even("mapIds", "reduceIds")?;
+        if !is_batched {
             return Ok(Self::Partitions { shuffle_id, ids });
         }
-        let batches = (map_ids.iter().zip(&reduce_ids)).map(|(&map_id, bounds)| match bounds[..] {
-            [start, end] => Ok(MapOutputId::new(shuffle_id, map_id).batch(start, end)),
-            _ => Err(Refusal::BatchBounds),
-        });
-        batches.collect::<Result<_, _>>().map(Self::Each)
+        if !(ids.ends.iter().zip(1..)).all(|(&end, count)| end == 2 * count) {
+            return Err(Refusal::BatchBounds);
+        }
+        let batches = (ids.keys.iter().zip(ids.ids.as_chunks().0))
+            .map(|(&map_id, &[start, end])| MapOutputId::new(shuffle_id, map_id).batch(start, end));
+        Ok(Self::Each(batches.collect()))
     }
 
-    /// From `FetchShuffleBlockChunks`.
-    pub(super) fn of_merged_chunks(
-        shuffle_id: i32,
-        shuffle_merge_id: i32,
-        reduce_ids: Vec<i32>,
-        chunk_ids: Vec<Vec<i32>>,
-    ) -> Result<Self, Refusal> {
-        check_even(
-            ("reduceIds", reduce_ids.len()),
-            ("chunkIds", chunk_ids.len()),
-        )?;
+    /// Reads the rest of a `FetchShuffleBlockChunks`.
+    pub(super) fn of_merged_chunks(fields: &mut RequestFields<'_>) -> Result<Self, Refusal> {
+        let shuffle_id = fields.read("shuffle_id")?;
+        let shuffle_merge_id = fields.read("shuffle_merge_id")?;
+        let ids = Groups::read(fields, "reduce_ids", "chunk_ids")?;
+        ids.check_even("reduceIds", "chunkIds")?;
         Ok(Self::MergedChunks {
             shuffle_id,
             shuffle_merge_id,
-            ids: Groups::new(reduce_ids, chunk_ids),
+            ids,
         })
     }
 
-    /// From `OpenBlocks`, whose names must all be of one kind, and a kind that Spark's service takes.
-    pub(super) fn of_names(names: Vec<String>) -> Result<Self, Refusal> {
+    /// Reads the rest of an `OpenBlocks`. Its names must all be of one kind, and a kind that Spark's
+    /// service takes.
+    pub(super) fn of_names(fields: &mut RequestFields<'_>) -> Result<Self, Refusal> {
         use BlockId::{Rdd, Shuffle, ShuffleChunk};
-        let first: BlockId = names.first().map_or("", String::as_str).parse()?;
-        let blocks = names.into_iter().map(|name| match name.parse()? {
-            block @ (Shuffle { .. } | Rdd { .. } | ShuffleChunk { .. })
-                if discriminant(&block) == discriminant(&first) =>
-            {
-                Ok(block)
+        let mut blocks = Vec::new();
+        for _ in 0..fields.count("block_ids")? {
+            let name: String = fields.read("block_ids")?;
+            match name.parse()? {
+                block @ (Shuffle { .. } | Rdd { .. } | ShuffleChunk { .. })
+                    if discriminant(&block) == discriminant(blocks.first().unwrap_or(&block)) =>
+                {
+                    blocks.push(block);
+                }
+                _ => return Err(BlockIdError(name).into()),
             }
-            _ => Err(BlockIdError(name)),
-        });
-        Ok(Self::Each(blocks.collect::<Result<_, _>>()?))
+        }
+        match blocks.is_empty() {
+            true => Err(BlockIdError(String::new()).into()),
+            false => Ok(Self::Each(blocks.into())),
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -126,18 +137,39 @@ impl BlockList {
     }
 }
 
-impl<K: Copy> Groups<K> {
-    fn new(keys: Vec<K>, lists: Vec<Vec<i32>>) -> Self {
-        let mut ids = Vec::with_capacity(lists.iter().map(Vec::len).sum());
-        let ends = lists.iter().map(|list| {
-            ids.extend_from_slice(list);
+impl<K: Copy + Field> Groups<K> {
+    fn read(
+        fields: &mut RequestFields<'_>,
+        keys_field: &'static str,
+        lists_field: &'static str,
+    ) -> Result<Self, BlockDecodeError> {
+        let keys: Vec<K> = fields.read(keys_field)?;
+        let (mut ends, mut ids) = (Vec::new(), Vec::new());
+        for _ in 0..fields.count(lists_field)? {
+            let count = fields.count(lists_field)?;
+            ids.reserve(count);
+            for _ in 0..count {
+                ids.push(fields.read(lists_field)?);
+            }
             // A frame ends at 2 GiB, so it holds fewer ids than this.
-            ids.len() as u32
-        });
-        Self {
+            ends.push(ids.len() as u32);
+        }
+        Ok(Self {
             keys: keys.into(),
-            ends: ends.collect(),
+            ends: ends.into(),
             ids: ids.into(),
+        })
+    }
+
+    fn check_even(&self, key_name: &'static str, list_name: &'static str) -> Result<(), Refusal> {
+        match (self.keys.len(), self.ends.len()) {
+            (keys, lists) if keys == lists => Ok(()),
+            (keys, lists) => Err(Refusal::UnevenLists {
+                keys,
+                key_name,
+                lists,
+                list_name,
+            }),
         }
     }
 
@@ -151,17 +183,13 @@ impl<K: Copy> Groups<K> {
     }
 }
 
-fn check_even(
-    (key_name, keys): (&'static str, usize),
-    (list_name, lists): (&'static str, usize),
-) -> Result<(), Refusal> {
-    match keys == lists {
-        true => Ok(()),
-        false => Err(Refusal::UnevenLists {
-            keys,
-            key_name,
-            lists,
-            list_name,
-        }),
+impl RequestFields<'_> {
+    pub(super) fn read<T: Field>(&mut self, field: &'static str) -> Result<T, BlockDecodeError> {
+        T::read(&mut self.reader, field).map_err(|e| BlockDecodeError::Malformed(self.name, e))
+    }
+
+    /// The length of a list of ids, names or lists, all of which take four bytes or more.
+    fn count(&mut self, field: &'static str) -> Result<usize, BlockDecodeError> {
+        (self.reader.count(4, field)).map_err(|e| BlockDecodeError::Malformed(self.name, e))
     }
 }

@@ -10,7 +10,7 @@ use crate::wire::ChunkId;
 /// Turns the chunk requests of any number of connections, named by keys `C`, into blocks to read.
 ///
 /// Its state is a [`StreamTable`] of block names, so no file is open until a chunk is asked for.
-/// A stream can only come from [`BlockCommand::authorize`](super::BlockCommand::authorize) and only
+/// A stream can only come from [`BlockCommand::decode`](super::BlockCommand::decode) and only
 /// its own connection can read it, so every block that comes out is one that the peer may have.
 ///
 /// ```
@@ -23,7 +23,7 @@ use crate::wire::ChunkId;
 ///     exec_id: "7".into(),
 ///     block_ids: vec!["rdd_9_0".into()],
 /// };
-/// let BlockCommand::Open(stream) = BlockCommand::authorize(request, Some("app-1"))? else {
+/// let BlockCommand::Open(stream) = BlockCommand::decode(&request.to_bytes(), Some("app-1"))? else {
 ///     unreachable!()
 /// };
 /// let answer = server.open(StreamOwner::new("connection 1", None), stream)?;

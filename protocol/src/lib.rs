@@ -21,7 +21,8 @@
 //! |---|---|
 //! | `auth` | SASL, and AES with a shared secret |
 //! | `tls` | TLS, with PEM files and PKCS#12 stores |
-//! | `serde` | Typed RPC payloads, and `Serialize` for block messages and Java values |
+//! | `serde` | Typed RPC payloads, Java values as your own types, and `Serialize` for block messages and Java values |
+//! | `deploy` | The messages of the standalone Master and Worker, as Rust types |
 //! | `bitmaps` | The block message `MergeStatuses`, and `blocks::merge`, the rules of push-based shuffle |
 
 #![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]

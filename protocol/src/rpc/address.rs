@@ -20,6 +20,7 @@ use crate::Printable;
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename = "org.apache.spark.rpc.RpcAddress"))]
 pub struct RpcAddress {
     host: Arc<str>,
     port: i32,
@@ -122,6 +123,7 @@ impl fmt::Display for RpcAddress {
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename = "flintwire::EndpointAddress"))]
 pub struct EndpointAddress {
     name: Arc<str>,
     address: Option<RpcAddress>,

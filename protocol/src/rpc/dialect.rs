@@ -196,13 +196,14 @@ fn correction(failure: &str) -> Option<(&str, i64)> {
     Some((class, uid.parse().ok()?))
 }
 
-const CHECK_EXISTENCE: &str = "org.apache.spark.rpc.netty.RpcEndpointVerifier$CheckExistence";
+pub(super) const CHECK_EXISTENCE: &str =
+    "org.apache.spark.rpc.netty.RpcEndpointVerifier$CheckExistence";
 const CHECK_EXISTENCE_2_12: u64 = 0x6c19_1eae_8e40_c01f;
 
 /// The UIDs of Spark 3.5 on Scala 2.12 and of Spark 4.3 on 2.13. A right guess saves a round trip,
 /// and an error in the JVM's log.
 #[rustfmt::skip]
-const GUESSES: [(&str, u64, u64); 8] = [
+const GUESSES: [(&str, u64, u64); 9] = [
     (CHECK_EXISTENCE, CHECK_EXISTENCE_2_12, 0x4aa5_1e9e_e4c1_9ac4),
     ("org.apache.spark.rpc.RpcAddress", 0xec0a_0950_b549_8bc8, 0x2b6a_5679_f51c_5dc4),
     ("org.apache.spark.rpc.RpcEndpointAddress", 0x1339_6d2c_e391_455d, 0x9efd_c9fe_a547_a6d2),
@@ -210,5 +211,6 @@ const GUESSES: [(&str, u64, u64); 8] = [
     ("org.apache.spark.rpc.RpcTimeout", 0xb584_49ce_fd9b_5015, 0x1832_b8d0_551b_69aa),
     ("org.apache.spark.rpc.netty.NettyRpcEndpointRef", 0xa520_0a58_1a04_1ff8, 0xa520_0a58_1a04_1ff8),
     ("scala.Some", 0x1122_f269_5ea1_8b74, 0x1122_f269_5ea1_8b74),
+    ("scala.Tuple2", 0x2e94_667d_5b92_f9f5, 0x01fb_ddcd_22e7_347a),
     ("scala.concurrent.duration.FiniteDuration", 0xc03c_652a_84a4_0d8b, 0xa59a_5211_4cf8_ca03),
 ];

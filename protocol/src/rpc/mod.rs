@@ -61,6 +61,10 @@ pub use envelope::{Envelope, EnvelopeError};
 pub use error::LinkError;
 pub use exception::RemoteException;
 pub use inbox::{Admission, Inbox, InboxLimits, Ticket};
+#[cfg(feature = "serde")]
+pub use java::MappingError;
+#[cfg(feature = "deploy")]
+pub use java::deploy;
 pub use java::{JavaError, JavaLimits, JavaObject, JavaRef, JavaValue};
 pub use link::{Link, Routed};
 pub use outgoing::{Outgoing, Recipient};

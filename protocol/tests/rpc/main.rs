@@ -1,6 +1,8 @@
 //! Envelopes, addresses, Java values and the decisions of the endpoint layer.
 
+mod collections;
 mod hostile;
+mod mapping;
 mod payloads;
 mod queueing;
 mod vectors;

@@ -57,6 +57,10 @@ pub use config::RpcConfig;
 pub use endpoint::{BoxError, Endpoint, Peer};
 pub use env::RpcEnv;
 pub use error::RpcError;
+#[cfg(feature = "serde")]
+pub use flintwire_protocol::rpc::MappingError;
+#[cfg(feature = "deploy")]
+pub use flintwire_protocol::rpc::deploy;
 pub use flintwire_protocol::rpc::{
     AddressError, EndpointAddress, EnvelopeError, InboxLimits, JavaError, JavaLimits, JavaObject,
     JavaRef, JavaValue, Payload, PayloadError, RemoteException, RouteError, RpcAddress,

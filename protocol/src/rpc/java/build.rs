@@ -97,7 +97,7 @@ impl JavaValue {
         Self::instance(Graph::default(), Class::new(name, None), Instance::Class)
     }
 
-    fn boxed(primitive: Primitive, bits: u64) -> Self {
+    pub(super) fn boxed(primitive: Primitive, bits: u64) -> Self {
         let (class, uid) = primitive.boxed();
         let mut object = JavaObject::new(class).uid(uid);
         let value = Member::Primitive(primitive, bits);
@@ -110,13 +110,21 @@ impl JavaValue {
         }
     }
 
-    fn instance(mut graph: Graph, class: Class, instance: Instance) -> Self {
+    /// An array of primitives, from their big-endian bytes.
+    pub(super) fn packed(primitive: Primitive, bytes: Vec<u8>) -> Self {
+        // The JVM checks no UID on an array class. This is that of `byte[]`.
+        let name = format!("[{}", primitive as u8 as char);
+        let class = Class::new(&name, Some(-5984413125824719648));
+        Self::instance(Graph::default(), class, Instance::Packed(primitive, bytes))
+    }
+
+    pub(super) fn instance(mut graph: Graph, class: Class, instance: Instance) -> Self {
         let class = graph.add(Node::Descriptor(class.into()));
         let root = Slot::Node(graph.add(Node::Instance(class, instance)));
         Self { graph, root }
     }
 
-    fn move_to(self, graph: &mut Graph) -> Slot {
+    pub(super) fn move_to(self, graph: &mut Graph) -> Slot {
         graph.graft(self.graph, self.root)
     }
 }
@@ -138,9 +146,7 @@ impl From<&str> for JavaValue {
 
 impl From<Vec<u8>> for JavaValue {
     fn from(bytes: Vec<u8>) -> Self {
-        let class = Class::new("[B", Some(-5984413125824719648));
-        let array = Instance::Packed(Primitive::Byte, bytes);
-        Self::instance(Graph::default(), class, array)
+        Self::packed(Primitive::Byte, bytes)
     }
 }
 
@@ -160,6 +166,14 @@ macro_rules! boxed_from {
                 Self::boxed(Primitive::$primitive, $bits(value).into())
             }
         }
+
+        /// An array of primitives.
+        impl From<&[$rust]> for JavaValue {
+            fn from(values: &[$rust]) -> Self {
+                let bytes = values.iter().flat_map(|&value| $bits(value).to_be_bytes());
+                Self::packed(Primitive::$primitive, bytes.collect())
+            }
+        }
     )*};
 }
 
@@ -172,7 +186,7 @@ boxed_from! {
     f32 => Float, f32::to_bits;
     f64 => Double, f64::to_bits;
     /// A `Character`: one UTF-16 unit.
-    u16 => Char, u32::from;
+    u16 => Char, u16::from;
 }
 
 /// A part of a value, as a value of its own.
@@ -256,8 +270,16 @@ impl JavaObject {
         self
     }
 
+    /// Adds the object to `graph`, with the values and blocks that its `writeObject` would add.
+    pub(super) fn add_with_data(mut self, graph: &mut Graph, data: Vec<Slot>) -> Id {
+        self.class.flags |= flag::CUSTOM_WRITER;
+        let (mut fields, custom) = (Vec::new(), vec![data]);
+        let class = self.describe(graph, &mut fields);
+        graph.add(Node::Instance(class, Instance::Object { fields, custom }))
+    }
+
     /// Adds the descriptor to `graph`, and the values of the fields to `values`.
-    fn describe(mut self, graph: &mut Graph, values: &mut Vec<Slot>) -> Id {
+    pub(super) fn describe(mut self, graph: &mut Graph, values: &mut Vec<Slot>) -> Id {
         self.class.parent = self.parent.map(|parent| parent.describe(graph, values));
         let mut members: Vec<_> = self.members.into_iter().collect();
         members.sort_by_key(|(_, member)| matches!(member, Member::Reference(_)));

@@ -84,9 +84,29 @@ pub(super) enum Node {
     /// Data that a custom writer put between values.
     Block(Vec<u8>),
     Instance(Id, Instance),
+    /// A collection that was built here, in the form of each Scala version. They share the elements.
+    PerScala {
+        v2_13: Id,
+        v2_12: Id,
+    },
 }
 
 impl Node {
+    /// About what it takes to hold or to print, without the nodes that it refers to.
+    pub(super) fn weight(&self) -> usize {
+        let slots = |count: usize| count * size_of::<Slot>();
+        size_of::<Self>()
+            + match self {
+                Self::String(text) => text.len(),
+                Self::Block(bytes) | Self::Instance(_, Instance::Packed(_, bytes)) => bytes.len(),
+                Self::Instance(_, Instance::Array(items)) => slots(items.len()),
+                Self::Instance(_, Instance::Object { fields, custom }) => {
+                    slots(fields.len() + custom.iter().map(Vec::len).sum::<usize>())
+                }
+                _ => 0,
+            }
+    }
+
     fn shift(&mut self, by: usize) {
         match self {
             Self::Descriptor(class) => {
@@ -108,6 +128,10 @@ impl Node {
                     Instance::Enum(name) => *name += by,
                     Instance::Packed(..) | Instance::Class => {}
                 }
+            }
+            Self::PerScala { v2_13, v2_12 } => {
+                *v2_13 += by;
+                *v2_12 += by;
             }
             Self::Unfinished | Self::String(_) | Self::Block(_) => {}
         }
@@ -151,6 +175,17 @@ impl Class {
             fields: Vec::new(),
             parent: None,
             is_case_object: false,
+        }
+    }
+
+    /// The fields whose values are in an object's data. The stream does not say when a custom writer
+    /// leaves them out, as these two of Scala 2.12 do.
+    pub(super) fn written_fields(&self) -> &[Field] {
+        match self.name.strip_prefix("scala.collection.") {
+            Some("mutable.ListBuffer" | "concurrent.TrieMap") if self.has(flag::CUSTOM_WRITER) => {
+                &[]
+            }
+            _ => &self.fields,
         }
     }
 
@@ -224,6 +259,8 @@ pub(in crate::rpc) const MAGIC: [u8; 4] = [0xac, 0xed, 0x00, 0x05];
 pub(super) const FIRST_HANDLE: usize = 0x7e_0000;
 /// Scala 2.13 writes a case object as one of these.
 pub(super) const MODULE_PROXY: &str = "scala.runtime.ModuleSerializationProxy";
+pub(super) const ENUMERATION_VALUE: &str = "scala.Enumeration$Val";
+pub(super) const SERIALIZABLE_BUFFER: &str = "org.apache.spark.util.SerializableBuffer";
 pub(super) const ENDPOINT_REF: &str = "org.apache.spark.rpc.netty.NettyRpcEndpointRef";
 
 pub(super) mod tag {

@@ -6,7 +6,9 @@ use std::iter;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::graph::{Instance, Node, Slot};
+use super::collection::{Contents, Items};
+use super::graph::{Node, Slot};
+use super::view::source_name;
 use super::{JavaRef, JavaValue};
 
 impl Serialize for JavaValue {
@@ -24,9 +26,47 @@ impl Serialize for JavaValue {
 /// `{"@omitted": reason}`.
 impl Serialize for JavaRef<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let weight: usize = self.graph.0.iter().map(weight).sum();
-        let tree = Tree {
+        View {
             value: *self,
+            is_plain: false,
+        }
+        .serialize(serializer)
+    }
+}
+
+impl<'a> JavaRef<'a> {
+    /// Serializes as the value does, but without the JVM's internals.
+    ///
+    /// A sequence, a set or a tuple is an array. A map is an object, or an array of pairs if a key is
+    /// neither text nor a number. A value of an `Enumeration` is its name, or `Class(number)` if that
+    /// is [unknown](Self::as_enum). A buffer is its bytes.
+    ///
+    /// ```
+    /// use flintwire_protocol::rpc::JavaValue;
+    ///
+    /// let ports = JavaValue::map([("ui", JavaValue::seq([8080, 8081]))]);
+    /// assert_eq!(serde_json::to_string(&ports.root().plain())?, r#"{"ui":[8080,8081]}"#);
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    pub fn plain(self) -> impl Serialize + 'a {
+        View {
+            value: self,
+            is_plain: true,
+        }
+    }
+}
+
+struct View<'a> {
+    value: JavaRef<'a>,
+    is_plain: bool,
+}
+
+impl Serialize for View<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let weight: usize = self.value.graph.0.iter().map(Node::weight).sum();
+        let tree = Tree {
+            value: self.value,
+            is_plain: self.is_plain,
             parent: None,
             budget: &Cell::new(weight.saturating_mul(REPETITION).saturating_add(ALLOWANCE)),
         };
@@ -36,6 +76,7 @@ impl Serialize for JavaRef<'_> {
 
 struct Tree<'a> {
     value: JavaRef<'a>,
+    is_plain: bool,
     parent: Option<&'a Self>,
     budget: &'a Cell<usize>,
 }
@@ -45,7 +86,7 @@ impl<'a> Tree<'a> {
         Self {
             value,
             parent: Some(self),
-            budget: self.budget,
+            ..*self
         }
     }
 
@@ -62,11 +103,76 @@ impl<'a> Tree<'a> {
         serializer.serialize_str(text)
     }
 
+    fn plain<S: Serializer>(&self, class: &str, serializer: S) -> Result<S::Ok, S::Error> {
+        let (value, mut cost) = (self.value, 0);
+        let contents = value.contents(&mut cost);
+        let fits = cost <= self.budget.get();
+        self.spend(cost);
+        match contents {
+            Some(_) if !fits => serializer.collect_map([("@omitted", "too much repetition")]),
+            Some(Contents::Items(items)) => self.array(&items, serializer),
+            Some(Contents::Entries(entries)) => self.map(&entries, serializer),
+            None => match (value.as_enumeration(), value.as_buffer()) {
+                (Some((class, number)), _) => {
+                    self.spend(value.enumeration_cost());
+                    match value.as_enum() {
+                        Some(name) => self.text(name, serializer),
+                        None => self.text(&format!("{class}({number})"), serializer),
+                    }
+                }
+                (_, Some(bytes)) => {
+                    self.spend(bytes.len());
+                    serializer.serialize_bytes(&bytes)
+                }
+                _ => self.object(class, serializer),
+            },
+        }
+    }
+
+    fn array<S: Serializer>(&self, items: &Items<'_>, serializer: S) -> Result<S::Ok, S::Error> {
+        let slots = (0..items.len()).map(|index| items.get(index));
+        serializer.collect_seq(slots.map(|slot| self.child(self.value.at(slot))))
+    }
+
+    fn map<S: Serializer>(&self, entries: &[[Slot; 2]], serializer: S) -> Result<S::Ok, S::Error> {
+        let entries = entries
+            .iter()
+            .map(|entry| entry.map(|slot| self.value.at(slot)));
+        let keys = entries.clone().map(|[key, _]| self.key(key));
+        match keys.collect::<Option<Vec<_>>>() {
+            Some(keys) => {
+                let values = entries.map(|[_, value]| self.child(value));
+                serializer.collect_map(keys.into_iter().zip(values))
+            }
+            None => serializer.collect_seq(entries.map(|entry| entry.map(|v| self.child(v)))),
+        }
+    }
+
+    /// The text of a key that has one, while the budget lasts.
+    fn key(&self, key: JavaRef<'a>) -> Option<String> {
+        if self.budget.get() == 0 {
+            return None;
+        }
+        self.spend(key.node().map_or(0, Node::weight));
+        let text = key.as_str().or(key.enum_constant()).map(str::to_owned);
+        let text = text.or_else(|| Some(key.as_i64()?.to_string()))?;
+        self.spend(text.len());
+        Some(text)
+    }
+
     fn object<S: Serializer>(&self, class: &str, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Some(name) = self.value.as_case_object() {
+            return self.text(name, serializer);
+        }
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("@class", class)?;
         for (name, value) in self.value.fields() {
             self.spend(name.len());
+            let name = if self.is_plain {
+                source_name(name)
+            } else {
+                name
+            };
             map.serialize_entry(name, &self.child(value))?;
         }
         let custom: Vec<_> = self.value.custom_data().map(|v| self.child(v)).collect();
@@ -84,7 +190,7 @@ impl Serialize for Tree<'_> {
             if self.budget.get() == 0 {
                 return serializer.collect_map([("@omitted", "too much repetition")]);
             }
-            self.spend(weight(node));
+            self.spend(node.weight());
         }
         if let Some(value) = value.as_bool() {
             return serializer.serialize_bool(value);
@@ -96,7 +202,7 @@ impl Serialize for Tree<'_> {
             return serializer.serialize_str(text);
         } else if let Some(bytes) = value.as_bytes() {
             return serializer.serialize_bytes(bytes);
-        } else if let Some(name) = value.as_enum().or(value.as_class()) {
+        } else if let Some(name) = value.enum_constant().or(value.as_class()) {
             return self.text(name, serializer);
         }
         let Some(class) = value.class_name() else {
@@ -107,33 +213,18 @@ impl Serialize for Tree<'_> {
             serializer.collect_map([("@cycle", class)])
         } else if self.ancestors().count() == MAX_DEPTH {
             serializer.collect_map([("@omitted", "too deep")])
-        } else if let Some(elements) = value.elements() {
-            serializer.collect_seq(elements.map(|element| self.child(element)))
+        } else if let Some(items) = value.array_items() {
+            self.array(&items, serializer)
         } else if let Some(content) = value.as_option() {
             content.map(|v| self.child(v)).serialize(serializer)
-        } else if let Some(name) = value.as_case_object() {
-            self.text(name, serializer)
         } else if let Some(endpoint) = value.as_endpoint() {
             self.text(&endpoint.to_string(), serializer)
+        } else if self.is_plain {
+            self.plain(class, serializer)
         } else {
             self.object(class, serializer)
         }
     }
-}
-
-/// About what a node takes to print, without the nodes that it refers to.
-fn weight(node: &Node) -> usize {
-    let slots = |count: usize| count * size_of::<Slot>();
-    size_of::<Node>()
-        + match node {
-            Node::String(text) => text.len(),
-            Node::Block(bytes) | Node::Instance(_, Instance::Packed(_, bytes)) => bytes.len(),
-            Node::Instance(_, Instance::Array(items)) => slots(items.len()),
-            Node::Instance(_, Instance::Object { fields, custom }) => {
-                slots(fields.len() + custom.iter().map(Vec::len).sum::<usize>())
-            }
-            _ => 0,
-        }
 }
 
 /// An object takes up to two levels, and common JSON parsers stop at 128.

@@ -1,10 +1,18 @@
-//! Java serialization, as data. Nothing here acts on a class name while reading.
+//! Java serialization, as data. No class is loaded, and nothing in a stream is run.
 
 mod build;
+mod build_collection;
+mod collection;
+#[cfg(feature = "deploy")]
+pub mod deploy;
+mod enumeration;
 mod graph;
 #[cfg(feature = "serde")]
 mod json;
+mod layout;
 mod read;
+#[cfg(feature = "serde")]
+mod typed;
 mod view;
 mod write;
 
@@ -15,16 +23,20 @@ use thiserror::Error;
 pub use build::JavaObject;
 #[cfg(feature = "serde")]
 pub(super) use graph::MAGIC;
-use graph::{Graph, Slot};
+use graph::{Graph, Node, Slot};
+#[cfg(feature = "serde")]
+pub use typed::MappingError;
 pub use view::JavaRef;
 
+use super::dialect::CHECK_EXISTENCE;
 use crate::wire::FieldError;
 
 /// A value as a JVM serializes it: an inert graph, which may share parts and have cycles.
 ///
 /// Make one with `From` (strings, primitives, which are boxed, byte arrays, a [`JavaObject`]) or a
-/// constructor. Look inside through [`root`](Self::root). With the `serde` feature it serializes
-/// to a readable tree, for JSON. Dropping, printing and writing it are safe whatever its shape.
+/// constructor. Look inside through [`root`](Self::root). With the `serde` feature it converts to and
+/// from your own types (`from_typed`, `to_typed`), and serializes to a readable tree, for JSON.
+/// Dropping, printing and writing it are safe whatever its shape.
 ///
 /// ```
 /// use flintwire_protocol::rpc::{JavaObject, JavaValue};
@@ -62,10 +74,14 @@ impl JavaValue {
     /// The classes whose `serialVersionUID` is left to the dialect, and whether each is that of a
     /// case object.
     pub(super) fn open_classes(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.graph
-            .classes()
-            .filter(|class| class.uid.is_none())
-            .map(|class| (class.name.as_str(), class.is_case_object))
+        self.graph.0.iter().filter_map(|node| match node {
+            Node::Descriptor(class) if class.uid.is_none() => {
+                Some((class.name.as_str(), class.is_case_object))
+            }
+            // The UID of the look-up's class tells the Scala version.
+            Node::PerScala { .. } => Some((CHECK_EXISTENCE, false)),
+            _ => None,
+        })
     }
 }
 

@@ -146,7 +146,7 @@ impl Parser<'_> {
             return Ok(Instance::Object { fields, custom });
         }
         for level in lineage {
-            for index in 0..self.graph.class(level).fields.len() {
+            for index in 0..self.graph.class(level).written_fields().len() {
                 fields.push(match self.graph.class(level).fields[index].ty {
                     FieldType::Primitive(primitive) => self.primitive(primitive),
                     FieldType::Reference { .. } => self.value(),

@@ -1,6 +1,9 @@
+use std::borrow::Cow;
 use std::fmt;
 
-use super::graph::{ENDPOINT_REF, Graph, Instance, MODULE_PROXY, Node, Primitive, Slot};
+use super::graph::{
+    ENDPOINT_REF, Graph, Instance, MODULE_PROXY, Node, Primitive, SERIALIZABLE_BUFFER, Slot,
+};
 use crate::Printable;
 use crate::rpc::{EndpointAddress, RpcAddress, utf};
 
@@ -80,8 +83,38 @@ impl<'a> JavaRef<'a> {
         }
     }
 
-    /// The name of an enum's constant.
+    /// The content of a `byte[]`, or of a `ByteBuffer` in Spark's `SerializableBuffer` or
+    /// `ChunkedByteBuffer`.
+    pub fn as_buffer(self) -> Option<Cow<'a, [u8]>> {
+        if let Some(bytes) = self.as_bytes() {
+            return Some(bytes.into());
+        }
+        let is_chunked = self.class_name()? == "org.apache.spark.util.io.ChunkedByteBuffer";
+        if !is_chunked {
+            self.of_class(SERIALIZABLE_BUFFER)?;
+        }
+        // A JVM cuts custom data into blocks of 1 KiB, which cannot be shared.
+        let blocks = self.custom_data().map(|block| match block.node()? {
+            Node::Block(bytes) => Some(&bytes[..]),
+            _ => None,
+        });
+        let mut data = blocks.collect::<Option<Vec<_>>>()?.concat();
+        let mut header = (data.as_chunks().0.iter()).map(|&word| u32::from_be_bytes(word) as usize);
+        let chunks = if is_chunked { header.next()? } else { 1 };
+        let len = (0..chunks).try_fold(0, |len, _| header.next()?.checked_add(len))?;
+        data.drain(..4 * (chunks + usize::from(is_chunked)));
+        (data.len() == len).then_some(data.into())
+    }
+
+    /// The name of a Java enum's constant, or of a value of a Scala `Enumeration`.
+    ///
+    /// Scala 2.13 sends only a value's [number](Self::as_enumeration), so there the names are known
+    /// only for Spark's states of masters, workers, applications, drivers, executors and tasks.
     pub fn as_enum(self) -> Option<&'a str> {
+        self.enum_constant().or_else(|| self.enumeration_name())
+    }
+
+    pub(super) fn enum_constant(self) -> Option<&'a str> {
         match self.instance()? {
             Instance::Enum(name) => self.at(Slot::Node(*name)).as_str(),
             _ => None,
@@ -118,15 +151,17 @@ impl<'a> JavaRef<'a> {
 
     /// The endpoint that an `RpcEndpointRef` refers to.
     pub fn as_endpoint(self) -> Option<EndpointAddress> {
+        // Many references may share one address, so a peer must not make that slow to search.
+        let field = |of: Self, name| Some(of.fields().take(8).find(|field| field.0 == name)?.1);
         let endpoint = self.of_class(ENDPOINT_REF)?.field("endpointAddress")?;
-        let address = match endpoint.field("rpcAddress")? {
+        let address = match field(endpoint, "rpcAddress")? {
             address if address.is_null() => None,
             address => Some(RpcAddress::verbatim(
-                address.field("host")?.as_str()?,
-                address.field("port")?.as_i64()?.try_into().ok()?,
+                field(address, "host")?.as_str()?,
+                field(address, "port")?.as_i64()?.try_into().ok()?,
             )),
         };
-        let name = endpoint.field("name")?.as_str()?;
+        let name = field(endpoint, "name")?.as_str()?;
         Some(EndpointAddress::new(name, address))
     }
 
@@ -154,31 +189,12 @@ impl<'a> JavaRef<'a> {
             _ => Default::default(),
         };
         let classes = lineage.into_iter().map(|id| self.graph.class(id));
-        let names = classes.flat_map(|class| class.fields.iter().map(|field| &*field.name));
+        let names =
+            classes.flat_map(|class| class.written_fields().iter().map(|field| &*field.name));
         names.zip(values.iter().map(move |&slot| self.at(slot)))
     }
 
-    /// The elements of an array.
-    pub fn elements(self) -> Option<impl ExactSizeIterator<Item = Self>> {
-        let array = self.instance()?;
-        let len = match array {
-            Instance::Array(items) => items.len(),
-            Instance::Packed(primitive, bytes) => bytes.len() / primitive.width(),
-            _ => return None,
-        };
-        Some((0..len).map(move |index| {
-            self.at(match array {
-                Instance::Packed(primitive, bytes) => {
-                    primitive.slot(&bytes[index * primitive.width()..])
-                }
-                Instance::Array(items) => items[index],
-                _ => unreachable!("only an array has a length"),
-            })
-        }))
-    }
-
     /// The values and blocks of bytes that an object's `writeObject` or `writeExternal` added.
-    /// Collections keep their elements there.
     pub fn custom_data(self) -> impl Iterator<Item = Self> {
         let custom = match self.instance() {
             Some(Instance::Object { custom, .. }) => &custom[..],
@@ -211,20 +227,29 @@ impl<'a> JavaRef<'a> {
     }
 
     pub(super) fn node(self) -> Option<&'a Node> {
-        match self.slot {
-            Slot::Node(id) => Some(&self.graph[id]),
-            _ => None,
-        }
+        let Slot::Node(id) = self.slot else {
+            return None;
+        };
+        Some(match &self.graph[id] {
+            Node::PerScala { v2_13, .. } => &self.graph[*v2_13],
+            node => node,
+        })
     }
 
-    fn instance(self) -> Option<&'a Instance> {
+    /// A field by its name in Scala's source.
+    pub(super) fn source_field(self, name: &str) -> Option<Self> {
+        let named = (self.fields()).filter(|&(field, _)| source_name(field) == name);
+        named.last().map(|(_, value)| value)
+    }
+
+    pub(super) fn instance(self) -> Option<&'a Instance> {
         match self.node()? {
             Node::Instance(_, instance) => Some(instance),
             _ => None,
         }
     }
 
-    fn at(self, slot: Slot) -> Self {
+    pub(super) fn at(self, slot: Slot) -> Self {
         Self::new(self.graph, slot)
     }
 
@@ -252,7 +277,7 @@ impl<'a> JavaRef<'a> {
 impl fmt::Debug for JavaRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.summarize(f)?;
-        if self.primitive().is_some() || self.as_case_object().is_some() {
+        if self.primitive().is_some() || self.as_case_object().or(self.as_enum()).is_some() {
             return Ok(());
         }
         let (mut fields, mut separator) = (self.fields(), "(");
@@ -269,10 +294,18 @@ impl fmt::Debug for JavaRef<'_> {
     }
 }
 
+/// Scala prefixes a private field that inner classes use with its class: `a$B$$name`.
+pub(super) fn source_name(field: &str) -> &str {
+    let parts = (field.len() <= MAX_NAME_LEN).then(|| field.rsplit_once("$$"));
+    parts.flatten().map_or(field, |(_, name)| name)
+}
+
 /// Every field may share one huge string.
-fn clip(text: &str) -> &str {
+pub(super) fn clip(text: &str) -> &str {
     utf::clip(text, 200)
 }
 
+/// A longer name is none that this module knows, and searching it for each object would be slow.
+pub(super) const MAX_NAME_LEN: usize = 200;
 /// A field takes a few bytes to send, and can take a thousand to show.
 const MAX_SHOWN_FIELDS: usize = 32;

@@ -66,6 +66,10 @@ impl Writer<'_> {
                 Node::Descriptor(_) => self.descriptor(id)?,
                 Node::Block(bytes) => self.block(bytes),
                 Node::Instance(class, instance) => self.instance(id, *class, instance)?,
+                &Node::PerScala { v2_13, v2_12 } => {
+                    let is_2_13 = self.dialect.proxies_case_objects();
+                    self.value(Slot::Node(if is_2_13 { v2_13 } else { v2_12 }))?;
+                }
                 Node::Unfinished => unreachable!("the reader finishes every node or fails"),
             },
         }
@@ -184,7 +188,8 @@ impl Writer<'_> {
         });
         for level in self.graph.lineage(class) {
             let level = self.graph.class(level);
-            self.steps.extend(fields.by_ref().take(level.fields.len()));
+            self.steps
+                .extend(fields.by_ref().take(level.written_fields().len()));
             if level.has(flag::CUSTOM_WRITER) {
                 self.steps.extend(custom.next().into_iter().flatten());
             }

@@ -1,0 +1,136 @@
+//! Hands the parts of a collection, an object or a variant to serde, one at a time.
+
+use serde::de::value::BorrowedStrDeserializer;
+use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
+
+use super::super::collection::Items;
+use super::super::graph::Slot;
+use super::de::Source;
+use super::{MappingError, Result};
+use crate::rpc::JavaRef;
+
+pub(super) struct ItemsAccess<'de, 'l> {
+    pub(super) source: Source<'de, 'l>,
+    pub(super) items: Items<'de>,
+    pub(super) next: usize,
+}
+
+impl<'de> de::SeqAccess<'de> for ItemsAccess<'de, '_> {
+    type Error = MappingError;
+
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        if self.next == self.items.len() {
+            return Ok(None);
+        }
+        let item = self.source.value.at(self.items.get(self.next));
+        self.next += 1;
+        seed.deserialize(self.source.child(item)?).map(Some)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.items.len() - self.next)
+    }
+}
+
+pub(super) struct EntriesAccess<'de, 'l> {
+    pub(super) source: Source<'de, 'l>,
+    /// Each key, and then its value.
+    pub(super) slots: std::vec::IntoIter<Slot>,
+}
+
+impl<'de> de::MapAccess<'de> for EntriesAccess<'de, '_> {
+    type Error = MappingError;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        let next = self.slots.next().map(|slot| self.source.value.at(slot));
+        next.map(|value| seed.deserialize(self.source.child(value)?))
+            .transpose()
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
+        self.next_key_seed(seed)?.ok_or_else(value_before_key)
+    }
+}
+
+pub(super) enum Member<'de> {
+    Class(&'de str),
+    Value(JavaRef<'de>),
+}
+
+pub(super) struct FieldsAccess<'de, 'l, I> {
+    pub(super) source: Source<'de, 'l>,
+    pub(super) members: I,
+    pub(super) current: Option<(&'de str, Member<'de>)>,
+}
+
+impl<'de, I: Iterator<Item = (&'de str, Member<'de>)>> de::MapAccess<'de>
+    for FieldsAccess<'de, '_, I>
+{
+    type Error = MappingError;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        self.current = self.members.next();
+        let Some((name, _)) = self.current else {
+            return Ok(None);
+        };
+        self.source.spend(name.len())?;
+        seed.deserialize(BorrowedStrDeserializer::new(name))
+            .map(Some)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
+        match self.current.take().ok_or_else(value_before_key)? {
+            (_, Member::Class(class)) => {
+                self.source.spend(class.len())?;
+                seed.deserialize(BorrowedStrDeserializer::new(class))
+            }
+            (name, Member::Value(value)) => (self.source.child(value))
+                .and_then(|source| seed.deserialize(source))
+                .map_err(|error| error.in_field(name)),
+        }
+    }
+}
+
+pub(super) struct Variant<'de, 'l> {
+    pub(super) source: Source<'de, 'l>,
+    pub(super) variant: &'de str,
+}
+
+impl<'de> de::EnumAccess<'de> for Variant<'de, '_> {
+    type Error = MappingError;
+    type Variant = Self;
+
+    fn variant_seed<V: DeserializeSeed<'de>>(self, seed: V) -> Result<(V::Value, Self)> {
+        let variant =
+            seed.deserialize(BorrowedStrDeserializer::<MappingError>::new(self.variant))?;
+        Ok((variant, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Variant<'de, '_> {
+    type Error = MappingError;
+
+    fn unit_variant(self) -> Result<()> {
+        Ok(())
+    }
+
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value> {
+        seed.deserialize(self.source.child(self.source.value)?)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        self.source.deserialize_any(visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.source.fields(None, visitor)
+    }
+}
+
+fn value_before_key() -> MappingError {
+    MappingError::new("a value was asked for before its key")
+}

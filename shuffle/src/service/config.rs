@@ -22,6 +22,7 @@ pub struct ServiceConfig {
     pub(super) retention: Option<Duration>,
     pub(super) retention_dry_run: bool,
     pub(super) index_cache_size: u64,
+    pub(super) max_stream_memory: usize,
     pub(super) sweep_interval: Duration,
     pub(super) max_connections: usize,
     pub(super) merging: Option<MergeConfig>,
@@ -44,6 +45,7 @@ impl ServiceConfig {
             retention: None,
             retention_dry_run: false,
             index_cache_size: 100 << 20,
+            max_stream_memory: 64 << 20,
             sweep_interval: Duration::from_secs(60),
             max_connections: usize::MAX,
             merging: Some(MergeConfig::default()),
@@ -51,8 +53,8 @@ impl ServiceConfig {
     }
 
     /// Applies `spark.shuffle.service.index.cache.size`, `spark.flintwire.maxConnections`, and
-    /// `sweepInterval`, `maxRegistrySize`, `retention` and `retention.dryRun` after
-    /// `spark.flintwire.shuffle.`, where they are set. It also applies those of
+    /// `sweepInterval`, `maxRegistrySize`, `maxStreamMemory`, `retention` and `retention.dryRun`
+    /// after `spark.flintwire.shuffle.`, where they are set. It also applies those of
     /// [`merging`](Self::merging).
     pub fn with_spark(mut self, conf: &SparkConf) -> Result<Self, ConfError> {
         if let Some(bytes) = conf.size("spark.shuffle.service.index.cache.size", 1)? {
@@ -67,6 +69,9 @@ impl ServiceConfig {
         }
         if let Some(bytes) = conf.size(Rules::MAX_BYTES_KEY, 1)? {
             self = self.max_registry_size(bytes);
+        }
+        if let Some(bytes) = conf.size("spark.flintwire.shuffle.maxStreamMemory", 1)? {
+            self = self.max_stream_memory(bytes.try_into().unwrap_or(usize::MAX));
         }
         if let Some(time) = conf.duration("spark.flintwire.shuffle.retention", second)? {
             self = self.retention(Some(time));
@@ -116,6 +121,14 @@ impl ServiceConfig {
     #[must_use]
     pub fn max_registry_size(mut self, bytes: u64) -> Self {
         self.rules.max_bytes = bytes;
+        self
+    }
+
+    /// How much memory the blocks that peers have opened and not yet fetched may take, on all
+    /// connections together. See [`BlockHandler::max_stream_memory`](crate::BlockHandler::max_stream_memory).
+    #[must_use]
+    pub fn max_stream_memory(mut self, bytes: usize) -> Self {
+        self.max_stream_memory = bytes;
         self
     }
 

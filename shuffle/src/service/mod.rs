@@ -93,7 +93,8 @@ impl ShuffleService {
                 &mut page,
             ))
         });
-        let handler = Arc::new(BlockHandler::with_page(store, merging, page));
+        let handler = BlockHandler::with_page(store, merging, page);
+        let handler = Arc::new(handler.max_stream_memory(config.max_stream_memory));
         let server = transport.listen(&address, handler.clone()).await;
         let action = format!("listen on {address}");
         let server = Arc::new(server.map_err(|source| ServiceError::Io { action, source })?);

@@ -6,6 +6,7 @@ with yarn_cluster(program, "4.3.0", yarn_site) as cluster:
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import socket
@@ -15,6 +16,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from xml.sax.saxutils import escape
 
 from shuffle_job import HERE, SETTINGS, install_spark
@@ -111,6 +113,17 @@ class NodeManager:
                 if f"--state-dir={self.dir}/".encode() in command.read_bytes():
                     return int(command.parent.name)
         return None
+
+    def child(self) -> int:
+        return self.service_pid() or sys.exit("FAILED: the plug-in has no child")
+
+    def applications(self) -> dict[str, dict[str, Any]]:
+        """What the running child knows."""
+        words = Path(f"/proc/{self.child()}/cmdline").read_text().split("\0")
+        state = next(word for word in words if word.startswith("--state-dir="))
+        command = [words[0], "shuffle-apps", "list", "--json", state]
+        listed = map(json.loads, subprocess.check_output(command).splitlines())
+        return {each["app_id"]: each for each in listed}
 
     def metrics(self) -> dict[str, float]:
         return read_metrics(self.http)

@@ -18,6 +18,8 @@ from shuffle_job import check, start_spark, wait_until
 from support import PATIENT_FETCHES, Shuffle, arguments, tcp_queues
 from yarn_cluster import Cluster, yarn_cluster
 
+REFUSED = "Authentication failed"
+
 
 class Application:
     """A driver. A process can have only one, so each lives in a worker of its own."""
@@ -31,8 +33,16 @@ class Application:
     def read(self, when: str) -> None:
         self.shuffle.read(when)
 
-    def look_up(self, host: str, port: int, claimed_id: str, app_id: str) -> str:
-        """Asks for `app_id`'s directories with Spark's own client, and this driver's secret."""
+    def secret(self) -> str:
+        hadoop = self.spark.sparkContext._jvm.org.apache.hadoop
+        user = hadoop.security.UserGroupInformation.getCurrentUser()
+        key = user.getCredentials().getSecretKey(hadoop.io.Text("sparkCookie"))
+        return bytes(key).decode()
+
+    def look_up(
+        self, host: str, port: int, claimed_id: str, app_id: str, exec_id: str
+    ) -> str:
+        """Asks for an executor's directories with Spark's own client, and this driver's secret."""
         from py4j.protocol import Py4JJavaError
 
         context = self.spark.sparkContext
@@ -40,12 +50,13 @@ class Application:
         conf = network.util.TransportConf(
             "shuffle", network.util.MapConfigProvider.EMPTY
         )
-        secrets = context._jsc.sc().env().securityManager()
+        secrets = network.sasl.ShuffleSecretManager()
+        secrets.registerApp(claimed_id, self.secret())
         bootstrap = network.crypto.AuthClientBootstrap(conf, claimed_id, secrets)
         transport = network.TransportContext(conf, network.server.NoOpRpcHandler())
         factory = transport.createClientFactory([bootstrap])
-        executors = gateway.new_array(context._jvm.String, 2)
-        executors[0], executors[1] = "1", "2"
+        executors = gateway.new_array(context._jvm.String, 1)
+        executors[0] = exec_id
         request = network.shuffle.protocol.GetLocalDirsForExecutors(app_id, executors)
         try:
             client = factory.createClient(host, port)
@@ -81,10 +92,11 @@ def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
         check("a node has an executor of each", metrics["registered_executors"] == 2)
         check("it served their blocks", metrics["blocks_total"] > 0)
 
+    known = node.applications()
+
     def look_up(driver: int, claimed_id: str, app_id: str) -> str:
-        asked = drivers[driver].submit(
-            call, "look_up", node.host, port, claimed_id, app_id
-        )
+        request = (claimed_id, app_id, known[app_id]["executors"][0])
+        asked = drivers[driver].submit(call, "look_up", node.host, port, *request)
         return str(asked.result())
 
     for driver, (own, other) in enumerate([apps, apps[::-1]]):
@@ -92,10 +104,9 @@ def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
         refusal = look_up(driver, own, other)
         check(f"it cannot ask about {other}", "not authorized" in refusal)
         refusal = look_up(driver, other, other)
-        check("nor authenticate under that id", "SaslException" in refusal)
+        check("nor authenticate under that id", REFUSED in refusal)
 
-    child = node.service_pid()
-    assert child
+    child = node.child()
     os.kill(child, signal.SIGSTOP)
     reading = drivers[0].submit(call, "read", "after the child was killed")
     wait_until(
@@ -119,7 +130,7 @@ def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
         "a stopped application is forgotten",
         lambda: node.metrics()["registered_executors"] == 1,
     )
-    check("so is its secret", "SaslException" in look_up(0, apps[0], apps[0]))
+    check("so is its secret", REFUSED in look_up(0, apps[0], apps[0]))
     drivers[1].submit(call, "read", "after the other application stopped").result()
     on_both("stop")
 

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -24,25 +23,9 @@ def app(number: int) -> str:
     return f"application_1700000000000_{number:04}"
 
 
-def child_of(node: NodeManager) -> int:
-    child = node.service_pid()
-    assert child, "the plug-in has no child"
-    return child
-
-
-def applications(node: NodeManager) -> dict[str, dict[str, object]]:
-    """What the running child knows."""
-    words = Path(f"/proc/{child_of(node)}/cmdline").read_text().split("\0")
-    state = next(word for word in words if word.startswith("--state-dir="))
-    listed = subprocess.check_output(
-        [words[0], "shuffle-apps", "list", "--json", state]
-    )
-    return {each["app_id"]: each for each in map(json.loads, listed.splitlines())}
-
-
 def kill_child(node: NodeManager) -> None:
     starts = node.log().count("listening on")
-    os.kill(child_of(node), signal.SIGKILL)
+    os.kill(node.child(), signal.SIGKILL)
     wait_until("a new child listens", lambda: node.log().count("listening on") > starts)
 
 
@@ -57,41 +40,41 @@ def applications_are_relayed(cluster: Cluster) -> None:
     node = cluster.add_node(HOST, {"spark.ssl.rpc.keyStorePassword": PASSWORD})
     node.start()
     node.start_application(app(1), SECRET)
-    wait_until("an application is relayed", lambda: app(1) in applications(node))
+    wait_until("an application is relayed", lambda: app(1) in node.applications())
     own = [f"{node.dir}/disk{n}/usercache/spark/appcache/{app(1)}" for n in (1, 2)]
-    check("it is confined", applications(node)[app(1)]["confined_to"] == own)
+    check("it is confined", node.applications()[app(1)]["confined_to"] == own)
 
     unstored = {"spark.yarn.shuffle.server.recovery.disabled": True, "secret": SECRET}
     node.start_application(app(2), json.dumps(unstored))
     kill_child(node)
-    wait_until("it hears of an unstored one", lambda: app(2) in applications(node))
+    wait_until("it hears of an unstored one", lambda: app(2) in node.applications())
 
     node.start_application(app(3), "")
     wait_until("a lack of a secret is logged", lambda: "has no secret" in node.log())
 
     # Were each call to wait for the child, these would outlast the test's patience.
     many = {app(number) for number in range(100, 400)}
-    os.kill(child_of(node), signal.SIGSTOP)
+    os.kill(node.child(), signal.SIGSTOP)
     for app_id in many:
         node.start_application(app_id, SECRET)
     node.stop_application(app(1))
     kill_child(node)
     wait_until(
         "calls that a frozen child never answered reach the next",
-        lambda: applications(node).keys() == many | {app(2)},
+        lambda: node.applications().keys() == many | {app(2)},
     )
 
-    process = Path(f"/proc/{child_of(node)}")
+    process = Path(f"/proc/{node.child()}")
     shown = node.log() + "".join(
         (process / part).read_text() for part in ["cmdline", "environ"]
     )
     check("no secret is shown", "with é" not in shown and PASSWORD not in shown)
 
-    os.kill(child_of(node), signal.SIGSTOP)
+    os.kill(node.child(), signal.SIGSTOP)
     check("the NodeManager stops although its child is frozen", node.stop() == 0)
     wait_until("the child has ended", lambda: not node.service_pid())
     node.start()
-    check("stored applications are recovered", applications(node).keys() == many)
+    check("stored applications are recovered", node.applications().keys() == many)
     check("a stop ends the child", node.stop() == 0 and not node.service_pid())
 
 
@@ -103,6 +86,17 @@ def state_is_temporary_without_recovery(cluster: Cluster) -> None:
     node.kill()
     wait_until("a killed NodeManager's child ends", lambda: not node.service_pid())
     check("it has deleted that state", not state.exists())
+
+
+def merging_follows_sparks_switch(cluster: Cluster) -> None:
+    key = "spark.shuffle.push.server.mergedShuffleFileManagerImpl"
+    merger = "org.apache.spark.network.shuffle.RemoteBlockPushResolver"
+    for site in [{}, {key: merger}]:
+        node = cluster.add_node(HOST, site)
+        node.start()
+        merges = "merge_open_partitions" in node.metrics()
+        check(f"merging is {'on' if site else 'off by default'}", merges == bool(site))
+        node.stop()
 
 
 def a_bad_setting_stops_the_node_if_asked(cluster: Cluster) -> None:
@@ -132,7 +126,7 @@ def a_missing_program_is_awaited(cluster: Cluster) -> None:
     node.start_application(app(1), SECRET)
     program.symlink_to(cluster.site["spark.flintwire.yarn.program"])
     wait_until("once installed, it is started", lambda: "listening on" in node.log())
-    wait_until("it hears of what it missed", lambda: app(1) in applications(node))
+    wait_until("it hears of what it missed", lambda: app(1) in node.applications())
     node.stop()
 
 
@@ -142,6 +136,7 @@ def main() -> None:
         the_jar_is_java_8(cluster)
         applications_are_relayed(cluster)
         state_is_temporary_without_recovery(cluster)
+        merging_follows_sparks_switch(cluster)
         a_bad_setting_stops_the_node_if_asked(cluster)
         a_missing_program_is_awaited(cluster)
     print(f"PASSED on Spark {args.spark}")

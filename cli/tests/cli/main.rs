@@ -2,6 +2,7 @@
 
 mod bench;
 mod decode;
+mod deploy;
 mod endpoint;
 mod get;
 mod serve;

@@ -73,7 +73,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
-    cli.logging.init(cli.command.listens())?;
+    let _log = cli.logging.init(cli.command.listens())?;
     match cli.command {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Get(args) => block_on(get::run(args)),

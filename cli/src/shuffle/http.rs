@@ -1,7 +1,9 @@
 //! The HTTP port. It only reports: nothing on it changes the service.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -15,13 +17,23 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
+
+use crate::logging;
+
+/// Where a name has both kinds of address, IPv4 comes first, as it does for the shuffle port.
+pub(super) async fn bind(address: String) -> io::Result<TcpListener> {
+    let mut addresses = Vec::from_iter(lookup_host(address).await?);
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    TcpListener::bind(&*addresses).await
+}
 
 /// Never returns. A connection carries one request, so the oldest is also the longest idle, and it
 /// makes way when there are too many.
 pub(super) async fn serve(listener: TcpListener, service: &ShuffleService) {
+    let evicted = Cell::new(0);
     let mut open = BTreeMap::<(Instant, SocketAddr), AbortHandle>::new();
     let mut conversations = FuturesUnordered::new();
     loop {
@@ -35,8 +47,9 @@ pub(super) async fn serve(listener: TcpListener, service: &ShuffleService) {
                 if is_full && let Some(((_, peer), oldest)) = open.pop_first() {
                     warn!(%peer, "closed the longest idle HTTP connection to make room");
                     oldest.abort();
+                    evicted.set(evicted.get() + 1);
                 }
-                let (conversation, handle) = abortable(converse(stream, peer, service));
+                let (conversation, handle) = abortable(converse(stream, peer, service, &evicted));
                 let key = (Instant::now(), peer);
                 open.insert(key, handle);
                 conversations.push(conversation.map(move |_| key));
@@ -59,9 +72,19 @@ async fn accept(listener: &TcpListener, not_before: Option<Instant>) -> (TcpStre
     }
 }
 
-async fn converse(stream: TcpStream, peer: SocketAddr, service: &ShuffleService) {
+async fn converse(
+    stream: TcpStream,
+    peer: SocketAddr,
+    service: &ShuffleService,
+    evicted: &Cell<u64>,
+) {
     let answer = service_fn(async |request| {
-        Ok::<_, Infallible>(respond(request.method(), request.uri(), service))
+        Ok::<_, Infallible>(respond(
+            request.method(),
+            request.uri(),
+            service,
+            evicted.get(),
+        ))
     });
     let conversation = http1::Builder::new()
         .keep_alive(false)
@@ -72,7 +95,7 @@ async fn converse(stream: TcpStream, peer: SocketAddr, service: &ShuffleService)
     }
 }
 
-fn respond(method: &Method, uri: &Uri, service: &ShuffleService) -> Response<String> {
+fn respond(method: &Method, uri: &Uri, service: &ShuffleService, evicted: u64) -> Response<String> {
     const TEXT: &str = "text/plain; charset=utf-8";
     const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let (status, content_type, body) = match uri.path() {
@@ -81,7 +104,7 @@ fn respond(method: &Method, uri: &Uri, service: &ShuffleService) -> Response<Str
             TEXT,
             "this port is read-only\n".into(),
         ),
-        "/metrics" => (StatusCode::OK, METRICS, service.metrics()),
+        "/metrics" => (StatusCode::OK, METRICS, metrics(service, evicted)),
         "/health" | "/healthz" => {
             let (status, body) = health(service, uri.query() == Some("strict"));
             (status, TEXT, body)
@@ -98,6 +121,27 @@ fn respond(method: &Method, uri: &Uri, service: &ShuffleService) -> Response<Str
         .header(ALLOW, "GET, HEAD")
         .body(body)
         .expect("the headers are valid")
+}
+
+/// The program's own counters, and then the service's page, which ends the text.
+fn metrics(service: &ShuffleService, evicted: u64) -> String {
+    let counters = [
+        (
+            "evicted_http_connections",
+            "Idle HTTP connections closed to make room",
+            evicted,
+        ),
+        (
+            "log_lines_dropped",
+            "Log lines that standard error did not take",
+            logging::dropped_lines(),
+        ),
+    ];
+    let counters = counters.map(|(name, help, count)| {
+        let name = format!("flintwire_shuffle_{name}");
+        format!("# HELP {name} {help}.\n# TYPE {name} counter\n{name}_total {count}\n")
+    });
+    counters.concat() + &service.metrics()
 }
 
 /// A degraded service still serves, so a readiness probe must keep it. Only `is_strict` fails it.

@@ -5,7 +5,6 @@ use anyhow::{Context, Result, ensure};
 use flintwire_protocol::rpc::RpcAddress;
 use flintwire_shuffle::{ServiceConfig, ShuffleService};
 use flintwire_tokio::{Config, Module, SparkConf, Transport};
-use tokio::net::TcpListener;
 
 use super::http;
 use super::supervised::Parent;
@@ -51,7 +50,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         .map_or(format!("127.0.0.1:{port}"), |address| address.to_string());
     let http = match args.http {
         Some(address) => Some(
-            (TcpListener::bind(address.to_string()).await)
+            (http::bind(address.to_string()).await)
                 .with_context(|| format!("cannot listen on {address}"))?,
         ),
         None => None,

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use async_lock::Semaphore;
 use prometheus_client::metrics::gauge::Gauge;
+use tracing::Span;
 
 /// Bounds how many jobs of one kind have a thread, and counts them with those that wait.
 #[derive(Debug)]
@@ -23,9 +24,11 @@ impl Turns {
         job: F,
     ) -> impl FnOnce() -> T + use<T, F> {
         let held = (Counted::new(&self.queued), self.free.acquire_arc().await);
+        // What the job logs names the peer that asked for it.
+        let span = Span::current();
         move || {
             let _held = held;
-            job()
+            span.in_scope(job)
         }
     }
 }

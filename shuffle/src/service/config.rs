@@ -117,7 +117,7 @@ impl ServiceConfig {
     }
 
     /// How much memory registrations may take. No application may take more than it leaves free. The
-    /// default is 64 MiB, which is room for about 40,000 executors with two directories each.
+    /// default is 64 MiB, which is room for about 35,000 executors with two directories each.
     #[must_use]
     pub fn max_registry_size(mut self, bytes: u64) -> Self {
         self.rules.max_bytes = bytes;

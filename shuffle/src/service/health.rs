@@ -1,5 +1,9 @@
 //! The state of a service's disks and registry, as sentences and as metrics.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use flintwire_runtime::Server;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::upkeep::StateKeeper;
@@ -27,6 +31,7 @@ pub(super) struct Gauges {
     unavailable_roots: Gauge,
     store_writable: Gauge,
     stores_set_aside: Gauge,
+    evicted_connections: Counter,
 }
 
 impl Gauges {
@@ -62,10 +67,14 @@ impl Gauges {
             unavailable_roots: page.gauge("unavailable_roots", "Roots that cannot be used"),
             store_writable: page.gauge("store_writable", "0 while the store cannot be written"),
             stores_set_aside: page.gauge("stores_set_aside", "Damaged stores that are kept"),
+            evicted_connections: page.counter(
+                "evicted_connections",
+                "Idle connections closed to make room",
+            ),
         }
     }
 
-    pub(super) fn update(&self, keeper: &StateKeeper) {
+    pub(super) fn update(&self, keeper: &StateKeeper, server: &Server) {
         let registry = &keeper.desk.registry;
         let (applications, executors, bytes) = registry.size();
         self.applications.set(applications as i64);
@@ -74,5 +83,6 @@ impl Gauges {
         (self.unavailable_roots).set(registry.roots.faults().len() as i64);
         (self.store_writable).set(registry.store_fault().is_none().into());
         self.stores_set_aside.set(keeper.set_aside().len() as i64);
+        (self.evicted_connections.inner()).fetch_max(server.evicted_connections(), Relaxed);
     }
 }

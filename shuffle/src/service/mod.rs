@@ -131,7 +131,7 @@ impl ShuffleService {
 
     /// Its metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
-        self.gauges.update(&self.keeper);
+        self.gauges.update(&self.keeper, &self.server);
         self.handler.store().update_gauges();
         self.handler.metrics()
     }

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 HERE = Path(__file__).resolve().parent
+CERTIFICATES = HERE.parents[1] / "protocol/tests/certificates"
 ROWS, KEYS, MAPS = 40_000, 1_000, 4
 PATIENCE_SECONDS = 240
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -88,18 +89,39 @@ VARIANTS: dict[str, tuple[dict[str, str], set[str]]] = {
         {"spark.executor.cores": "1", "spark.flintwire.shuffle.sweepInterval": "1s"},
         {"FetchShuffleBlocks", "ChunkFetchRequest"},
     ),
+    # With a dead root and a full state disk. Spark 3.5 has no TLS.
+    "bad-day": (
+        {
+            "spark.ssl.rpc.enabled": "true",
+            "spark.ssl.rpc.keyStore": str(CERTIFICATES / "node.jks"),
+            "spark.ssl.rpc.keyStorePassword": "test-only",
+            "spark.ssl.rpc.trustStore": str(CERTIFICATES / "authority.jks"),
+            "spark.ssl.rpc.trustStorePassword": "test-only",
+        },
+        {"FetchShuffleBlocks", "ChunkFetchRequest"},
+    ),
 }
 
 
 class Service:
     """The shuffle service, as a child process."""
 
-    def __init__(self, program: str, work: Path, settings: dict[str, str]) -> None:
+    def __init__(
+        self,
+        program: str,
+        work: Path,
+        settings: dict[str, str],
+        is_bad_day: bool = False,
+    ) -> None:
         self.roots = [work / "disk1", work / "disk2"]
         self.command = [program, "shuffle-service", f"--state-dir={work / 'state'}"]
         for root in self.roots:
             root.mkdir()
-            self.command.append(f"--root={root}")
+        if is_bad_day:
+            self.roots.append(work / "dead")
+            self.roots[-1].symlink_to(work / "unplugged/disk")
+            self.command[:0] = on_a_full_disk(work / "state")
+        self.command += [f"--root={root}" for root in self.roots]
         self.command += [f"--conf={key}={value}" for key, value in settings.items()]
         self.port = self.http_port = 0
         self.start()
@@ -133,6 +155,27 @@ class Service:
     def requests(self) -> set[str]:
         counted = " ".join(name for name, count in self.metrics().items() if count)
         return set(re.findall(r'requests_total\{type="(\w+)"\}', counted))
+
+
+def on_a_full_disk(path: Path) -> list[str]:
+    """A prefix for a command, which alone sees a full file system at `path`."""
+    path.mkdir()
+    mount = 'mount -t tmpfs -o size=8m tmpfs "$0" && fallocate -l 8MiB "$0/filler" && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(path)]
+    is_allowed = subprocess.call([*prefix, "true"]) == 0
+    check("a file system can be mounted in a user namespace", is_allowed)
+    return prefix
+
+
+def check_bad_day(service: Service, work: Path) -> None:
+    metrics = service.metrics()
+    check("one root was dead throughout", metrics["unavailable_roots"] == 1)
+    check("the store could not be written", metrics["store_writable"] == 0)
+    Path(f"/proc/{service.process.pid}/root{work}/state/filler").unlink()
+    wait_until(
+        "the store is written once there is room",
+        lambda: service.metrics()["store_writable"] == 1,
+    )
 
 
 def check(what: str, holds: bool) -> None:
@@ -267,9 +310,12 @@ def main() -> None:
         args.flintwire = str(target / "debug/flintwire")
 
     settings, expected = VARIANTS[args.variant]
+    is_bad_day = args.variant == "bad-day"
+    if is_bad_day and args.spark != "4.3.0":
+        parser.error("the variant bad-day uses TLS, which needs Spark 4")
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work,
-        closing(Service(args.flintwire, Path(work), settings)) as service,
+        closing(Service(args.flintwire, Path(work), settings, is_bad_day)) as service,
         ExitStack() as cluster,
     ):
         install_spark(args.spark, Path(work))
@@ -288,6 +334,8 @@ def main() -> None:
                 "the Worker deletes the directories, and the service forgets them",
                 lambda: service.metrics()["registered_executors"] == 0,
             )
+        if is_bad_day:
+            check_bad_day(service, Path(work))
 
         metrics, received = service.metrics(), service.requests()
         check(f"the service received {sorted(received)}", expected <= received)

@@ -183,7 +183,7 @@ pub(crate) fn is_disk_fault(error: &ServiceError) -> bool {
         ServiceError::Damaged { .. } => true,
         ServiceError::Io { source, .. } => matches!(
             Errno::from_io_error(source),
-            Some(Errno::NOSPC | Errno::DQUOT | Errno::ROFS | Errno::IO)
+            Some(Errno::NOSPC | Errno::DQUOT | Errno::FBIG | Errno::ROFS | Errno::IO)
         ),
         _ => false,
     }

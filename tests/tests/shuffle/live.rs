@@ -48,6 +48,12 @@ fn job_on_a_standalone_cluster(spark: Spark) {
     job(spark, "standalone");
 }
 
+#[test]
+#[ignore = "needs Java and Spark: run tests/spark/run"]
+fn job_with_a_dead_root_a_full_state_disk_and_tls_from_a_jks_store() {
+    job(Spark::V4, "bad-day");
+}
+
 fn job(spark: Spark, variant: &str) {
     let mut job = python("shuffle_job.py");
     job.args(["--spark", spark.version(), "--variant", variant]);
@@ -75,6 +81,7 @@ fn client_of_sparks_service(spark: Spark) {
         adapter.block_on(async {
             client.register(address, EXEC, &layout).await.unwrap();
             exercise(&client, address, &layout).await;
+            read_output_without_data(&client, address, &layout).await;
         });
     }
 }

@@ -1,5 +1,6 @@
 //! The shuffle service and the block client: over sockets on both runtimes, and against real Spark.
 
+mod applications;
 mod client;
 mod clusters;
 mod confinement;

@@ -31,6 +31,7 @@ async fn every_kind_of_block_is_served(adapter: Adapter) {
     assert_eq!(node.metric("blocks_total"), 2 * 24);
     assert_eq!(node.metric("failures_total"), 1);
     assert_eq!(node.metric("open_streams"), 0);
+    read_output_without_data(&node.client, node.address(), &node.layout).await;
 }
 
 async fn a_bad_file_fails_its_chunk_alone(adapter: Adapter) {

@@ -54,6 +54,10 @@ impl Node {
         self.service = None;
     }
 
+    pub(crate) async fn shut_down(&mut self) {
+        self.service.take().unwrap().shutdown(Duration::ZERO).await;
+    }
+
     pub(crate) async fn restart(&mut self, config: ServiceConfig) {
         self.stop();
         while self.service.is_none() {
@@ -157,6 +161,20 @@ pub(crate) async fn open(peer: &Client, names: &[&str]) -> Result<i64, Error> {
 pub(crate) fn assert_fails<T>(outcome: Result<T, impl Display>, cause: &str) {
     let text = outcome.err().expect(cause).to_string();
     assert!(text.contains(cause), "{text:?} lacks {cause:?}");
+}
+
+/// A map task without output writes an index and no data file.
+pub(crate) async fn read_output_without_data(
+    client: &BlockClient,
+    address: SocketAddr,
+    layout: &DirLayout,
+) {
+    let map = MapOutputId::new(3, 0);
+    write_map(layout, map, &[0, 0]);
+    fs::remove_file(layout.path(&map.data_file())).unwrap();
+    let wanted = [(map.block(0), 1), (map.block(1), 1)];
+    let blocks = contents(client.fetch(address, EXEC, wanted)).await;
+    assert_eq!(blocks, Ok(vec![vec![]; 2]));
 }
 
 /// Fetches every kind of block from a service that has `layout` registered, then removes one.

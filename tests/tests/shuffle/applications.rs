@@ -1,0 +1,127 @@
+use std::fs;
+use std::thread;
+
+use flintwire_runtime::{Config, Module, SparkConf, Transport};
+use flintwire_shuffle::*;
+use flintwire_tests::{Adapter, on_each_adapter};
+
+use crate::support::*;
+
+on_each_adapter!(
+    an_application_is_let_in_by_its_own_secret_until_it_is_removed,
+    what_cannot_be_added_is_refused_with_the_cause,
+    a_fetch_counts_as_a_use_across_a_restart,
+);
+
+fn with_secret(adapter: Adapter, secret: &str, is_aes: bool) -> Transport {
+    let conf = SparkConf::from_iter([
+        ("spark.authenticate", "true"),
+        ("spark.authenticate.secret", secret),
+        ("spark.network.crypto.enabled", &is_aes.to_string()),
+    ]);
+    adapter.transport(Config::from_spark(&conf, Module::Shuffle).unwrap())
+}
+
+async fn an_application_is_let_in_by_its_own_secret_until_it_is_removed(adapter: Adapter) {
+    for is_aes in [false, true] {
+        let mut node = Node::start_on(with_secret(adapter, "shared", is_aes)).await;
+        node.restart(node.config().per_app_secrets(true)).await;
+        let admin = Admin::new(node.path("state"));
+        let add =
+            |app_id, secret| admin.add_application(app_id, AppConfig::default().secret(secret));
+        let connect = async |app_id, secret| {
+            let transport = with_secret(adapter, secret, is_aes).with_app_id(app_id);
+            transport.connect(node.address()).await
+        };
+        connect(APP, "shared").await.unwrap_err();
+
+        add(APP, "one").unwrap();
+        add("app-2", "two").unwrap();
+        connect(APP, "two").await.unwrap_err();
+        let first = connect(APP, "one").await.unwrap();
+        let second = connect("app-2", "two").await.unwrap();
+        add(APP, "one").unwrap();
+        open(&first, &["rdd_1_1"]).await.unwrap();
+
+        assert_eq!(admin.remove_application(APP).unwrap(), 1);
+        first.closed().await;
+        connect(APP, "one").await.unwrap_err();
+        assert_fails(open(&second, &["rdd_1_1"]).await, "not authorized");
+
+        add("app-2", "changed").unwrap();
+        second.closed().await;
+        connect("app-2", "changed").await.unwrap();
+    }
+}
+
+async fn what_cannot_be_added_is_refused_with_the_cause(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let (admin, plain) = (Admin::new(node.path("state")), AppConfig::default);
+    for (app_id, config, cause) in [
+        ("", plain(), "id cannot be empty"),
+        (&"a".repeat(513), plain(), "at most 512 bytes"),
+        ("new", plain().secret(""), "secret cannot be empty"),
+        ("new", plain().secret("s".repeat(1 << 17)), "at most 65536"),
+        ("new", plain().confine_to(["relative"]), "absolute path"),
+        ("new", plain().confine_to(["/a/../b"]), "absolute path"),
+    ] {
+        assert_fails(admin.add_application(app_id, config), cause);
+    }
+    assert!(admin.applications().unwrap().keys().eq([APP]));
+
+    let config = ServiceConfig::new(node.path("other"), [node.path("root")]).per_app_secrets(true);
+    let unauthenticated = ShuffleService::start(&node.transport, "127.0.0.1:0", config).await;
+    assert_fails(unauthenticated, "needs spark.authenticate=true");
+}
+
+async fn a_fetch_counts_as_a_use_across_a_restart(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    write_map(&node.layout, MAP, &[5]);
+    let admin = Admin::new(node.path("state"));
+    let describe = || admin.describe_applications(false).unwrap().remove(0);
+    let registered = describe();
+    while describe().last_used == registered.last_used {
+        node.read(MAP.block(0)).await.unwrap();
+    }
+    let fetched = describe();
+    assert_eq!(fetched.first_seen, registered.first_seen);
+    node.shut_down().await;
+    node.restart(node.config()).await;
+    assert_eq!(describe(), fetched);
+}
+
+#[test]
+fn fetches_go_on_while_100_000_files_are_deleted() {
+    Adapter::Tokio.block_on(async {
+        let node = Node::start(Adapter::Tokio).await;
+        let content = write_map(&node.layout, MAP, &[5]).concat();
+        let layout = layout_in(&node.path("root"), "doomed");
+        let client = BlockClient::new(&node.transport, "doomed", no_retries());
+        client
+            .register(node.address(), EXEC, &layout)
+            .await
+            .unwrap();
+        let folders = Vec::from_iter((0..100).map(|n| format!("{}/{n}", layout.dirs()[0])));
+        for folder in &folders {
+            fs::create_dir(folder).unwrap();
+            fs::write(format!("{folder}/0"), "").unwrap();
+            // Links are much quicker to make than files.
+            for n in 1..1000 {
+                fs::hard_link(format!("{folder}/0"), format!("{folder}/{n}")).unwrap();
+            }
+        }
+        let folders_left = || folders.iter().filter(|f| fs::exists(f).unwrap()).count();
+
+        let admin = Admin::new(node.path("state"));
+        let deleting = thread::spawn(move || admin.end_application("doomed", true));
+        let mut served_meanwhile = 0;
+        while !deleting.is_finished() {
+            let has_begun = folders_left() < folders.len();
+            assert_eq!(node.read(MAP.block(0)).await.unwrap(), content);
+            served_meanwhile += usize::from(has_begun && folders_left() > 0);
+        }
+        let deleted = deleting.join().unwrap().unwrap().unwrap().deleted;
+        assert_eq!((deleted.files, deleted.faults), (100_000, vec![]));
+        assert!(served_meanwhile > 0);
+    });
+}

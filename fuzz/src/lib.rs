@@ -9,6 +9,7 @@ pub mod gcm_records;
 pub mod handshake;
 pub mod interceptor;
 pub mod java_reader;
+pub mod link;
 pub mod merge;
 pub mod session;
 

@@ -6,6 +6,7 @@
 
 mod duel;
 mod ledger;
+mod linking;
 mod machine;
 mod merging;
 mod pair;
@@ -14,6 +15,7 @@ mod script;
 mod transcript;
 
 pub use duel::{Duel, Ending};
+pub use linking::{LinkScript, LinkTally};
 pub use machine::Machine;
 pub use merging::{Fault, MergeDisk, MergeScript, MergeTally};
 pub use pair::{End, Pair, PairOf, SessionPair, Side, Token};

@@ -2,6 +2,7 @@
 
 mod collections;
 mod hostile;
+mod linking;
 mod mapping;
 mod payloads;
 mod queueing;

@@ -1,0 +1,46 @@
+//! What holds for every sequence of calls on two links; `LinkScript::run` lists it.
+
+use std::cell::RefCell;
+
+use flintwire_sim::{LinkScript, LinkTally};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+/// Runs seeded scripts, and gives a function that sums one of their counts.
+fn run_all(prepare: fn(LinkScript) -> LinkScript) -> impl Fn(fn(&LinkTally) -> usize) -> usize {
+    let mut runner = TestRunner::new(Config {
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let tallies = RefCell::new(Vec::new());
+    let outcome = runner.run(&prop::collection::vec(any::<u8>(), 0..1000), |bytes| {
+        let tally = prepare(LinkScript::from_bytes(&bytes)).run();
+        tallies.borrow_mut().push(tally);
+        Ok(())
+    });
+    outcome.unwrap();
+    move |count| tallies.borrow().iter().map(count).sum()
+}
+
+#[test]
+fn on_an_open_connection_every_message_arrives_once_and_in_order() {
+    let sum = run_all(LinkScript::without_closing);
+    assert_eq!(sum(|tally| tally.cut_off), 0);
+    assert!(sum(|tally| tally.delivered) > 1000);
+    assert!(sum(|tally| tally.exceptions) > 200);
+    assert!(sum(|tally| tally.corrections) > 200);
+}
+
+#[test]
+fn whenever_the_connection_closes_every_call_finishes_once() {
+    let sum = run_all(|script| script);
+    assert!(sum(|tally| tally.cut_off) > 200 && sum(|tally| tally.delivered) > 200);
+}
+
+#[test]
+fn a_preloaded_link_leaves_nothing_in_the_log_of_a_jvm() {
+    let sum = run_all(|script| script.without_closing().preloaded());
+    assert!(sum(|tally| tally.delivered) > 1000);
+    assert_eq!(sum(|tally| tally.corrections), 0);
+}

@@ -5,7 +5,7 @@
 //! [`Handler`], and a [`Pool`].
 //!
 //! The only types of other crates in its API are [`Bytes`], of `bytes` 1, and the `Stream` and IO
-//! traits of `futures` 0.3; the feature `serde` adds that crate's traits.
+//! traits of `futures` 0.3; the features `serde` and `tower` add the traits of those crates.
 
 mod body;
 mod chunk_streams;
@@ -26,6 +26,8 @@ pub mod runtime;
 mod server;
 mod sync;
 mod tcp;
+#[cfg(feature = "tower")]
+mod tower;
 mod transport;
 
 pub use body::Body;
@@ -47,4 +49,6 @@ pub use handler::Handler;
 pub use incoming::Incoming;
 pub use pool::Pool;
 pub use server::Server;
+#[cfg(feature = "tower")]
+pub use tower::ServiceHandler;
 pub use transport::Transport;

@@ -8,7 +8,6 @@ use super::{LinkError, Outgoing, Probe};
 
 /// Something that a [`Link`](super::Link) needs done. Carry them out in the order in which they come.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum LinkAction<T> {
     /// Send an RPC, and report its outcome.
     Rpc {
@@ -57,6 +56,11 @@ impl<T> LinkToken<T> {
     }
 
     /// The token of the call that the request serves.
+    pub fn get(&self) -> &T {
+        &self.token
+    }
+
+    /// The same, to change it.
     pub fn get_mut(&mut self) -> &mut T {
         &mut self.token
     }

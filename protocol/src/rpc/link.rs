@@ -49,7 +49,6 @@ pub struct Link<T> {
 /// What to do with a request of the peer's. A one-way message takes no answer, so for one of those,
 /// anything but `Deliver` can only be logged.
 #[derive(Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Routed<E> {
     /// Give it to an endpoint. Answer an ask through [`Link::reply`], or fail it with
     /// [`RemoteException::trace_of`](super::RemoteException::trace_of).

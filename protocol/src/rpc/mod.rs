@@ -51,6 +51,7 @@ mod link;
 mod outgoing;
 mod payload;
 mod router;
+mod stats;
 mod utf;
 
 pub use action::{LinkAction, LinkToken};
@@ -70,3 +71,4 @@ pub use link::{Link, Routed};
 pub use outgoing::{Outgoing, Recipient};
 pub use payload::{Payload, PayloadError};
 pub use router::{RouteError, Router, VERIFIER};
+pub use stats::EndpointStats;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use super::JavaLimits;
+use flintwire_protocol::rpc::{Dialect, JavaLimits};
+
 use crate::{ConfError, SparkConf};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -27,6 +28,7 @@ pub struct RpcConfig {
     pub(super) retry_wait: Duration,
     pub(super) advertised_host: Option<String>,
     pub(super) payload_limits: JavaLimits,
+    pub(super) dialect: Dialect,
 }
 
 /// A duration, and the setting to name when it passes.
@@ -118,6 +120,14 @@ impl RpcConfig {
         self.payload_limits = limits;
         self
     }
+
+    /// The first guess at the classes of JVMs, such as [`RpcEnv::dialect`](super::RpcEnv::dialect)
+    /// gave in an earlier run. A wrong guess is corrected.
+    #[must_use]
+    pub fn dialect(mut self, dialect: Dialect) -> Self {
+        self.dialect = dialect;
+        self
+    }
 }
 
 impl Default for RpcConfig {
@@ -136,6 +146,7 @@ impl Default for RpcConfig {
             retry_wait: 3 * SECOND,
             advertised_host: None,
             payload_limits: JavaLimits::default(),
+            dialect: Dialect::default(),
         }
     }
 }

@@ -1,150 +1,185 @@
 //! From a connection to the endpoints.
 
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
-use flintwire_protocol::rpc::{Dialect, Envelope, Probe, VERIFIER};
+use flintwire_protocol::rpc::{Link, Outgoing, RouteError, Routed, RpcAddress};
+use futures::channel::oneshot;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use tracing::warn;
 
-use super::content::{Content, Value};
-use super::env::Shared;
-use super::link::Link;
-use super::mailbox::{Letter, Mailbox, Place};
-use super::responder::{self, Reply};
-use super::{JavaValue, Peer, RouteError, RpcAddress, RpcEnv};
-use crate::sync::lock;
-use crate::{Body, Client, ConnectionError, ConnectionId, Failure, Handler};
+use super::channel::{Channel, LinkState, SharedLink};
+use super::config::RpcConfig;
+use super::content::Content;
+use super::env::{EnvState, Peer, RpcEnv};
+use super::mailbox::{Letter, PlaceInLine};
+use super::responder::{Asker, reply_from};
+use crate::{Body, Client, ConnectionError, ConnectionId, Failure, Handler, Transport, tcp};
 
-pub(super) struct Dispatcher {
-    /// An open connection does not keep its environment alive.
-    env: Weak<Shared>,
-    /// The address that its one connection was made to, unless it serves a listener.
-    dialled: Option<RpcAddress>,
-    links: Mutex<FxHashMap<ConnectionId, Arc<Link>>>,
+impl RpcEnv {
+    /// An environment that listens on `address`, which is `host:port`; port 0 takes any free one.
+    pub async fn listen(
+        transport: &Transport,
+        address: impl ToString,
+        config: RpcConfig,
+    ) -> io::Result<Self> {
+        let address = address.to_string();
+        let listener = tcp::bind(transport, &address).await?;
+        let bound = listener.local_addr()?;
+        let host = match &config.advertised_host {
+            Some(host) => host.clone(),
+            None if bound.ip().is_unspecified() => rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
+            None => address
+                .rsplit_once(':')
+                .map_or(&*address, |(host, _)| host)
+                .to_owned(),
+        };
+        let env = Self::new(
+            transport,
+            Some((RpcAddress::new(host.trim(), bound.port()), bound)),
+            config,
+        );
+        let server = transport.listen_on(listener, Dispatcher::new(&env, None))?;
+        env.state.server.get_or_init(|| server.into());
+        Ok(env)
+    }
+
+    /// The connection to `address`, which is dialled if need be.
+    pub(super) fn channel_to(&self, address: &RpcAddress) -> Result<Arc<Channel>, RouteError> {
+        let mut routes = self.state.routes.lock();
+        if self.state.is_stopped.load(Ordering::Relaxed) {
+            return Err(RouteError::Stopped);
+        }
+        Ok(routes.get_or_dial(address, |transport| {
+            let link = self.new_link(address.clone(), true);
+            let client = transport.dial(address, Dispatcher::new(self, Some(link.clone())));
+            Channel { client, link }
+        }))
+    }
+
+    fn new_link(&self, address: RpcAddress, is_dialled: bool) -> Arc<SharedLink> {
+        let machine = Link::new(self.address().cloned(), address.clone());
+        Arc::new(SharedLink {
+            address,
+            advertised: OnceLock::new(),
+            is_dialled,
+            dialects: self.state.dialects.clone(),
+            state: Mutex::new(LinkState {
+                machine: machine.with_limits(self.state.config.payload_limits),
+                successor: Weak::new(),
+                next_sweep: 0,
+            }),
+        })
+    }
 }
 
-/// What is left to do for an ask once it has been routed.
-enum Routed {
-    Answered(Bytes),
-    Posted {
-        place: Option<Place>,
-        reply: Reply,
-        timeout: Duration,
-    },
+struct Dispatcher {
+    /// An open connection does not keep its environment alive.
+    env: Weak<EnvState>,
+    /// The link of its one connection, unless it serves a listener.
+    dialled: Option<Arc<SharedLink>>,
+    channels: RwLock<FxHashMap<ConnectionId, Arc<Channel>>>,
+}
+
+enum Dispatched {
+    ToVerifier(Bytes),
+    ToEndpoint(Option<PlaceInLine<Peer>>),
 }
 
 impl Dispatcher {
-    pub(super) fn new(env: &RpcEnv, dialled: Option<RpcAddress>) -> Self {
+    fn new(env: &RpcEnv, dialled: Option<Arc<SharedLink>>) -> Self {
         Self {
-            env: Arc::downgrade(&env.shared),
+            env: Arc::downgrade(&env.state),
             dialled,
-            links: Mutex::default(),
+            channels: RwLock::default(),
         }
     }
 
     fn env(&self) -> Result<RpcEnv, Failure> {
-        let shared = self
-            .env
-            .upgrade()
-            .ok_or_else(|| refusal(RouteError::Stopped))?;
-        Ok(RpcEnv { shared })
+        let state = self.env.upgrade().ok_or(RouteError::Stopped);
+        state.map(|state| RpcEnv { state }).map_err(refusal)
     }
 
-    fn link(&self, client: &Client) -> Result<Arc<Link>, Failure> {
-        let link = lock(&self.links).get(&client.id()).cloned();
-        link.ok_or_else(|| refusal(RouteError::Stopped))
+    fn channel(&self, client: &Client) -> Result<Arc<Channel>, Failure> {
+        let channel = self.channels.read().get(&client.id()).cloned();
+        channel.ok_or(RouteError::Stopped).map_err(refusal)
     }
 
-    /// Reads the envelope. No mailbox means that it is for the verifier.
-    fn open(
+    fn dispatch(
         &self,
         client: &Client,
-        body: &Bytes,
-    ) -> Result<(Option<Arc<Mailbox>>, Content, Peer), Failure> {
-        let (env, link, envelope) = (self.env()?, self.link(client)?, Envelope::decode(body)?);
-        if link.advertised.get().is_none()
-            && let Some(sender) = envelope.sender()
-        {
-            let sender = link.advertised.get_or_init(|| sender);
-            env.announce(|| Letter::Connected(sender.clone()));
+        body: Bytes,
+        reply_to: Option<oneshot::Sender<Result<Outgoing, String>>>,
+    ) -> Result<Dispatched, Failure> {
+        let (env, channel) = (self.env()?, self.channel(client)?);
+        let mut state = channel.link.state.lock();
+        let routed = state.machine.route(&body, |name| env.mailbox(name));
+        let is_news = |_: &&_| channel.link.advertised.get().is_none();
+        let introduced = state.machine.advertised_address().filter(is_news).cloned();
+        drop(state);
+        if let Some(address) = introduced {
+            channel.link.advertised.get_or_init(|| address.clone());
+            env.state.routes.lock().add_advertised(&address, &channel);
+            env.announce(|| Letter::Connected(address.clone()));
         }
-        let mailbox = match envelope.name() {
-            VERIFIER => None,
-            name => Some(env.mailbox(name).map_err(refusal)?),
-        };
-        let content = Content::Encoded(body.slice_ref(envelope.content()));
-        Ok((
-            mailbox,
-            content,
-            Peer {
-                env,
-                link: Some(link),
-            },
-        ))
+        match routed {
+            Routed::Deliver { endpoint, content } => {
+                let posted = endpoint.post(Letter::Message {
+                    content: Content::Remote(content),
+                    asker: reply_to.map(|sender| Asker::Remote(sender, channel.clone())),
+                    posted: env.transport().now(),
+                    from: Peer {
+                        env,
+                        channel: Some(channel),
+                    },
+                });
+                posted.map(Dispatched::ToEndpoint).map_err(refusal)
+            }
+            Routed::Respond(answer) => Ok(Dispatched::ToVerifier(answer)),
+            Routed::Fail(text) => Err(Failure::new(text)),
+        }
     }
 
-    fn route_ask(&self, client: &Client, body: Bytes) -> Result<Routed, Failure> {
-        let (mailbox, content, from) = self.open(client, &body)?;
-        let Some(mailbox) = mailbox else {
-            return verify(content, &from).map(Routed::Answered);
-        };
-        let timeout = from.env.shared.config.ask_timeout.duration;
-        let (reply_to, reply) = responder::channel(false);
-        let place = mailbox
-            .post(Letter::Ask(content, from, reply_to))
-            .map_err(refusal)?;
-        Ok(Routed::Posted {
-            place,
-            reply,
-            timeout,
-        })
-    }
-
-    fn route_send(&self, client: &Client, body: Bytes) -> Result<Option<Place>, Failure> {
-        let (mailbox, content, from) = self.open(client, &body)?;
-        let mailbox = mailbox.ok_or_else(|| Failure::new("the verifier takes asks only"))?;
-        mailbox.post(Letter::Send(content, from)).map_err(refusal)
-    }
-
-    async fn encode_reply(
-        &self,
-        client: &Client,
-        reply: Box<dyn Value>,
-        timeout: Duration,
-    ) -> Result<Bytes, Failure> {
-        let encoded = self.link(client)?.encode(&[], reply, timeout).await;
-        encoded.map_err(|fault| Failure::new(format_args!("cannot write the reply: {fault}")))
+    async fn negotiate_reply(&self, client: &Client, reply: Outgoing) -> Result<Bytes, Failure> {
+        let timeout = self.env()?.state.config.ask_timeout.duration;
+        let posted =
+            (self.channel(client)?).call(timeout, |link, caller| link.reply(reply, caller));
+        let body = posted.outcome().await;
+        body.map_err(|fault| Failure::new(format_args!("cannot write the reply: {fault}")))
     }
 }
 
 /// The rare waits are boxed, since every request pays for the size of these futures.
 impl Handler for Dispatcher {
     async fn rpc(&self, client: &Client, body: Bytes) -> Result<Bytes, Failure> {
-        let (place, reply, timeout) = match self.route_ask(client, body)? {
-            Routed::Answered(answer) => return Ok(answer),
-            Routed::Posted {
-                place,
-                reply,
-                timeout,
-            } => (place, reply, timeout),
+        let (reply_to, endpoint) = oneshot::channel();
+        match self.dispatch(client, body, Some(reply_to))? {
+            Dispatched::ToVerifier(answer) => return Ok(answer),
+            Dispatched::ToEndpoint(None) => {}
+            Dispatched::ToEndpoint(Some(place)) => {
+                let admitted = Box::pin(place.wait_or_refuse(client.transport()));
+                admitted.await.map_err(refusal)?;
+            }
+        }
+        let reply = reply_from(endpoint).await.map_err(Failure::new)?;
+        let negotiated = match reply.try_into_bytes() {
+            Ok(body) => return Ok(body),
+            Err(reply) => Box::pin(self.negotiate_reply(client, reply)),
         };
-        if let Some(place) = place {
-            Box::pin(place.wait_or_refuse(client.transport()))
-                .await
-                .map_err(refusal)?;
-        }
-        match reply.await.map_err(Failure::new)? {
-            Content::Encoded(reply) => Ok(reply),
-            Content::Value(reply) => Box::pin(self.encode_reply(client, reply, timeout)).await,
-        }
+        negotiated.await
     }
 
     async fn one_way(&self, client: &Client, body: Bytes) {
-        match self.route_send(client, body) {
-            Ok(None) => {}
-            Ok(Some(place)) => Box::pin(place.wait_or_leave(client)).await,
+        match self.dispatch(client, body, None) {
+            Ok(Dispatched::ToEndpoint(None)) => {}
+            Ok(Dispatched::ToEndpoint(Some(place))) => Box::pin(place.wait_or_leave(client)).await,
+            Ok(Dispatched::ToVerifier(_)) => warn!("the verifier takes asks only"),
             Err(failure) => warn!(%failure, "cannot deliver a message"),
         }
     }
@@ -155,21 +190,30 @@ impl Handler for Dispatcher {
     }
 
     fn connected(&self, client: &Client) {
-        let socket = || client.peer_addr().map(RpcAddress::from);
-        let (Ok(env), Some(address)) = (self.env(), self.dialled.clone().or_else(socket)) else {
+        let Ok(env) = self.env() else { return };
+        let accepted = || Some(env.new_link(client.peer_addr()?.into(), false));
+        let Some(link) = self.dialled.clone().or_else(accepted) else {
             return;
         };
-        let link = Link::new(client.clone(), address.clone(), env.address().cloned());
-        lock(&self.links).insert(client.id(), link);
-        env.announce(|| Letter::Connected(address.clone()));
+        env.announce(|| Letter::Connected(link.address.clone()));
+        let client = client.clone();
+        self.channels
+            .write()
+            .insert(client.id(), Arc::new(Channel { client, link }));
     }
 
     fn disconnected(&self, client: &Client, cause: &ConnectionError) {
         use ConnectionError::{Idle, LocallyClosed, PeerClosed};
-        let link = lock(&self.links).remove(&client.id());
-        let (Ok(env), Some(link)) = (self.env(), link) else {
+        let channel = self.channels.write().remove(&client.id());
+        let (Ok(env), Some(Channel { link, .. })) = (self.env(), channel.as_deref()) else {
             return;
         };
+        if let Some(address) = link.advertised.get() {
+            env.state
+                .routes
+                .lock()
+                .remove_advertised(address, client.id());
+        }
         let addresses = || [&link.address].into_iter().chain(link.advertised.get());
         if !matches!(cause, PeerClosed | LocallyClosed | Idle) {
             for address in addresses() {
@@ -180,14 +224,6 @@ impl Handler for Dispatcher {
             env.announce(|| Letter::Disconnected(address.clone()));
         }
     }
-}
-
-fn verify(request: Content, from: &Peer) -> Result<Bytes, Failure> {
-    let request: JavaValue = request.open(from)?;
-    let name = Probe::name_in(&request)
-        .ok_or_else(|| Failure::new(format_args!("Unsupported message {request:?}")))?;
-    let exists = lock(&from.env.shared.router).exists(name);
-    Ok(JavaValue::from(exists).to_bytes(&[], &Dialect::default())?)
 }
 
 fn refusal(error: RouteError) -> Failure {

@@ -1,15 +1,12 @@
-use std::error::Error;
-use std::fmt;
 use std::future::ready;
-use std::sync::Arc;
 
-use super::link::Link;
-use super::reference::Route;
-use super::{EndpointAddress, EndpointRef, Payload, Responder, RpcAddress, RpcEnv};
-use crate::{Client, ConnectionError};
+use flintwire_protocol::rpc::{Payload, RpcAddress};
 
-/// Any error. `?` makes one, and so does `"text".into()`.
-pub type BoxError = Box<dyn Error + Send + Sync>;
+use super::env::Peer;
+use super::error::BoxError;
+use super::reference::EndpointRef;
+use super::responder::Responder;
+use crate::ConnectionError;
 
 /// Something that receives messages under a name. Write the methods you need as `async fn`.
 ///
@@ -92,58 +89,5 @@ pub trait Endpoint: Sized + Send + 'static {
     /// It has been stopped, and has handled everything that came before.
     fn on_stop(&mut self) -> impl Future<Output = Result<(), BoxError>> + Send {
         ready(Ok(()))
-    }
-}
-
-/// Where a message came from. Cloning is cheap.
-#[derive(Clone)]
-pub struct Peer {
-    pub(super) env: RpcEnv,
-    /// `None` for this environment itself.
-    pub(super) link: Option<Arc<Link>>,
-}
-
-impl Peer {
-    /// Where the sender listens, or else the address of its socket. [`Endpoint::on_disconnected`]
-    /// will name it. Only a local sender that does not listen has none.
-    pub fn address(&self) -> Option<&RpcAddress> {
-        match &self.link {
-            Some(link) => Some(link.advertised.get().unwrap_or(&link.address)),
-            None => self.env.address(),
-        }
-    }
-
-    /// The connection that the message came on, which tells who has
-    /// [authenticated](Client::app_id) and whether it is [encrypted](Client::is_encrypted). A local
-    /// sender has none.
-    pub fn connection(&self) -> Option<&Client> {
-        self.link.as_ref().map(|link| &link.client)
-    }
-
-    /// The environment that received the message.
-    pub fn env(&self) -> &RpcEnv {
-        &self.env
-    }
-
-    /// A reference to an endpoint that this peer has named, as with [`JavaRef::as_endpoint`].
-    ///
-    /// One of the peer's own is reached over the connection that the message came on, so a peer that
-    /// does not listen can be called back.
-    ///
-    /// [`JavaRef::as_endpoint`]: super::JavaRef::as_endpoint
-    pub fn endpoint<M, R>(&self, endpoint: EndpointAddress) -> EndpointRef<M, R> {
-        let route = match (&self.link, endpoint.address()) {
-            (Some(link), None) => Route::Back(link.clone()),
-            (Some(link), address) if address == link.advertised.get() => Route::Back(link.clone()),
-            (None, None) => Route::Local,
-            _ => return self.env.endpoint(endpoint),
-        };
-        EndpointRef::new(self.env.clone(), endpoint, route)
-    }
-}
-
-impl fmt::Debug for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Peer").field(&self.address()).finish()
     }
 }

@@ -1,76 +1,53 @@
+use std::collections::BTreeMap;
+use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fmt, io};
 
-use flintwire_protocol::rpc::Router;
-use futures::future::{OptionFuture, join, join_all};
-
-use super::dispatcher::Dispatcher;
-use super::mailbox::{Letter, Mailbox};
-use super::outboxes::Outboxes;
-use super::reference::Route;
-use super::registration::Running;
-use super::{
-    Endpoint, EndpointAddress, EndpointBuilder, EndpointRef, RouteError, RpcAddress, RpcConfig,
-    RpcError,
+use flintwire_protocol::rpc::{
+    Dialect, Dialects, EndpointStats, Payload, PayloadError, RouteError, Router, RpcAddress,
 };
-use crate::sync::lock;
-use crate::{Client, Error, FileServer, FileUri, Incoming, Server, Transport, tcp};
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::{OptionFuture, Shared, join, join_all};
+use parking_lot::{Mutex, RwLock};
 
-/// A set of named [`Endpoint`]s, its connections to others, and a file server. Cloning is cheap.
+use super::channel::Channel;
+use super::config::RpcConfig;
+use super::content::Content;
+use super::mailbox::{Letter, Mailbox};
+use super::routes::Routes;
+use crate::{Client, Error, FileServer, FileUri, Incoming, Server, Transport};
+
+/// A set of named [`Endpoint`](super::Endpoint)s, its connections to others, and a file server. Cloning is cheap.
 ///
 /// It runs until [`shutdown`](Self::shutdown), or until nothing holds it or one of its references any
-/// more; an endpoint that keeps a reference or a [`Peer`](super::Peer) holds it too. See [the module](super) for an example.
+/// more; an endpoint that keeps a reference or a [`Peer`] holds it too. See [the module](super) for an example.
 #[derive(Clone)]
 pub struct RpcEnv {
-    pub(super) shared: Arc<Shared>,
+    pub(super) state: Arc<EnvState>,
 }
 
-pub(super) struct Shared {
+pub(super) struct EnvState {
     pub(super) config: RpcConfig,
-    pub(super) router: Mutex<Router<Arc<Mailbox>>>,
-    pub(super) running: Arc<Running>,
-    pub(super) outboxes: Outboxes,
+    pub(super) router: RwLock<Router<Arc<Mailbox<Peer>>>>,
+    pub(super) routes: Mutex<Routes>,
+    pub(super) dialects: Arc<Mutex<Dialects>>,
+    pub(super) server: OnceLock<Arc<Server>>,
+    /// Set when the endpoints have ended, and nothing more may be sent.
+    pub(super) is_stopped: AtomicBool,
+    /// Each running endpoint holds a clone, so `all_ended` resolves once this and they have gone.
+    pub(super) running: Mutex<Option<Arc<oneshot::Sender<()>>>>,
+    all_ended: Shared<oneshot::Receiver<()>>,
     transport: Transport,
     /// The address that it advertises, and the one that it is bound to.
     addresses: Option<(RpcAddress, SocketAddr)>,
-    server: Mutex<Option<Arc<Server>>>,
     files: FileServer,
 }
 
 impl RpcEnv {
-    /// An environment that listens on `address`, which is `host:port`; port 0 takes any free one.
-    pub async fn listen(
-        transport: &Transport,
-        address: impl ToString,
-        config: RpcConfig,
-    ) -> io::Result<Self> {
-        let address = address.to_string();
-        let listener = tcp::bind(transport, &address).await?;
-        let bound = listener.local_addr()?;
-        let host = match &config.advertised_host {
-            Some(host) => host.clone(),
-            None if bound.ip().is_unspecified() => rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned(),
-            None => address
-                .rsplit_once(':')
-                .map_or(&*address, |(host, _)| host)
-                .to_owned(),
-        };
-        let env = Self::new(
-            transport,
-            Some((RpcAddress::new(host.trim(), bound.port()), bound)),
-            config,
-        );
-        let server = transport.listen_on(listener, Dispatcher::new(&env, None))?;
-        *lock(&env.shared.server) = Some(server.into());
-        Ok(env)
-    }
-
     /// An environment that does not listen: Spark's client mode. Others reach its endpoints through
     /// references that it sends them, over the connections that it has opened.
     pub fn client(transport: &Transport, config: RpcConfig) -> Self {
@@ -79,7 +56,7 @@ impl RpcEnv {
 
     /// The address that it gives to others, if it listens.
     pub fn address(&self) -> Option<&RpcAddress> {
-        self.shared
+        self.state
             .addresses
             .as_ref()
             .map(|(advertised, _)| advertised)
@@ -87,15 +64,17 @@ impl RpcEnv {
 
     /// The address of its listener.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.shared.addresses.as_ref().map(|&(_, bound)| bound)
+        self.state.addresses.as_ref().map(|&(_, bound)| bound)
     }
 
     /// Its open connections in both directions, oldest first, to read their counters.
     pub fn connections(&self) -> Vec<Client> {
-        let mut connections = self.shared.outboxes.clients();
+        let mut connections = self.dialled();
         connections.extend(
-            lock(&self.shared.server)
-                .iter()
+            self.state
+                .server
+                .get()
+                .into_iter()
                 .flat_map(|server| server.connections()),
         );
         connections.retain(|client| !client.is_closed());
@@ -103,9 +82,28 @@ impl RpcEnv {
         connections
     }
 
+    /// The name and the counters of each of its endpoints, by name.
+    pub fn endpoint_stats(&self) -> BTreeMap<String, EndpointStats> {
+        let stats = |mailbox: Arc<Mailbox<Peer>>| (mailbox.name.clone(), mailbox.read_stats());
+        self.mailboxes().into_iter().map(stats).collect()
+    }
+
+    /// What it has learned about the classes of the JVM at `address`, or else of the JVMs that it
+    /// talked to last. [`RpcConfig::dialect`] gives that to another environment.
+    pub fn dialect(&self, address: &RpcAddress) -> Dialect {
+        self.state.dialects.lock().guess(Some(address)).clone()
+    }
+
     /// The transport that it runs on.
     pub fn transport(&self) -> &Transport {
-        &self.shared.transport
+        &self.state.transport
+    }
+
+    /// Stops the endpoint `name`, and says whether there was one. The name is free at once; the
+    /// endpoint still handles what is queued, and then `on_stop`.
+    pub fn stop(&self, name: &str) -> bool {
+        let mailbox = self.state.router.write().unregister(name);
+        mailbox.inspect(|mailbox| mailbox.close()).is_some()
     }
 
     /// Stops every endpoint, lets them finish what is queued, and then closes the listener and each
@@ -113,95 +111,57 @@ impl RpcEnv {
     ///
     /// An endpoint must spawn this, not await it, since it would be waiting for itself.
     pub async fn shutdown(&self, grace: Duration) {
-        let (shared, began) = (&self.shared, self.transport().now());
-        shared.stop_endpoints();
+        let (state, began) = (&self.state, self.transport().now());
+        state.stop_endpoints();
         // Until they have ended, endpoints can still send.
-        self.transport()
-            .timeout(grace, shared.running.all_ended())
-            .await;
+        (self.transport().timeout(grace, state.all_ended.clone())).await;
 
         let grace = grace.saturating_sub(self.transport().now() - began);
-        let (links, server) = (shared.outboxes.stop(), lock(&shared.server).clone());
-        let dialled = join_all(links.iter().map(|link| link.client.shutdown(grace)));
-        let accepted = OptionFuture::from(server.as_ref().map(|server| server.shutdown(grace)));
+        state.is_stopped.store(true, Ordering::Relaxed);
+        let clients = self.dialled();
+        let dialled = join_all(clients.iter().map(|client| client.shutdown(grace)));
+        let accepted = OptionFuture::from(state.server.get().map(|server| server.shutdown(grace)));
         join(dialled, accepted).await;
     }
 
-    fn new(
+    pub(super) fn new(
         transport: &Transport,
         addresses: Option<(RpcAddress, SocketAddr)>,
         config: RpcConfig,
     ) -> Self {
-        let shared = Arc::new(Shared {
+        let (mut dialects, (running, all_ended)) = (Dialects::default(), oneshot::channel());
+        dialects.record(None, &config.dialect);
+        let state = Arc::new(EnvState {
             config,
-            router: Mutex::default(),
-            running: Arc::default(),
-            outboxes: Outboxes::new(),
+            router: RwLock::default(),
+            routes: Mutex::new(Routes::new(transport.clone())),
+            dialects: Arc::new(dialects.into()),
+            server: OnceLock::new(),
+            is_stopped: AtomicBool::new(false),
+            running: Mutex::new(Some(running.into())),
+            all_ended: all_ended.shared(),
             transport: transport.clone(),
             addresses,
-            server: Mutex::default(),
             files: FileServer::new(),
         });
-        Self { shared }
-    }
-}
-
-/// # Endpoints
-impl RpcEnv {
-    /// Starts `endpoint` under `name`, to handle one message at a time. Fails if the name is taken or
-    /// the environment has been shut down.
-    pub fn register<E: Endpoint>(
-        &self,
-        name: &str,
-        endpoint: E,
-    ) -> Result<EndpointRef<E::Message, E::Reply>, RouteError> {
-        self.registration(name, endpoint).register()
+        Self { state }
     }
 
-    /// The same, with a choice of concurrency, threads and inbox.
-    pub fn registration<'a, E: Endpoint>(
-        &'a self,
-        name: &'a str,
-        endpoint: E,
-    ) -> EndpointBuilder<'a, E> {
-        EndpointBuilder::new(self, name, endpoint)
-    }
-
-    /// Stops the endpoint `name`, and says whether there was one. The name is free at once; the
-    /// endpoint still handles what is queued, and then `on_stop`.
-    pub fn stop(&self, name: &str) -> bool {
-        let mailbox = lock(&self.shared.router).unregister(name);
-        mailbox.inspect(|mailbox| mailbox.close()).is_some()
-    }
-
-    /// A reference to `spark://name@host:port`, once its environment has said that it exists.
-    pub async fn lookup<M, R>(&self, uri: &str) -> Result<EndpointRef<M, R>, RpcError> {
-        let reference = self.endpoint(uri.parse()?);
-        reference.verify().await?;
-        Ok(reference)
-    }
-
-    /// A reference to an endpoint that need not exist yet. Nothing is sent.
-    ///
-    /// Messages to this environment's own address touch no socket, and are not serialized.
-    pub fn endpoint<M, R>(&self, endpoint: EndpointAddress) -> EndpointRef<M, R> {
-        let route = match endpoint.address() {
-            Some(address) if Some(address) == self.address() => Route::Local,
-            _ => Route::Outbox,
-        };
-        EndpointRef::new(self.clone(), endpoint, route)
-    }
-
-    pub(super) fn mailbox(&self, name: &str) -> Result<Arc<Mailbox>, RouteError> {
-        lock(&self.shared.router).route(name).cloned()
+    pub(super) fn mailbox(&self, name: &str) -> Result<Arc<Mailbox<Peer>>, RouteError> {
+        self.state.router.read().route(name).cloned()
     }
 
     /// Gives every endpoint an event.
-    pub(super) fn announce(&self, event: impl Fn() -> Letter) {
-        let mailboxes: Vec<_> = lock(&self.shared.router).endpoints().cloned().collect();
-        mailboxes
-            .iter()
-            .for_each(|mailbox| mailbox.announce(event()));
+    pub(super) fn announce(&self, event: impl Fn() -> Letter<Peer>) {
+        (self.mailboxes().iter()).for_each(|mailbox| mailbox.announce(event()));
+    }
+
+    fn mailboxes(&self) -> Vec<Arc<Mailbox<Peer>>> {
+        self.state.router.read().endpoints().cloned().collect()
+    }
+
+    fn dialled(&self) -> Vec<Client> {
+        (self.state.routes.lock().dialled.clients().cloned()).collect()
     }
 }
 
@@ -223,7 +183,7 @@ impl RpcEnv {
 impl RpcEnv {
     /// The files that it serves, on the same port as its endpoints.
     pub fn file_server(&self) -> &FileServer {
-        &self.shared.files
+        &self.state.files
     }
 
     /// The URI for a stream name that its file server gave, if it listens.
@@ -251,21 +211,68 @@ impl fmt::Debug for RpcEnv {
     }
 }
 
-impl Shared {
+impl EnvState {
     fn stop_endpoints(&self) {
-        let mailboxes = lock(&self.router).stop();
+        let mailboxes = self.router.write().stop();
         mailboxes.iter().for_each(|mailbox| mailbox.close());
+        *self.running.lock() = None;
     }
 }
 
 /// What has been queued still goes out: dialled connections see to that themselves.
-impl Drop for Shared {
+impl Drop for EnvState {
     fn drop(&mut self) {
         self.stop_endpoints();
         let grace = self.config.ask_timeout.duration;
-        if let Some(server) = lock(&self.server).take() {
-            self.transport
-                .spawn(async move { server.shutdown(grace).await });
+        if let Some(server) = self.server.take() {
+            (self.transport).spawn(async move { server.shutdown(grace).await });
         }
     }
+}
+
+/// Where a message came from. Cloning is cheap.
+#[derive(Clone)]
+pub struct Peer {
+    pub(super) env: RpcEnv,
+    /// `None` for this environment itself.
+    pub(super) channel: Option<Arc<Channel>>,
+}
+
+impl Peer {
+    /// Where the sender listens, or else the address of its socket. [`Endpoint::on_disconnected`]
+    /// will name it. Only a local sender that does not listen has none.
+    pub fn address(&self) -> Option<&RpcAddress> {
+        match self.channel.as_deref() {
+            Some(Channel { link, .. }) => Some(link.advertised.get().unwrap_or(&link.address)),
+            None => self.env.address(),
+        }
+    }
+
+    /// The connection that the message came on, which tells who has
+    /// [authenticated](Client::app_id) and whether it is [encrypted](Client::is_encrypted). A local
+    /// sender has none.
+    pub fn connection(&self) -> Option<&Client> {
+        self.channel.as_ref().map(|channel| &channel.client)
+    }
+
+    /// The environment that received the message.
+    pub fn env(&self) -> &RpcEnv {
+        &self.env
+    }
+
+    /// Reads what this peer has sent.
+    pub(super) fn read<T: Payload>(&self, content: Content) -> Result<T, PayloadError> {
+        SENDER.set(self, || content.read(&self.env.state.config.payload_limits))
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Peer").field(&self.address()).finish()
+    }
+}
+
+scoped_tls::scoped_thread_local! {
+    /// Serde passes no context, so a reference in a typed message finds its sender here.
+    pub(super) static SENDER: Peer
 }

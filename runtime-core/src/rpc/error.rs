@@ -1,12 +1,17 @@
 use std::time::Duration;
 
+use flintwire_protocol::connection::RequestError;
+use flintwire_protocol::rpc::{
+    AddressError, EndpointAddress, EnvelopeError, LinkError, PayloadError, RemoteException,
+    RouteError,
+};
 use thiserror::Error;
 
 use super::config::Timeout;
-use super::{
-    AddressError, EndpointAddress, EnvelopeError, PayloadError, RemoteException, RouteError,
-};
-use crate::{ConnectionError, Error};
+use crate::Error;
+
+/// Any error. `?` makes one, and so does `"text".into()`.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a look-up, a send or an ask failed.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
@@ -53,8 +58,7 @@ impl RpcError {
     /// Whether the same ask might succeed later. It may have been handled all the same.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Transport(Error::Closed(ConnectionError::Security(_))) => false,
-            Self::Transport(error) => matches!(error, Error::Connect(_) | Error::Closed(_)),
+            Self::Transport(error) => error.is_transient(),
             _ => matches!(self, Self::TimedOut { .. } | Self::Full(_)),
         }
     }
@@ -63,61 +67,48 @@ impl RpcError {
 /// An [`RpcError`] that does not yet know which endpoint and which timeout it is about.
 #[derive(Debug, Error)]
 pub(super) enum Fault {
-    #[error("timed out")]
-    TimedOut,
     #[error(transparent)]
-    Refused(#[from] RouteError),
-    /// The text of a failure.
-    #[error("{0}")]
-    Trace(String),
+    Link(LinkError),
     #[error(transparent)]
-    Other(RpcError),
+    Transport(Error),
 }
 
 impl Fault {
+    pub(super) const TIMED_OUT: Self = Self::Transport(Error::TimedOut);
+
     pub(super) fn about(self, endpoint: &EndpointAddress, timeout: Timeout) -> RpcError {
         match self {
-            Self::TimedOut => RpcError::TimedOut {
+            Self::Transport(Error::TimedOut) => RpcError::TimedOut {
                 endpoint: endpoint.clone(),
                 timeout: timeout.duration,
                 setting: timeout.setting,
             },
-            Self::Refused(RouteError::Stopped) => RpcError::Stopped,
-            Self::Refused(RouteError::Full(_)) => RpcError::Full(endpoint.clone()),
-            Self::Refused(_) => RpcError::NotFound(endpoint.clone()),
-            Self::Trace(text) => {
-                let failure = RemoteException::from_trace(&text);
-                match RouteError::reported_by(&failure, endpoint.name()) {
-                    Some(refusal) => Self::Refused(refusal).about(endpoint, timeout),
-                    None => PayloadError::reported_by(&failure)
-                        .map_or_else(|| RpcError::Failed(failure.into()), RpcError::Payload),
-                }
-            }
-            Self::Other(error) => error,
-        }
-    }
-
-    /// Whether the connection is of no further use.
-    pub(super) fn is_fatal(&self) -> bool {
-        matches!(
-            self,
-            Self::Other(RpcError::Transport(Error::Connect(_) | Error::Closed(_)))
-        )
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::TimedOut => Self::TimedOut,
-            Error::Remote(failure) => Self::Trace(failure.text().to_owned()),
-            other => Self::Other(other.into()),
+            Self::Transport(error) => error.into(),
+            Self::Link(error) => match error {
+                LinkError::Refused(RouteError::Stopped) => RpcError::Stopped,
+                LinkError::Refused(RouteError::Full(_)) => RpcError::Full(endpoint.clone()),
+                LinkError::Refused(_) => RpcError::NotFound(endpoint.clone()),
+                LinkError::Failed(exception) => RpcError::Failed(exception),
+                LinkError::Payload(error) => error.into(),
+                LinkError::Envelope(error) => error.into(),
+                LinkError::Request(error) => Self::Transport(error.into()).about(endpoint, timeout),
+                other => RpcError::Failed(RemoteException::from_trace(&other.to_string()).into()),
+            },
         }
     }
 }
 
-impl From<PayloadError> for Fault {
-    fn from(error: PayloadError) -> Self {
-        Self::Other(error.into())
+impl<E: Into<LinkError>> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Link(error.into())
+    }
+}
+
+/// Parts what the peer answered, which is for the link to read, from a failure to get an answer.
+pub(super) fn answer<T>(outcome: Result<T, Error>) -> Result<Result<T, RequestError>, Fault> {
+    match outcome {
+        Ok(body) => Ok(Ok(body)),
+        Err(Error::Remote(failure)) => Ok(Err(RequestError::Remote(failure))),
+        Err(error) => Err(Fault::Transport(error)),
     }
 }

@@ -2,57 +2,65 @@
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flintwire_protocol::Printable;
-use flintwire_protocol::rpc::{Admission, Inbox, Ticket};
+use flintwire_protocol::rpc::{
+    Admission, EndpointStats, Inbox, InboxLimits, RouteError, RpcAddress, Ticket,
+};
+use parking_lot::Mutex;
 use tracing::error;
 
 use super::content::Content;
-use super::responder::ReplyTo;
-use super::{InboxLimits, Peer, RouteError, RpcAddress};
-use crate::sync::{lock, until, wake_unlocked};
+use super::responder::Asker;
+use crate::sync::until;
 use crate::{Client, ConnectionError, Transport};
 
 /// How many queued letters may share their connection's read buffers. An endpoint that keeps up
 /// thus copies nothing, and one that stalls holds few buffers.
 const MAX_ATTACHED: usize = 256;
 
-pub(super) struct Mailbox {
+/// `P` says where a message came from.
+pub(super) struct Mailbox<P> {
     pub(super) name: String,
     /// How long the endpoint may handle nothing before waiting senders are refused.
     patience: Duration,
-    handled: AtomicU64,
-    state: Mutex<State>,
+    /// Its `queued` counts only the letters that workers have in hand.
+    pub(super) stats: Mutex<EndpointStats>,
+    state: Mutex<MailboxState<P>>,
 }
 
-struct State {
-    inbox: Inbox<Letter>,
+struct MailboxState<P> {
+    inbox: Inbox<Letter<P>>,
     senders: BTreeMap<Ticket, Waker>,
     idle_workers: Vec<(usize, Waker)>,
     /// How many letters found the backlog full since the endpoint was last told.
     lost: usize,
 }
 
-pub(super) enum Letter {
-    Send(Content, Peer),
-    Ask(Content, Peer, ReplyTo),
+pub(super) enum Letter<P> {
+    /// A send has no asker.
+    Message {
+        content: Content,
+        from: P,
+        asker: Option<Asker>,
+        posted: Instant,
+    },
     Connected(RpcAddress),
     Disconnected(RpcAddress),
     NetworkError(Box<ConnectionError>, RpcAddress),
     Lost(usize),
 }
 
-impl Mailbox {
+impl<P> Mailbox<P> {
     pub(super) fn new(name: &str, limits: InboxLimits, patience: Duration) -> Self {
         Self {
             name: name.to_owned(),
             patience,
-            handled: AtomicU64::new(0),
-            state: Mutex::new(State {
+            stats: Mutex::default(),
+            state: Mutex::new(MailboxState {
                 inbox: Inbox::new(limits),
                 senders: BTreeMap::new(),
                 idle_workers: Vec::new(),
@@ -62,42 +70,51 @@ impl Mailbox {
     }
 
     /// Queues `letter`, or gives it a place in the line.
-    pub(super) fn post(self: &Arc<Self>, mut letter: Letter) -> Result<Option<Place>, RouteError> {
+    pub(super) fn post(
+        self: &Arc<Self>,
+        mut letter: Letter<P>,
+    ) -> Result<Option<PlaceInLine<P>>, RouteError> {
         let (size, can_be_refused) = match &letter {
-            Letter::Ask(content, ..) => (content.size(), true),
-            Letter::Send(content, from) => (content.size(), from.link.is_none()),
+            Letter::Message { content, asker, .. } => match content {
+                Content::Remote(bytes) => (bytes.len(), asker.is_some()),
+                // A local value's size is unknown, so only the count of those is limited.
+                Content::Local(_) => (0, true),
+            },
             // A peer chooses the host that it advertises, up to 64 KiB of it.
             Letter::Connected(address)
             | Letter::Disconnected(address)
             | Letter::NetworkError(_, address) => (address.host().len(), false),
             Letter::Lost(_) => (0, false),
         };
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         // A letter holds the user's values, so a refused one must outlive the lock.
         if state.inbox.is_closed() {
             return Err(RouteError::NotFound(self.name.clone()));
         }
         if can_be_refused && state.inbox.refuses() {
-            return Err(RouteError::Full(self.name.clone()));
+            return Err(self.refuse());
         }
         if state.inbox.len() >= MAX_ATTACHED
-            && let Letter::Send(content, _) | Letter::Ask(content, ..) = &mut letter
+            && let Letter::Message { content, .. } = &mut letter
         {
             content.detach();
         }
         if let Admission::Waiting(ticket) = state.inbox.push(letter, size) {
-            return Ok(Some(Place {
+            return Ok(Some(PlaceInLine {
                 mailbox: self.clone(),
                 ticket,
                 is_left: false,
             }));
         }
-        wake_unlocked(state.idle_workers.pop().map(|(_, waker)| waker), state);
+        if let Some((_, worker)) = state.idle_workers.pop() {
+            drop(state);
+            worker.wake();
+        }
         Ok(None)
     }
 
     /// Queues an event, which has no sender to hold back.
-    pub(super) fn announce(self: &Arc<Self>, event: Letter) {
+    pub(super) fn announce(self: &Arc<Self>, event: Letter<P>) {
         if let Ok(Some(place)) = self.post(event) {
             place.leave();
         }
@@ -109,9 +126,9 @@ impl Mailbox {
         cx: &Context<'_>,
         worker: usize,
         max: usize,
-        batch: &mut Vec<Letter>,
+        batch: &mut Vec<Letter<P>>,
     ) -> Poll<bool> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.idle_workers.retain(|&(idle, _)| idle != worker);
         state.inbox.take(max, batch);
         if state.lost > 0 {
@@ -121,6 +138,7 @@ impl Mailbox {
             state.idle_workers.push((worker, cx.waker().clone()));
             return Poll::Pending;
         }
+        self.stats.lock().queued += batch.len();
         let mut woken = Vec::new();
         while let Some((&ticket, _)) = state.senders.first_key_value()
             && !state.inbox.is_waiting(ticket)
@@ -135,32 +153,39 @@ impl Mailbox {
         Poll::Ready(!batch.is_empty())
     }
 
-    pub(super) fn count_handled(&self) {
-        self.handled.fetch_add(1, Ordering::Relaxed);
+    pub(super) fn read_stats(&self) -> EndpointStats {
+        let (state, mut stats) = (self.state.lock(), *self.stats.lock());
+        stats.queued += state.inbox.len();
+        stats
     }
 
     pub(super) fn close(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.inbox.close();
         let workers = std::mem::take(&mut state.idle_workers);
         drop(state);
         workers.into_iter().for_each(|(_, waker)| waker.wake());
     }
+
+    fn refuse(&self) -> RouteError {
+        self.stats.lock().refused += 1;
+        RouteError::Full(self.name.clone())
+    }
 }
 
 /// A letter's place in the line. Dropping it withdraws the letter, unless that has got in.
-pub(super) struct Place {
-    mailbox: Arc<Mailbox>,
+pub(super) struct PlaceInLine<P> {
+    mailbox: Arc<Mailbox<P>>,
     ticket: Ticket,
     is_left: bool,
 }
 
-impl Place {
+impl<P> PlaceInLine<P> {
     /// Waits for as long as the endpoint makes progress, and withdraws the letter if it stalls.
     pub(super) async fn wait_or_refuse(self, transport: &Transport) -> Result<(), RouteError> {
         let mailbox = &self.mailbox;
         loop {
-            let handled = mailbox.handled.load(Ordering::Relaxed);
+            let handled = mailbox.stats.lock().finished();
             if transport
                 .timeout(mailbox.patience, self.admitted())
                 .await
@@ -168,14 +193,14 @@ impl Place {
             {
                 return Ok(());
             }
-            if mailbox.handled.load(Ordering::Relaxed) == handled {
-                let mut state = lock(&mailbox.state);
+            if mailbox.stats.lock().finished() == handled {
+                let mut state = mailbox.state.lock();
                 let Some(_letter) = state.inbox.withdraw(self.ticket) else {
                     return Ok(());
                 };
                 state.inbox.handle_stall();
                 drop(state);
-                return Err(RouteError::Full(mailbox.name.clone()));
+                return Err(mailbox.refuse());
             }
         }
     }
@@ -190,7 +215,7 @@ impl Place {
 
     async fn admitted(&self) {
         poll_fn(|cx| {
-            let mut state = lock(&self.mailbox.state);
+            let mut state = self.mailbox.state.lock();
             if !state.inbox.is_waiting(self.ticket) {
                 return Poll::Ready(());
             }
@@ -202,9 +227,10 @@ impl Place {
 
     fn leave(mut self) {
         self.is_left = true;
-        let mut state = lock(&self.mailbox.state);
+        let mut state = self.mailbox.state.lock();
         let lost = state.inbox.leave(self.ticket);
         state.lost += usize::from(lost.is_some());
+        self.mailbox.stats.lock().lost += u64::from(lost.is_some());
         let is_first_loss = lost.is_some() && state.lost == 1;
         drop(state);
         if is_first_loss {
@@ -214,9 +240,9 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl<P> Drop for PlaceInLine<P> {
     fn drop(&mut self) {
-        let mut state = lock(&self.mailbox.state);
+        let mut state = self.mailbox.state.lock();
         state.senders.remove(&self.ticket);
         let _letter = (!self.is_left).then(|| state.inbox.withdraw(self.ticket));
         drop(state);

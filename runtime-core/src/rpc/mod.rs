@@ -37,33 +37,45 @@
 //! # Ok(()) }
 //! ```
 
+// Each module imports only those above it. Later ones add methods to `RpcEnv` and `Peer`.
 mod config;
 mod content;
-mod dispatcher;
-mod endpoint;
-mod env;
 mod error;
-mod link;
-mod mailbox;
-mod outboxes;
-mod reference;
-mod registration;
+
+mod channel;
+
 mod responder;
+mod routes;
+
+mod mailbox;
+
+mod env;
+
+mod dispatcher;
+
+mod reference;
+
+mod endpoint;
 #[cfg(feature = "serde")]
 mod travel;
+
 mod worker;
 
+mod registration;
+
 pub use config::RpcConfig;
-pub use endpoint::{BoxError, Endpoint, Peer};
-pub use env::RpcEnv;
-pub use error::RpcError;
+pub use content::Request;
+pub use endpoint::Endpoint;
+pub use env::{Peer, RpcEnv};
+pub use error::{BoxError, RpcError};
 #[cfg(feature = "serde")]
 pub use flintwire_protocol::rpc::MappingError;
 #[cfg(feature = "deploy")]
 pub use flintwire_protocol::rpc::deploy;
 pub use flintwire_protocol::rpc::{
-    AddressError, EndpointAddress, EnvelopeError, InboxLimits, JavaError, JavaLimits, JavaObject,
-    JavaRef, JavaValue, Payload, PayloadError, RemoteException, RouteError, RpcAddress,
+    AddressError, Dialect, EndpointAddress, EndpointStats, EnvelopeError, InboxLimits, JavaError,
+    JavaLimits, JavaObject, JavaRef, JavaValue, Payload, PayloadError, RemoteException, RouteError,
+    RpcAddress,
 };
 pub use reference::EndpointRef;
 pub use registration::EndpointBuilder;

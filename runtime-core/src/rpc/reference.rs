@@ -1,26 +1,34 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use flintwire_protocol::rpc::{Envelope, EnvelopeError, Probe};
-
-use super::config::Timeout;
-use super::content::Content;
-use super::error::Fault;
-use super::link::{Kind, Link, Posted};
-use super::mailbox::{Letter, Place};
-use super::responder::{self, Reply};
-use super::{
-    EndpointAddress, JavaValue, Payload, Peer, RemoteException, RouteError, RpcEnv, RpcError,
+use flintwire_protocol::rpc::{
+    EndpointAddress, EnvelopeError, JavaValue, Link, LinkError, Payload, Recipient,
+    RemoteException, RouteError,
 };
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::channel::{Channel, Posted};
+use super::config::Timeout;
+use super::content::{Content, Request};
+use super::env::{Peer, RpcEnv};
+use super::error::{Fault, RpcError, answer};
+use super::mailbox::Letter;
+use super::responder::{Asker, reply_from};
+use crate::sync::until;
 
 /// Sends and asks messages of type `M` of one endpoint, which replies with `R`. Cloning is cheap, and
 /// it keeps its environment running.
 ///
 /// Delivery is at most once. A message is queued by the call itself, so those from one environment
-/// to one address arrive in the order of the calls, for as long as the connection lasts. The next
-/// message after a failure reconnects. Dropping a future withdraws a message that is still waiting.
+/// to one address arrive in the order of the calls, through any of its references, for as long as the
+/// connection lasts. The next message after a failure reconnects. Dropping a future withdraws a
+/// message that is still waiting.
 ///
 /// It can be a field of a typed message; for a JVM, see [`to_java`](Self::to_java).
 ///
@@ -43,21 +51,28 @@ struct Target {
     env: RpcEnv,
     endpoint: EndpointAddress,
     route: Route,
-    header: Result<Vec<u8>, EnvelopeError>,
+    recipient: Result<Recipient, EnvelopeError>,
+    /// The connection that was last dialled for it, which spares each message the environment's table.
+    dialled: Mutex<Option<Arc<Channel>>>,
 }
 
 pub(super) enum Route {
     Local,
-    /// Through the outbox for its address. Without an address there is no way.
-    Outbox,
-    /// Down the connection that it came on, and through the outbox once that has closed.
-    Back(Arc<Link>),
+    /// Over the connection dialled to its address. Without an address there is no way.
+    Dial,
+    /// Down the connection that it came on, unless that has closed or has a successor.
+    Back(Arc<Channel>),
 }
 
-/// A message that has its place in the order.
+/// A message that has its place in the order, and the connection that it is on.
 enum Started {
-    Local(Option<Place>, Option<Reply>, Instant),
-    Remote(Arc<Link>, Posted, Option<Instant>),
+    /// The connection keeps the time itself, with one timer for all its requests.
+    OnTheWire(Arc<Channel>, Posted),
+    Timed(
+        Option<Arc<Channel>>,
+        BoxFuture<'static, Result<Content, Fault>>,
+    ),
+    Delivered,
 }
 
 impl<M: Payload, R: Payload> EndpointRef<M, R> {
@@ -67,24 +82,21 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
         &self,
         message: M,
     ) -> impl Future<Output = Result<(), RpcError>> + Send + use<M, R> {
-        let (this, started) = (self.clone(), self.start(Kind::Send, message));
+        let (this, started) = (self.clone(), self.start(message, false));
         async move { this.finish(started).await.map(drop) }
     }
 
     /// Sends a message, and gives the reply.
     pub fn ask(&self, message: M) -> impl Future<Output = Result<R, RpcError>> + Send + use<M, R> {
-        let (this, started) = (self.clone(), self.start(Kind::Ask, message));
-        async move {
-            let (content, link) = this.finish(started).await?;
-            let reply: R = content.open(&Peer {
-                env: this.env().clone(),
-                link,
-            })?;
-            match reply.as_java().and_then(RemoteException::from_reply) {
-                Some(exception) => Err(RpcError::Failed(exception.into())),
-                None => Ok(reply),
-            }
-        }
+        self.ask_for(message)
+    }
+
+    /// Asks, and gives a reply of the request's own type.
+    pub fn request<Q: Request + Into<M>>(
+        &self,
+        request: Q,
+    ) -> impl Future<Output = Result<Q::Reply, RpcError>> + Send + use<M, R, Q> {
+        self.ask_for(request.into())
     }
 
     /// Asks again after a [transient](RpcError::is_transient) failure, as often as
@@ -94,7 +106,7 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
     where
         M: Clone,
     {
-        let config = &self.env().shared.config;
+        let config = &self.env().state.config;
         for _ in 1..config.ask_attempts {
             let asked = self.ask(message.clone());
             match asked.await {
@@ -106,38 +118,36 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
         self.ask(message).await
     }
 
-    fn start(&self, kind: Kind, message: M) -> Result<Started, Fault> {
-        let Target {
-            env,
-            endpoint,
-            header,
-            ..
-        } = &*self.target;
-        let Some(link) = self.link()? else {
-            let (content, from) = (
-                Content::Value(Box::new(message)),
-                Peer {
-                    env: env.clone(),
-                    link: None,
-                },
-            );
-            let (letter, reply) = match kind {
-                Kind::Send => (Letter::Send(content, from), None),
-                Kind::Ask => {
-                    let (reply_to, reply) = responder::channel(true);
-                    (Letter::Ask(content, from, reply_to), Some(reply))
-                }
-            };
-            let place = env.mailbox(endpoint.name())?.post(letter)?;
-            return Ok(Started::Local(place, reply, env.transport().now()));
+    fn ask_for<T: Payload>(
+        &self,
+        message: M,
+    ) -> impl Future<Output = Result<T, RpcError>> + Send + use<M, R, T> {
+        let (this, started) = (self.clone(), self.start(message, true));
+        async move {
+            let (content, channel) = this.finish(started).await?;
+            let (env, is_local) = (this.env().clone(), channel.is_none());
+            let reply: T = Peer { env, channel }.read(content)?;
+            match (reply.as_java().filter(|_| is_local)).and_then(RemoteException::from_reply) {
+                Some(exception) => Err(RpcError::Failed(exception.into())),
+                None => Ok(reply),
+            }
+        }
+    }
+
+    fn start(&self, message: M, is_ask: bool) -> Result<Started, Fault> {
+        let Some((channel, may_move)) = self.channel()? else {
+            return self.start_locally(Content::Local(Box::new(message)), is_ask);
         };
-        let header = header
-            .as_ref()
-            .map_err(|error| Fault::Other(error.clone().into()))?;
-        let content = Content::for_the_wire(header, message)?;
-        let posted = link.post(kind, header, content, self.timeout.duration)?;
-        let held_since = matches!(posted, Posted::Held(_)).then(|| env.transport().now());
-        Ok(Started::Remote(link, posted, held_since))
+        let recipient = self.target.recipient.as_ref().map_err(Clone::clone)?;
+        let verb = if is_ask { Link::ask } else { Link::send };
+        let (message, timeout) = (recipient.message(message)?, self.timeout.duration);
+        Ok(match channel.post(verb, message, timeout, may_move) {
+            (channel, held @ Posted::Held(_)) => {
+                let response = held.outcome().map(|body| body.map(Content::Remote));
+                Started::Timed(Some(channel), self.in_time(response))
+            }
+            (channel, posted) => Started::OnTheWire(channel, posted),
+        })
     }
 }
 
@@ -164,16 +174,13 @@ impl<M, R> EndpointRef<M, R> {
 
     /// A reference to an endpoint that a reply from this one has named. See [`Peer::endpoint`].
     pub fn resolve<N, S>(&self, endpoint: EndpointAddress) -> EndpointRef<N, S> {
-        let link = match &self.target.route {
-            Route::Outbox => return self.env().endpoint(endpoint),
-            Route::Back(link) => Some(link.clone()),
+        let channel = match &self.target.route {
+            Route::Dial => return self.env().endpoint(endpoint),
+            Route::Back(channel) => Some(channel.clone()),
             Route::Local => None,
         };
-        Peer {
-            env: self.env().clone(),
-            link,
-        }
-        .endpoint(endpoint)
+        let env = self.env().clone();
+        Peer { env, channel }.endpoint(endpoint)
     }
 
     /// An `RpcEndpointRef` for a JVM. It is `None` unless the endpoint is one of this environment's,
@@ -184,133 +191,117 @@ impl<M, R> EndpointRef<M, R> {
     }
 
     pub(super) fn new(env: RpcEnv, endpoint: EndpointAddress, route: Route) -> Self {
-        let header = Envelope::header(env.address(), endpoint.address(), endpoint.name());
-        let timeout = env.shared.config.ask_timeout;
         Self {
+            timeout: env.state.config.ask_timeout,
             target: Arc::new(Target {
+                recipient: Recipient::new(env.address(), &endpoint),
+                dialled: Mutex::default(),
                 env,
                 endpoint,
                 route,
-                header,
             }),
-            timeout,
             types: PhantomData,
         }
     }
 
-    /// A receiver takes an endpoint without an address for one of the sender's own.
     #[cfg(feature = "serde")]
-    pub(super) fn address_for_others(&self) -> Result<&EndpointAddress, String> {
-        match (&self.target.route, self.address()) {
-            (Route::Local, endpoint) => Ok(endpoint),
-            (_, endpoint) if endpoint.address().is_some() => Ok(endpoint),
-            (_, endpoint) => Err(format!(
-                "{endpoint} cannot be passed on: it does not listen"
-            )),
-        }
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self.target.route, Route::Local)
     }
 
-    /// Asks the endpoint's environment whether it exists.
-    pub(super) async fn verify(&self) -> Result<(), RpcError> {
-        let (env, name) = (self.env(), self.address().name());
-        let timeout = env.shared.config.lookup_timeout;
-        let check = async {
-            let Some(link) = self.link()? else {
-                return Ok(env.mailbox(name).map(drop)?);
-            };
-            let answer = link.probe(Probe::new(name), Duration::MAX).await;
-            let answer = JavaValue::decode(
-                &self.note(&link, answer)?,
-                &env.shared.config.payload_limits,
-            )?;
-            match (
-                answer.root().as_bool(),
-                RemoteException::from_reply(&answer),
-            ) {
-                (Some(true), _) => Ok(()),
-                (_, Some(exception)) => Err(Fault::Other(RpcError::Failed(exception.into()))),
-                _ => Err(RouteError::NotFound(name.to_owned()).into()),
+    /// The connection to use, and whether its successor may take the message. A local endpoint has none.
+    fn channel(&self) -> Result<Option<(Arc<Channel>, bool)>, RouteError> {
+        let address = match (&self.target.route, self.address().address()) {
+            (Route::Local, _) => return Ok(None),
+            (Route::Back(back), None) => return Ok(Some((back.clone(), false))),
+            (Route::Back(back), _) if !back.client.is_closed() => {
+                return Ok(Some((back.clone(), true)));
             }
+            (Route::Dial, None) => return Err(RouteError::NotFound(self.address().name().into())),
+            (_, Some(address)) => address,
         };
-        let checked = env.transport().timeout(timeout.duration, check).await;
-        checked
-            .unwrap_or(Err(Fault::TimedOut))
-            .map_err(|fault| fault.about(self.address(), timeout))
+        let is_stopped = self.env().state.is_stopped.load(Ordering::Relaxed);
+        let mut dialled = self.target.dialled.lock();
+        let channel = match &*dialled {
+            Some(channel) if !is_stopped && !channel.client.is_closed() => channel,
+            _ => dialled.insert(self.env().channel_to(address)?),
+        };
+        Ok(Some((channel.clone(), false)))
     }
 
-    /// The connection to use; none for a local endpoint.
-    fn link(&self) -> Result<Option<Arc<Link>>, RouteError> {
-        let Target {
-            env,
-            endpoint,
-            route,
-            ..
-        } = &*self.target;
-        match (route, endpoint.address()) {
-            (Route::Local, _) => Ok(None),
-            (Route::Back(link), None) => Ok(Some(link.clone())),
-            (Route::Back(link), _) if !link.client.is_closed() => Ok(Some(link.clone())),
-            (_, Some(address)) => env.shared.outboxes.open(env, address).map(Some),
-            (Route::Outbox, None) => Err(RouteError::NotFound(endpoint.name().to_owned())),
+    fn start_locally(&self, content: Content, is_ask: bool) -> Result<Started, Fault> {
+        let (env, (reply_to, endpoint)) = (self.env(), is_ask.then(oneshot::channel).unzip());
+        let place = env.mailbox(self.address().name())?.post(Letter::Message {
+            content,
+            from: Peer {
+                env: env.clone(),
+                channel: None,
+            },
+            asker: reply_to.map(Asker::Local),
+            posted: env.transport().now(),
+        })?;
+        if place.is_none() && !is_ask {
+            return Ok(Started::Delivered);
         }
+        let target = self.target.clone();
+        Ok(Started::Timed(
+            None,
+            self.in_time(async move {
+                if let Some(place) = place {
+                    place.wait_or_refuse(target.env.transport()).await?;
+                }
+                let Some(endpoint) = endpoint else {
+                    return Ok(Content::EMPTY);
+                };
+                let reply = reply_from(endpoint).await;
+                Ok(reply.map_err(|text| LinkError::from_trace(&text, target.endpoint.name()))?)
+            }),
+        ))
     }
 
     /// The reply, which for a send is empty, and the connection that it came on.
     async fn finish(
         &self,
         started: Result<Started, Fault>,
-    ) -> Result<(Content, Option<Arc<Link>>), RpcError> {
-        let finished = match started {
-            Ok(Started::Remote(link, posted, held_since)) => {
-                let outcome = match held_since {
-                    // The connection keeps the time itself, with one timer for all its requests.
-                    None => posted.outcome().await,
-                    Some(since) => Box::pin(self.in_time(since, posted.outcome())).await,
-                };
-                self.note(&link, outcome)
-                    .map(|body| (Content::Encoded(body), Some(link)))
+    ) -> Result<(Content, Option<Arc<Channel>>), RpcError> {
+        let (channel, response) = match started {
+            Ok(Started::OnTheWire(channel, posted)) => {
+                (Some(channel), posted.outcome().await.map(Content::Remote))
             }
-            Ok(Started::Local(None, None, _)) => Ok((Content::EMPTY, None)),
-            Ok(Started::Local(place, reply, since)) => {
-                let delivered = Box::pin(self.in_time(since, self.deliver(place, reply)));
-                delivered.await.map(|content| (content, None))
-            }
-            Err(fault) => Err(fault),
+            Ok(Started::Timed(channel, response)) => (channel, response.await),
+            Ok(Started::Delivered) => (None, Ok(Content::EMPTY)),
+            Err(fault) => (None, Err(fault)),
         };
-        finished.map_err(|fault| fault.about(self.address(), self.timeout))
+        let reply = self.read_reply(response);
+        Ok((
+            reply.map_err(|fault| fault.about(self.address(), self.timeout))?,
+            channel,
+        ))
     }
 
-    async fn deliver(&self, place: Option<Place>, reply: Option<Reply>) -> Result<Content, Fault> {
-        if let Some(place) = place {
-            place.wait_or_refuse(self.env().transport()).await?;
-        }
-        match reply {
-            Some(reply) => reply.await.map_err(Fault::Trace),
-            None => Ok(Content::EMPTY),
-        }
+    fn read_reply(&self, response: Result<Content, Fault>) -> Result<Content, Fault> {
+        let outcome = match response {
+            Ok(Content::Remote(body)) => Ok(body),
+            Err(Fault::Transport(error)) => answer(Err(error))?,
+            local_or_failed => return local_or_failed,
+        };
+        let (name, limits) = (
+            self.address().name(),
+            &self.env().state.config.payload_limits,
+        );
+        Ok(Content::Remote(LinkError::read_reply(
+            outcome, name, limits,
+        )?))
     }
 
-    async fn in_time<T>(
+    /// `work`, under a timeout that runs from now.
+    fn in_time<T: 'static>(
         &self,
-        since: Instant,
-        work: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
-        let transport = self.env().transport();
-        let left = self
-            .timeout
-            .duration
-            .saturating_sub(transport.now() - since);
-        transport
-            .timeout(left, work)
-            .await
-            .unwrap_or(Err(Fault::TimedOut))
-    }
-
-    fn note<T>(&self, link: &Arc<Link>, outcome: Result<T, Fault>) -> Result<T, Fault> {
-        if outcome.as_ref().is_err_and(Fault::is_fatal) {
-            self.env().shared.outboxes.forget(link);
-        }
-        outcome
+        work: impl Future<Output = Result<T, Fault>> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T, Fault>> {
+        let timer = self.env().transport().sleep(self.timeout.duration);
+        let outcome = until(timer, work);
+        (outcome.map(|outcome| outcome.unwrap_or(Err(Fault::TIMED_OUT)))).boxed()
     }
 }
 
@@ -327,5 +318,59 @@ impl<M, R> Clone for EndpointRef<M, R> {
 impl<M, R> fmt::Debug for EndpointRef<M, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "EndpointRef({})", self.address())
+    }
+}
+
+/// # References
+impl RpcEnv {
+    /// A reference to `spark://name@host:port`, once its environment has said that it exists.
+    pub async fn lookup<M, R>(&self, uri: &str) -> Result<EndpointRef<M, R>, RpcError> {
+        let (reference, timeout) = (
+            self.endpoint(uri.parse()?),
+            self.state.config.lookup_timeout,
+        );
+        let name = reference.address().name();
+        let check = async {
+            let Some((channel, _)) = reference.channel()? else {
+                return Ok(self.mailbox(name).map(drop)?);
+            };
+            let posted = channel.call(Duration::MAX, |link, caller| link.look_up(name, caller));
+            posted.outcome().await.map(drop)
+        };
+        let checked = self.transport().timeout(timeout.duration, check).await;
+        let checked = checked.unwrap_or(Err(Fault::TIMED_OUT));
+        checked.map_err(|fault| fault.about(reference.address(), timeout))?;
+        Ok(reference)
+    }
+
+    /// A reference to an endpoint that need not exist yet. Nothing is sent.
+    ///
+    /// Messages to this environment's own address touch no socket, and are not serialized.
+    pub fn endpoint<M, R>(&self, endpoint: EndpointAddress) -> EndpointRef<M, R> {
+        let route = match endpoint.address() {
+            Some(address) if Some(address) == self.address() => Route::Local,
+            _ => Route::Dial,
+        };
+        EndpointRef::new(self.clone(), endpoint, route)
+    }
+}
+
+impl Peer {
+    /// A reference to an endpoint that this peer has named, as with [`JavaRef::as_endpoint`].
+    ///
+    /// One of the peer's own is reached over the connection that the message came on, so a peer that
+    /// does not listen can be called back. While this environment has dialled the peer's address
+    /// itself, that connection is used instead, so that all messages to the peer keep one order.
+    ///
+    /// [`JavaRef::as_endpoint`]: super::JavaRef::as_endpoint
+    pub fn endpoint<M, R>(&self, endpoint: EndpointAddress) -> EndpointRef<M, R> {
+        let route = match (&self.channel, endpoint.address()) {
+            (Some(back), address) if address.is_none() || address == back.link.advertised.get() => {
+                Route::Back(back.clone())
+            }
+            (None, None) => Route::Local,
+            _ => return self.env.endpoint(endpoint),
+        };
+        EndpointRef::new(self.env.clone(), endpoint, route)
     }
 }

@@ -1,24 +1,54 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use event_listener::Event;
+use flintwire_protocol::rpc::{EndpointAddress, InboxLimits, RouteError};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::executor::block_on;
 use futures::future::join_all;
 
+use super::endpoint::Endpoint;
+use super::env::{Peer, RpcEnv};
 use super::mailbox::Mailbox;
-use super::reference::Route;
+use super::reference::{EndpointRef, Route};
 use super::worker::Worker;
-use super::{Endpoint, EndpointAddress, EndpointRef, InboxLimits, RouteError, RpcEnv};
 use crate::Transport;
-use crate::sync::{lock, until, wait_for};
+use crate::sync::until;
 
 /// How many letters a serial endpoint takes from its inbox at once.
 const BATCH: usize = 64;
+
+/// # Endpoints
+impl RpcEnv {
+    /// Starts `endpoint` under `name`, to handle one message at a time. Fails if the name is taken or
+    /// the environment has been shut down.
+    pub fn register<E: Endpoint>(
+        &self,
+        name: &str,
+        endpoint: E,
+    ) -> Result<EndpointRef<E::Message, E::Reply>, RouteError> {
+        self.registration(name, endpoint).register()
+    }
+
+    /// The same, with a choice of concurrency, threads and inbox.
+    pub fn registration<'a, E: Endpoint>(
+        &'a self,
+        name: &'a str,
+        endpoint: E,
+    ) -> EndpointBuilder<'a, E> {
+        EndpointBuilder {
+            env: self,
+            name,
+            endpoint,
+            limits: InboxLimits::default(),
+            patience: Duration::from_secs(1),
+            is_isolated: false,
+            copy: Box::new(|_| Vec::new()),
+        }
+    }
+}
 
 /// An endpoint about to be registered, and how it is to run. See [`RpcEnv::registration`].
 ///
@@ -83,67 +113,41 @@ impl<'a, E: Endpoint> EndpointBuilder<'a, E> {
 
     /// Starts the endpoint. Fails if the name is taken or the environment has been shut down.
     pub fn register(self) -> Result<EndpointRef<E::Message, E::Reply>, RouteError> {
-        let Self {
-            env,
-            name,
-            endpoint,
-            copy,
-            is_isolated,
-            ..
-        } = self;
+        let (env, name, copy, is_isolated) = (self.env, self.name, self.copy, self.is_isolated);
         let mailbox = Arc::new(Mailbox::new(name, self.limits, self.patience));
-        let life = Life::begin(&env.shared.running, mailbox.clone());
-        lock(&env.shared.router).register(name, mailbox)?;
+        let running = RunningEndpoint {
+            mailbox: mailbox.clone(),
+            _holds_shutdown: env.state.running.lock().clone(),
+        };
+        env.state.router.write().register(name, mailbox.clone())?;
 
         let address = EndpointAddress::new(name, env.address().cloned());
         let reference = EndpointRef::new(env.clone(), address, Route::Local);
         let (this, transport) = (reference.clone(), env.transport().clone());
+        let hire = move |endpoint| Worker {
+            endpoint,
+            mailbox: mailbox.clone(),
+            transport: transport.clone(),
+        };
+        let mut worker = hire(self.endpoint);
         spawn(env.transport(), is_isolated, async move {
-            let life = life;
-            let mut worker = Worker {
-                endpoint,
-                mailbox: &life.mailbox,
-                transport: &transport,
-            };
+            let _running = running;
             worker.start(this).await;
-            let copies = copy(&worker.endpoint)
-                .into_iter()
-                .zip(1..)
-                .map(|(endpoint, id)| {
-                    let (mailbox, own_transport) = (life.mailbox.clone(), transport.clone());
-                    let (done, ended) = oneshot::channel::<()>();
-                    spawn(&transport, is_isolated, async move {
-                        Worker {
-                            endpoint,
-                            mailbox: &mailbox,
-                            transport: &own_transport,
-                        }
-                        .serve(id, 1)
-                        .await;
-                        drop(done);
-                    });
-                    ended
+            let mut copies = Vec::new();
+            for (endpoint, id) in copy(&worker.endpoint).into_iter().zip(1..) {
+                let (mut copy, (done, ended)) = (hire(endpoint), oneshot::channel::<()>());
+                copies.push(ended);
+                spawn(&worker.transport, is_isolated, async move {
+                    copy.serve(id, 1).await;
+                    drop((copy, done));
                 });
-            let copies: Vec<_> = copies.collect();
-            worker
-                .serve(0, if copies.is_empty() { BATCH } else { 1 })
-                .await;
+            }
+            let batch_size = if copies.is_empty() { BATCH } else { 1 };
+            worker.serve(0, batch_size).await;
             join_all(copies).await;
             worker.stop().await;
         });
         Ok(reference)
-    }
-
-    pub(super) fn new(env: &'a RpcEnv, name: &'a str, endpoint: E) -> Self {
-        Self {
-            env,
-            name,
-            endpoint,
-            limits: InboxLimits::default(),
-            patience: Duration::from_secs(1),
-            is_isolated: false,
-            copy: Box::new(|_| Vec::new()),
-        }
     }
 }
 
@@ -172,44 +176,16 @@ fn spawn(
     }
 }
 
-/// Counts the endpoints that have yet to finish `on_stop`.
-#[derive(Default)]
-pub(super) struct Running {
-    count: AtomicUsize,
-    ended: Event,
-}
-
-impl Running {
-    pub(super) async fn all_ended(&self) {
-        wait_for(&self.ended, || {
-            (self.count.load(Ordering::Acquire) == 0).then_some(())
-        })
-        .await;
-    }
-}
-
 /// Ends however the endpoint's task does, so that nobody is left waiting on its mailbox.
-struct Life {
-    running: Arc<Running>,
-    mailbox: Arc<Mailbox>,
+struct RunningEndpoint {
+    mailbox: Arc<Mailbox<Peer>>,
+    _holds_shutdown: Option<Arc<oneshot::Sender<()>>>,
 }
 
-impl Life {
-    fn begin(running: &Arc<Running>, mailbox: Arc<Mailbox>) -> Self {
-        running.count.fetch_add(1, Ordering::Relaxed);
-        Self {
-            running: running.clone(),
-            mailbox,
-        }
-    }
-}
-
-impl Drop for Life {
+impl Drop for RunningEndpoint {
     fn drop(&mut self) {
         self.mailbox.close();
         let cx = Context::from_waker(Waker::noop());
         while self.mailbox.poll_take(&cx, 0, usize::MAX, &mut Vec::new()) == Poll::Ready(true) {}
-        self.running.count.fetch_sub(1, Ordering::Release);
-        self.running.ended.notify(usize::MAX);
     }
 }

@@ -1,21 +1,23 @@
 //! Carries one outcome from an endpoint to its asker.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::task::Poll;
 
-use super::content::Content;
-use super::{BoxError, Payload, RemoteException};
-use crate::sync::{lock, register, wake_unlocked};
+use flintwire_protocol::rpc::{Outgoing, Payload, RemoteException};
+use futures::channel::oneshot::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use super::channel::Channel;
+use super::content::{Content, Request};
+use super::error::BoxError;
 
 /// Answers one ask, from any task and at any time. Dropping it unused fails the ask.
 ///
-/// Until then an ask from another process counts against its connection's limit on pending requests,
-/// and the connection, even if it has closed, against the listener's limit. So drop the responders of
-/// a peer that has [disconnected](super::Endpoint::on_disconnected).
+/// Until then an ask from another process counts against its connection's limit on pending requests.
+/// So drop a responder that [is closed](Self::is_closed).
 ///
 /// ```
 /// # use flintwire_tokio::rpc::*;
@@ -42,26 +44,80 @@ use crate::sync::{lock, register, wake_unlocked};
 /// # Ok(()) }
 /// ```
 pub struct Responder<R> {
-    to: ReplyTo,
+    slot: AskerSlot,
     reply: PhantomData<fn(R)>,
 }
 
 impl<R: Payload> Responder<R> {
     /// Answers. If the asker has given up, nothing happens.
     pub fn reply(self, reply: R) {
-        if self.to.0.is_local {
-            return self.to.fill(|| Ok(Content::Value(Box::new(reply))));
-        }
-        match Content::for_the_wire(&[], reply) {
-            Ok(content) => self.to.fill(|| Ok(content)),
-            Err(error) => self.fail(error),
+        match self.slot.take() {
+            Some(Asker::Local(asker)) => drop(asker.send(Ok(Content::Local(Box::new(reply))))),
+            Some(Asker::Remote(asker, _)) => {
+                drop(asker.send(Outgoing::reply(reply).map_err(|error| error.to_string())));
+            }
+            None => {}
         }
     }
 
     /// Fails the ask, without troubling [`on_error`](super::Endpoint::on_error). The asker gets the
     /// text of the error and of its sources.
     pub fn fail(self, error: impl Into<BoxError>) {
-        self.to.fail(&error.into());
+        self.slot.fail(&error.into());
+    }
+
+    /// A responder for the reply type of `request`.
+    ///
+    /// ```
+    /// # use flintwire_tokio::rpc::*;
+    /// # use serde::{Deserialize, Serialize};
+    /// #[derive(Serialize, Deserialize)]
+    /// struct Length(String);
+    /// impl Request for Length { type Reply = usize; }
+    ///
+    /// #[derive(Serialize, Deserialize)]
+    /// enum Query { Length(Length) /* and others */ }
+    /// impl From<Length> for Query { fn from(request: Length) -> Self { Self::Length(request) } }
+    ///
+    /// struct Texts;
+    ///
+    /// impl Endpoint for Texts {
+    ///     type Message = Query;
+    ///     type Reply = ();
+    ///
+    ///     async fn receive_and_reply(&mut self, query: Query, _: &Peer, asker: Responder<()>) -> Result<(), BoxError> {
+    ///         let Query::Length(length) = query;
+    ///         asker.to(&length).reply(length.0.len());
+    ///         Ok(())
+    ///     }
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+    /// # let env = RpcEnv::client(&flintwire_tokio::transport(Default::default()), RpcConfig::default());
+    /// assert_eq!(env.register("texts", Texts)?.request(Length("four".into())).await?, 4);
+    /// # Ok(()) }
+    /// ```
+    pub fn to<Q: Request>(self, _request: &Q) -> Responder<Q::Reply> {
+        let (slot, reply) = (self.slot, PhantomData);
+        Responder { slot, reply }
+    }
+
+    /// Whether a reply would reach nobody: the asker's connection has closed, or a local asker has
+    /// given up. The wire does not tell when a remote asker's timeout passes.
+    pub fn is_closed(&self) -> bool {
+        self.slot.0.lock().as_ref().is_none_or(Asker::is_closed)
+    }
+
+    /// Waits until it [is closed](Self::is_closed), so that work for the asker can be cut short.
+    pub async fn closed(&mut self) {
+        let channel = poll_fn(|cx| match &mut *self.slot.0.lock() {
+            Some(Asker::Remote(_, channel)) => Poll::Ready(Some(channel.clone())),
+            Some(Asker::Local(asker)) => asker.poll_canceled(cx).map(|()| None),
+            None => Poll::Ready(None),
+        });
+        if let Some(channel) = channel.await {
+            channel.client.closed().await;
+        }
     }
 }
 
@@ -71,78 +127,57 @@ impl<R> fmt::Debug for Responder<R> {
     }
 }
 
-/// The endpoint's end. Its worker keeps one while a method runs, so that a responder dropped by `?`
-/// or by a panic does not fail the ask before the cause is known.
-pub(super) struct ReplyTo(Arc<Slot>);
-
-/// The asker's end. A failure is its text.
-pub(super) struct Reply(Arc<Slot>);
-
-struct Slot {
-    is_local: bool,
-    holders: AtomicU8,
-    is_answered: AtomicBool,
-    state: Mutex<State>,
+/// Who waits for a reply. A failure is its text.
+pub(super) enum Asker {
+    Local(Sender<Result<Content, String>>),
+    Remote(Sender<Result<Outgoing, String>>, Arc<Channel>),
 }
 
+impl Asker {
+    pub(super) fn is_closed(&self) -> bool {
+        match self {
+            Self::Local(asker) => asker.is_canceled(),
+            Self::Remote(_, channel) => channel.client.is_closed(),
+        }
+    }
+}
+
+/// The asker's end of an [`Asker`].
+pub(super) async fn reply_from<T>(endpoint: Receiver<Result<T, String>>) -> Result<T, String> {
+    let dropped = |_| Err("the endpoint dropped the ask without answering".to_owned());
+    endpoint.await.unwrap_or_else(dropped)
+}
+
+/// Shared by a responder and the endpoint's worker while a method runs, so that a responder dropped
+/// by `?` or by a panic does not fail the ask before the cause is known.
 #[derive(Default)]
-struct State {
-    outcome: Option<Result<Content, String>>,
-    asker: Option<Waker>,
-}
+pub(super) struct AskerSlot(Arc<Mutex<Option<Asker>>>);
 
-pub(super) fn channel(is_local: bool) -> (ReplyTo, Reply) {
-    let slot = Arc::new(Slot {
-        is_local,
-        holders: AtomicU8::new(1),
-        is_answered: AtomicBool::new(false),
-        state: Mutex::default(),
-    });
-    (ReplyTo(slot.clone()), Reply(slot))
-}
+impl AskerSlot {
+    pub(super) fn lend<R>(&self, asker: Asker) -> Responder<R> {
+        *self.0.lock() = Some(asker);
+        let (slot, reply) = (Self(self.0.clone()), PhantomData);
+        Responder { slot, reply }
+    }
 
-impl ReplyTo {
-    pub(super) fn responder<R>(&self) -> Responder<R> {
-        self.0.holders.fetch_add(1, Ordering::Relaxed);
-        Responder {
-            to: Self(self.0.clone()),
-            reply: PhantomData,
+    /// Leaves the ask to its responder, if the endpoint has kept that. Otherwise the slot is reused.
+    pub(super) fn reset(&mut self) {
+        match Arc::get_mut(&mut self.0) {
+            Some(slot) => *slot = Mutex::default(),
+            None => *self = Self::default(),
         }
     }
 
     pub(super) fn fail(&self, error: &BoxError) {
-        // The error's `Display` is the user's code, so it runs before the ask counts as answered.
         let trace = RemoteException::trace_of(&**error);
-        self.fill(|| Err(trace));
-    }
-
-    /// The first outcome counts.
-    fn fill(&self, outcome: impl FnOnce() -> Result<Content, String>) {
-        if !self.0.is_answered.swap(true, Ordering::AcqRel) {
-            let outcome = outcome();
-            let mut state = lock(&self.0.state);
-            state.outcome = Some(outcome);
-            wake_unlocked(state.asker.take(), state);
+        match self.take() {
+            Some(Asker::Local(asker)) => drop(asker.send(Err(trace))),
+            Some(Asker::Remote(asker, _)) => drop(asker.send(Err(trace))),
+            None => {}
         }
     }
-}
 
-impl Drop for ReplyTo {
-    fn drop(&mut self) {
-        if self.0.holders.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.fill(|| Err("the endpoint dropped the ask without answering".to_owned()));
-        }
-    }
-}
-
-impl Future for Reply {
-    type Output = Result<Content, String>;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = lock(&self.0.state);
-        if state.outcome.is_none() {
-            register(&mut state.asker, cx.waker());
-        }
-        state.outcome.take().map_or(Poll::Pending, Poll::Ready)
+    fn take(&self) -> Option<Asker> {
+        self.0.lock().take()
     }
 }

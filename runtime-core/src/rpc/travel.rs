@@ -1,38 +1,21 @@
-//! References inside typed messages. Serde passes no context, so the peer whose message is being
-//! read is kept beside it, for the length of that one synchronous call.
+//! References inside typed messages.
 
-use std::cell::RefCell;
-
+use flintwire_protocol::rpc::EndpointAddress;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use super::{EndpointAddress, EndpointRef, Peer};
-
-thread_local! {
-    static SENDER: RefCell<Option<Peer>> = const { RefCell::new(None) };
-}
-
-pub(super) struct Scope {
-    outer: Option<Peer>,
-}
-
-impl Scope {
-    pub(super) fn enter(sender: &Peer) -> Self {
-        let outer = SENDER.replace(Some(sender.clone()));
-        Self { outer }
-    }
-}
-
-impl Drop for Scope {
-    fn drop(&mut self) {
-        SENDER.replace(self.outer.take());
-    }
-}
+use super::env::SENDER;
+use super::reference::EndpointRef;
 
 /// As its [`EndpointAddress`].
 impl<M, R> Serialize for EndpointRef<M, R> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let address = self.address_for_others().map_err(ser::Error::custom)?;
-        address.serialize(serializer)
+        let endpoint = self.address();
+        // A receiver takes an endpoint without an address for one of the sender's own.
+        if endpoint.address().is_none() && !self.is_local() {
+            let reason = format!("{endpoint} cannot be passed on: it does not listen");
+            return Err(ser::Error::custom(reason));
+        }
+        endpoint.serialize(serializer)
     }
 }
 
@@ -40,8 +23,9 @@ impl<M, R> Serialize for EndpointRef<M, R> {
 impl<'de, M, R> Deserialize<'de> for EndpointRef<M, R> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let address = EndpointAddress::deserialize(deserializer)?;
-        SENDER
-            .with_borrow(|sender| Some(sender.as_ref()?.endpoint(address)))
-            .ok_or_else(|| de::Error::custom("an EndpointRef can only be read from an RPC message"))
+        (SENDER
+            .is_set()
+            .then(|| SENDER.with(|sender| sender.endpoint(address))))
+        .ok_or_else(|| de::Error::custom("an EndpointRef can only be read from an RPC message"))
     }
 }

@@ -3,25 +3,31 @@
 use std::any::Any;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use flintwire_protocol::Printable;
+use flintwire_protocol::rpc::RemoteException;
 use futures::FutureExt;
 use tracing::{error, warn};
 
+use super::endpoint::Endpoint;
+use super::env::Peer;
+use super::error::BoxError;
 use super::mailbox::{Letter, Mailbox};
-use super::{BoxError, Endpoint, EndpointRef, RemoteException};
+use super::reference::EndpointRef;
+use super::responder::{Asker, AskerSlot};
 use crate::Transport;
 
 /// After this many letters, the other tasks get their turn.
 const MAX_RUN: usize = 256;
 
-pub(super) struct Worker<'a, E> {
+pub(super) struct Worker<E> {
     pub(super) endpoint: E,
-    pub(super) mailbox: &'a Mailbox,
-    pub(super) transport: &'a Transport,
+    pub(super) mailbox: Arc<Mailbox<Peer>>,
+    pub(super) transport: Transport,
 }
 
-impl<E: Endpoint> Worker<'_, E> {
+impl<E: Endpoint> Worker<E> {
     pub(super) async fn start(&mut self, this: EndpointRef<E::Message, E::Reply>) {
         let started = contain(async { self.endpoint.on_start(this).await }).await;
         self.report(started).await;
@@ -29,13 +35,37 @@ impl<E: Endpoint> Worker<'_, E> {
 
     /// Handles letters, up to `batch_size` for each visit to the mailbox, until it is closed and empty.
     pub(super) async fn serve(&mut self, id: usize, batch_size: usize) {
-        let (mailbox, mut batch, mut run) = (self.mailbox, Vec::new(), 0);
+        let (mut batch, mut run, mut slot) = (Vec::new(), 0, AskerSlot::default());
+        let mailbox = self.mailbox.clone();
         while poll_fn(|cx| mailbox.poll_take(cx, id, batch_size, &mut batch)).await {
             run += batch.len();
+            let mut began = self.transport.now();
             for letter in batch.drain(..) {
-                let handled = self.handle(letter).await;
+                let posted = match &letter {
+                    Letter::Message {
+                        asker: Some(asker @ Asker::Local(_)),
+                        ..
+                    } if asker.is_closed() => {
+                        mailbox.stats.lock().record_skipped();
+                        continue;
+                    }
+                    Letter::Message { posted, .. } => Some(*posted),
+                    _ => None,
+                };
+                let handled = contain(self.handle(letter, &slot)).await;
+                let has_failed = handled
+                    .as_ref()
+                    .inspect_err(|error| slot.fail(error))
+                    .is_err();
+                slot.reset();
                 self.report(handled).await;
-                mailbox.count_handled();
+                let ended = self.transport.now();
+                let mut stats = mailbox.stats.lock();
+                match posted {
+                    Some(posted) => stats.record_message(posted, began..ended, has_failed),
+                    None => stats.record_event(),
+                }
+                began = ended;
             }
             if run >= MAX_RUN {
                 run = 0;
@@ -49,34 +79,31 @@ impl<E: Endpoint> Worker<'_, E> {
         self.report(stopped).await;
     }
 
-    async fn handle(&mut self, letter: Letter) -> Result<(), BoxError> {
+    async fn handle(&mut self, letter: Letter<Peer>, slot: &AskerSlot) -> Result<(), BoxError> {
         let endpoint = &mut self.endpoint;
-        let mut asker = None;
-        let handled = contain(async {
-            match letter {
-                Letter::Send(content, from) => endpoint.receive(content.open(&from)?, &from).await,
-                Letter::Ask(content, from, reply_to) => {
-                    let responder = asker.insert(reply_to).responder();
+        match letter {
+            Letter::Message {
+                content,
+                from,
+                asker,
+                ..
+            } => match asker.map(|asker| slot.lend(asker)) {
+                Some(asker) => {
                     endpoint
-                        .receive_and_reply(content.open(&from)?, &from, responder)
+                        .receive_and_reply(from.read(content)?, &from, asker)
                         .await
                 }
-                Letter::Connected(address) => endpoint.on_connected(&address).await,
-                Letter::Disconnected(address) => endpoint.on_disconnected(&address).await,
-                Letter::NetworkError(cause, address) => {
-                    endpoint.on_network_error(&cause, &address).await
-                }
-                Letter::Lost(count) => Err(format!(
-                    "{count} messages and events were lost: the backlog was full"
-                )
-                .into()),
+                None => endpoint.receive(from.read(content)?, &from).await,
+            },
+            Letter::Connected(address) => endpoint.on_connected(&address).await,
+            Letter::Disconnected(address) => endpoint.on_disconnected(&address).await,
+            Letter::NetworkError(cause, address) => {
+                endpoint.on_network_error(&cause, &address).await
             }
-        })
-        .await;
-        if let (Err(error), Some(asker)) = (&handled, asker) {
-            asker.fail(error);
+            Letter::Lost(count) => {
+                Err(format!("{count} messages and events were lost: the backlog was full").into())
+            }
         }
-        handled
     }
 
     async fn report(&mut self, outcome: Result<(), BoxError>) {

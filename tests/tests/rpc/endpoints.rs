@@ -193,10 +193,11 @@ async fn a_concurrent_endpoint_keeps_to_its_bound_and_stops_last(adapter: Adapte
         matches!(fourth, Err(RpcError::TimedOut { .. })),
         "{fourth:?}"
     );
+    actor.send(Order::Echo(3)).await.unwrap();
     env.stop("actor");
     watch.open_gate();
     try_join_all(asks).await.unwrap();
-    watch.expect(&["Echo(2)", "stop"]).await;
+    watch.expect(&["Echo(3)", "stop"]).await;
 }
 
 async fn isolated_endpoints_may_block(adapter: Adapter) {

@@ -130,18 +130,21 @@ async fn a_timeout_names_its_setting(adapter: Adapter) {
 }
 
 async fn retries_are_counted_and_only_for_transient_failures(adapter: Adapter) {
-    let (local, mut watch) =
-        spawn(&client_with(adapter, RpcConfig::default().retry_wait(SOON))).await;
-    let timed_out = local
+    // On an open connection an ask arrives even if it times out first. A local one would be skipped.
+    let (local, mut watch) = spawn(&server(adapter).await).await;
+    let uri = local.address().to_string();
+    let env = client_with(adapter, RpcConfig::default().retry_wait(SOON));
+    let actor: ActorRef = env.lookup(&uri).await.unwrap();
+    let timed_out = actor
         .with_timeout(SOON)
         .ask_with_retries(Order::Later)
         .await;
     assert!(matches!(timed_out, Err(RpcError::TimedOut { .. })));
     assert!(matches!(
-        local.ask_with_retries(Order::Fail).await,
+        actor.ask_with_retries(Order::Fail).await,
         Err(RpcError::Failed(_))
     ));
-    assert_eq!(local.ask_with_retries(Order::Echo(1)).await, Ok(1));
+    assert_eq!(actor.ask_with_retries(Order::Echo(1)).await, Ok(1));
     watch
         .expect(&[
             "Later",

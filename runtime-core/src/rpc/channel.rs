@@ -1,0 +1,234 @@
+//! Carries out a [`Link`]'s actions on a connection.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use flintwire_protocol::connection::Response;
+use flintwire_protocol::rpc::{Dialects, Link, LinkAction, LinkToken, Outgoing, RpcAddress};
+use futures::channel::oneshot;
+use futures::future::{OptionFuture, join_all};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::error::{Fault, answer};
+use crate::pool::Pooled;
+use crate::sync::until;
+use crate::{Client, ConnectionError, ResponseFuture};
+
+/// A connection and its link. A dialled connection has two channels that share the link: the pool's,
+/// whose client keeps it open, and its handler's.
+pub(super) struct Channel {
+    pub(super) client: Client,
+    pub(super) link: Arc<SharedLink>,
+}
+
+pub(super) struct SharedLink {
+    /// The address that was dialled, or else that of the socket.
+    pub(super) address: RpcAddress,
+    pub(super) advertised: OnceLock<RpcAddress>,
+    pub(super) is_dialled: bool,
+    pub(super) dialects: Arc<Mutex<Dialects>>,
+    pub(super) state: Mutex<LinkState>,
+}
+
+pub(super) struct LinkState {
+    pub(super) machine: Link<Caller>,
+    /// The connection that was dialled to the address that this peer advertises.
+    pub(super) successor: Weak<Channel>,
+    /// The length of the line at which to forget the callers that have gone.
+    pub(super) next_sweep: usize,
+}
+
+pub(super) struct Caller {
+    timeout: Duration,
+    /// A caller whose message leaves at once is still in the call, and needs none.
+    waiter: Option<oneshot::Sender<Posted>>,
+}
+
+/// [`Link::send`] or [`Link::ask`].
+pub(super) type Verb = fn(&mut Link<Caller>, Outgoing, Caller);
+
+/// A call that has its place in the link's order. Dropping it withdraws the call if it can.
+pub(super) enum Posted {
+    Send(ResponseFuture<()>),
+    Ask(ResponseFuture<Bytes>),
+    Held(oneshot::Receiver<Self>),
+    Finished(Result<Bytes, Box<Fault>>),
+}
+
+impl Channel {
+    /// Posts `message` here; or, if it `may_move`, on the successor. Gives the channel that took it.
+    pub(super) fn post(
+        self: Arc<Self>,
+        verb: Verb,
+        message: Outgoing,
+        timeout: Duration,
+        may_move: bool,
+    ) -> (Arc<Self>, Posted) {
+        let mut state = self.link.state.lock();
+        let successor = may_move.then(|| state.successor.upgrade()).flatten();
+        if let Some(successor) = successor.filter(|next| !next.client.is_closed()) {
+            drop(state);
+            return successor.post(verb, message, timeout, false);
+        }
+        let posted = if state.machine.would_hold(&message) {
+            self.hold(state, timeout, |link, caller| verb(link, message, caller))
+        } else {
+            let waiter = None;
+            verb(&mut state.machine, message, Caller { timeout, waiter });
+            let posted = self.carry_out(&mut state.machine);
+            drop(state);
+            posted.expect("a message that is not held leaves or fails at once")
+        };
+        (self, posted)
+    }
+
+    /// Makes a call on the link that may have to wait for a probe.
+    pub(super) fn call(
+        self: &Arc<Self>,
+        timeout: Duration,
+        call: impl FnOnce(&mut Link<Caller>, Caller),
+    ) -> Posted {
+        self.hold(self.link.state.lock(), timeout, call)
+    }
+
+    /// Takes the messages that went back down `others`, once those already sent have arrived.
+    pub(super) fn succeed<'a>(self: &Arc<Self>, others: impl Iterator<Item = &'a Arc<Self>>) {
+        self.link.state.lock().machine.pause();
+        let flushes = join_all(others.map(|other| {
+            let mut state = other.link.state.lock();
+            state.successor = Arc::downgrade(self);
+            other.hold(state, Duration::MAX, Link::flush).outcome()
+        }));
+        let this = self.clone();
+        self.client.transport().spawn(async move {
+            until(async { drop(this.client.closed().await) }, flushes).await;
+            let machine = &mut this.link.state.lock().machine;
+            machine.resume();
+            this.carry_out(machine);
+        });
+    }
+
+    fn hold(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, LinkState>,
+        timeout: Duration,
+        call: impl FnOnce(&mut Link<Caller>, Caller),
+    ) -> Posted {
+        // Sweeping only when the line has doubled keeps the cost constant for each message.
+        if state.machine.waiting() > state.next_sweep {
+            state.machine.retain(|caller| !caller.has_gone());
+            state.next_sweep = 2 * state.machine.waiting();
+        }
+        let (machine, (waiter, posted)) = (&mut state.machine, oneshot::channel());
+        machine.preload(self.link.dialects.lock().guess(self.link.listens_at()));
+        let waiter = Some(waiter);
+        call(machine, Caller { timeout, waiter });
+        self.carry_out(machine);
+        Posted::Held(posted)
+    }
+
+    /// Gives the outcome that is for the caller who holds the lock, if there is one.
+    fn carry_out(self: &Arc<Self>, machine: &mut Link<Caller>) -> Option<Posted> {
+        let mut own = None;
+        while let Some(action) = machine.poll_action() {
+            let client = |caller: &Caller| self.client.with_timeout(caller.timeout);
+            let (caller, posted) = match action {
+                LinkAction::Rpc { token, .. } | LinkAction::OneWay { token, .. }
+                    if token.get().has_gone() =>
+                {
+                    machine.abandon(token);
+                    continue;
+                }
+                LinkAction::Rpc { body, token } if token.is_probe() => {
+                    let response = client(token.get()).rpc(body);
+                    (self.client.transport()).spawn(self.clone().await_probe(token, response));
+                    continue;
+                }
+                LinkAction::Rpc { body, token } => {
+                    let response = client(token.get()).rpc(body);
+                    (machine.abandon(token), Posted::Ask(response))
+                }
+                LinkAction::OneWay { body, token } => {
+                    let queued = client(token.get()).send(body);
+                    (machine.abandon(token), Posted::Send(queued))
+                }
+                LinkAction::Respond { body, token } => (token, Posted::Finished(Ok(body))),
+                LinkAction::Finished { token, outcome } => {
+                    let outcome = outcome.map_err(|error| Fault::Link(error).into());
+                    (token, Posted::Finished(outcome))
+                }
+            };
+            own = caller.tell(posted).or(own);
+        }
+        own
+    }
+
+    async fn await_probe(
+        self: Arc<Self>,
+        mut token: LinkToken<Caller>,
+        response: ResponseFuture<Bytes>,
+    ) {
+        let gone = OptionFuture::from(token.get_mut().waiter.as_mut().map(|w| w.cancellation()));
+        let outcome = until(async { _ = gone.await }, response).await;
+        let machine = &mut self.link.state.lock().machine;
+        match outcome.map_or(Err(Fault::TIMED_OUT), answer) {
+            Ok(answer) => {
+                machine.handle_outcome(token, answer.map(Response::Rpc));
+                self.link
+                    .dialects
+                    .lock()
+                    .record(self.link.listens_at(), machine.dialect());
+            }
+            Err(fault) => _ = (machine.abandon(token)).tell(Posted::Finished(Err(fault.into()))),
+        }
+        self.carry_out(machine);
+    }
+}
+
+impl Pooled for Arc<Channel> {
+    fn client(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl SharedLink {
+    fn listens_at(&self) -> Option<&RpcAddress> {
+        (self.is_dialled.then_some(&self.address)).or(self.advertised.get())
+    }
+}
+
+impl Caller {
+    fn has_gone(&self) -> bool {
+        (self.waiter.as_ref()).is_some_and(oneshot::Sender::is_canceled)
+    }
+
+    /// Gives `posted` back if the caller is not a waiting one.
+    fn tell(self, posted: Posted) -> Option<Posted> {
+        let Some(waiter) = self.waiter else {
+            return Some(posted);
+        };
+        drop(waiter.send(posted));
+        None
+    }
+}
+
+impl Posted {
+    /// The body of the response, which for a send is empty.
+    pub(super) async fn outcome(mut self) -> Result<Bytes, Fault> {
+        loop {
+            self = match self {
+                Self::Send(queued) => {
+                    return queued
+                        .await
+                        .map(|()| Bytes::new())
+                        .map_err(Fault::Transport);
+                }
+                Self::Ask(response) => return response.await.map_err(Fault::Transport),
+                Self::Finished(outcome) => return outcome.map_err(|fault| *fault),
+                Self::Held(released) => (released.await)
+                    .map_err(|_| Fault::Transport(ConnectionError::LocallyClosed.into()))?,
+            };
+        }
+    }
+}

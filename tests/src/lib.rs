@@ -13,7 +13,7 @@ pub use adapter::Adapter;
 pub use files::{Files, noise};
 pub use java_peer::JavaPeer;
 pub use peer::{Peer, assert_refused, exercise};
-pub use process::{Process, flintwire};
+pub use process::{Process, example, flintwire};
 pub use spark::Spark;
 
 /// How long a test waits for something that should happen, before it calls it a hang.

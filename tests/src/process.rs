@@ -130,16 +130,21 @@ impl Drop for Process {
 /// The `flintwire` program, built on first use unless `FLINTWIRE_BIN` names one.
 pub fn flintwire() -> Command {
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-        std::env::var_os("FLINTWIRE_BIN").map_or_else(build_flintwire, PathBuf::from)
+        std::env::var_os("FLINTWIRE_BIN").map_or_else(|| build("--bin=flintwire"), PathBuf::from)
     });
     Command::new(&*PROGRAM)
 }
 
-fn build_flintwire() -> PathBuf {
+/// One of the workspace's examples, freshly built.
+pub fn example(name: &str) -> Command {
+    Command::new(build(&format!("--example={name}")))
+}
+
+fn build(target: &str) -> PathBuf {
     // Selecting the workspace gives the dependencies the features that they were built with for the tests.
     let messages = output_of(
         Command::new(env!("CARGO"))
-            .args(["build", "--workspace", "--bin=flintwire"])
+            .args(["build", "--workspace", target])
             .arg("--message-format=json-render-diagnostics"),
     );
     serde_json::Deserializer::from_str(&messages)

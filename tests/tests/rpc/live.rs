@@ -1,7 +1,6 @@
-//! Against real Spark: its RpcEnv, a standalone Master, and a driver.
+//! Against real Spark: its RpcEnv, and a driver.
 
 use std::fs;
-use std::net::TcpListener;
 
 use flintwire_runtime::rpc::{
     BoxError, Endpoint, EndpointRef, JavaObject, JavaValue, PayloadError, Peer, Responder,
@@ -11,7 +10,7 @@ use flintwire_runtime::{Config, Module, SparkConf};
 use flintwire_tests::{Adapter, Files, Process, Spark, flintwire, noise, on_each_spark};
 use futures::StreamExt;
 use futures::channel::mpsc;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{SOON, client, server, spawn};
 
@@ -19,7 +18,6 @@ on_each_spark!(
     rust_calls_spark,
     spark_calls_rust,
     endpoints_authenticate_and_encrypt,
-    a_master_is_pinged_and_read,
     files_go_both_ways_with_a_driver
 );
 
@@ -262,88 +260,11 @@ fn endpoints_authenticate_and_encrypt(spark: Spark) {
     });
 }
 
-fn output_of(args: &[&str]) -> Result<String, String> {
+pub(crate) fn output_of(args: &[&str]) -> Result<String, String> {
     let output = flintwire().args(args).output().unwrap();
     match output.status.success() {
         true => Ok(String::from_utf8(output.stdout).unwrap()),
         false => Err(String::from_utf8(output.stderr).unwrap()),
-    }
-}
-
-fn a_master_is_pinged_and_read(spark: Spark) {
-    let port = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
-    let daemon = |class: &str, args: &[&str]| {
-        let mut java = spark.java_with(
-            &[
-                "-XX:TieredStopAtLevel=1",
-                "-Dspark.master.rest.enabled=false",
-            ],
-            class,
-        );
-        java.args(["--host", "127.0.0.1", "--webui-port", "0"])
-            .args(args);
-        Process::spawn_jvm(java.env("SPARK_HOME", spark.home()))
-    };
-    let (master_url, work) = (
-        format!("spark://127.0.0.1:{port}"),
-        tempfile::tempdir().unwrap(),
-    );
-    let _master = daemon(
-        "org.apache.spark.deploy.master.Master",
-        &["--port", &port.to_string()],
-    );
-    let uri = &format!("spark://Master@127.0.0.1:{port}");
-    retry(|| output_of(&["ping", uri]).ok());
-    let missing = output_of(&["ping", &uri.replace("Master", "Nobody")]).unwrap_err();
-    assert!(missing.contains("cannot find endpoint"), "{missing}");
-
-    let work_dir = work.path().to_str().unwrap();
-    let _worker = daemon(
-        "org.apache.spark.deploy.worker.Worker",
-        &["--cores", "3", "--work-dir", work_dir, &master_url],
-    );
-    let state = retry(|| {
-        let request = "org.apache.spark.deploy.DeployMessages$RequestMasterState";
-        let state: Value = output_of(&["ask", uri, "--object", request])
-            .unwrap()
-            .parse()
-            .unwrap();
-        state["workers"][0].is_object().then_some(state)
-    });
-    assert_eq!(
-        (&state["port"], &state["status"]["i"]),
-        (&json!(port), &json!(1))
-    );
-    assert_eq!(state["workers"][0]["cores"], 3);
-    assert!(
-        state["workers"][0]["endpoint"]
-            .as_str()
-            .unwrap()
-            .starts_with("spark://Worker@")
-    );
-    let unsupported = output_of(&["ask", uri, "hello"]).unwrap_err();
-    assert!(
-        unsupported.contains("SparkException: Unsupported message"),
-        "{unsupported}"
-    );
-}
-
-/// The daemons do not say when they are ready.
-fn retry<T>(attempt: impl Fn() -> Option<T>) -> T {
-    let began = std::time::Instant::now();
-    loop {
-        if let Some(found) = attempt() {
-            return found;
-        }
-        assert!(
-            began.elapsed() < flintwire_tests::PATIENCE,
-            "it never happened"
-        );
-        std::thread::sleep(50 * SOON);
     }
 }
 

@@ -1,16 +1,20 @@
 //! The `flintwire` program: arguments, output and exit codes over the libraries' public API.
 
 // One module a command.
+mod ask;
 mod bench;
 mod decode;
-mod endpoint;
+mod fetch;
 mod get;
+mod ping;
 mod serve;
 mod shuffle;
 
 // What the commands share.
 mod address;
+mod endpoint;
 mod failure;
+mod identify;
 mod listen;
 mod logging;
 mod output;
@@ -39,10 +43,12 @@ enum Command {
     Serve(serve::Args),
     /// Download a file from a driver or from `flintwire serve`
     Get(get::Args),
-    /// Check that an RPC endpoint exists, and time the round trip
-    Ping(endpoint::Target),
-    /// Ask an RPC endpoint a string or a case object, and print its reply as JSON
-    Ask(endpoint::AskArgs),
+    /// Save blocks from a shuffle service or an executor as files
+    Fetch(fetch::Args),
+    /// Say what listens on a port and whether it accepts the credentials, or check an RPC endpoint
+    Ping(ping::Args),
+    /// Send a message to an RPC endpoint, and print its reply as JSON
+    Ask(ask::Args),
     /// Serve the shuffle files of this host's executors, as Spark's external shuffle service does
     ShuffleService(shuffle::service::Args),
     /// Add, list or remove the applications that a shuffle service knows
@@ -50,7 +56,7 @@ enum Command {
     ShuffleApps(shuffle::apps::Args),
     /// Measure RPCs, chunk fetches or streams
     Bench(bench::Args),
-    /// List the messages in one direction of a captured connection
+    /// List the messages in a packet capture, or in the bytes that one end sent
     Decode(decode::Args),
 }
 
@@ -77,8 +83,9 @@ fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Get(args) => block_on(get::run(args)),
-        Command::Ping(args) => block_on(endpoint::ping(args)),
-        Command::Ask(args) => block_on(endpoint::ask(args)),
+        Command::Fetch(args) => block_on(fetch::run(args)),
+        Command::Ping(args) => block_on(ping::run(args)),
+        Command::Ask(args) => block_on(ask::run(args)),
         Command::ShuffleService(args) => block_on(shuffle::service::run(args)),
         Command::ShuffleApps(args) => shuffle::apps::run(args),
         Command::Bench(args) => block_on(bench::run(args)),

@@ -1,7 +1,11 @@
 use std::io::{self, Write};
 use std::mem;
 
-use super::{BUFFER_SIZE, Listing, Record, Value};
+use serde_json::json;
+
+use super::BUFFER_SIZE;
+use super::raw::Listing;
+use super::record::{Record, Value};
 use crate::output;
 
 /// One JSON object a line. Written by hand, since data of any size goes out as it comes in.
@@ -38,6 +42,9 @@ impl<W: Write> Listing for Json<W> {
             write!(self.out, r#","{name}":"#)?;
             match value {
                 Value::Json(value) => self.out.write_all(output::json(value)?.as_bytes())?,
+                Value::Java(value) => self
+                    .out
+                    .write_all(output::json(&json!(value))?.as_bytes())?,
                 Value::Bytes(bytes) => {
                     self.out.write_all(b"\"")?;
                     self.hex(bytes)?;

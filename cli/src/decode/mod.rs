@@ -1,33 +1,32 @@
-//! `flintwire decode`: one direction of a connection as a list of messages.
+//! `flintwire decode`: a packet capture, or the bytes that one end sent, as a list of messages.
 
-mod blocks;
-mod envelopes;
+mod body;
+mod capture;
 mod json;
+mod raw;
 mod record;
 mod text;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read};
+use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use bytes::Bytes;
-use flintwire_protocol::wire::{Decoded, Decoder, FrameLimits, Message};
+use anyhow::{Context, Result, anyhow};
+use flintwire_protocol::wire::FrameLimits;
 
-use self::record::{Record, Value};
 use crate::{output, settings};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The raw bytes that one end sent; standard input if absent or `-`
+    /// A pcap or pcapng file, or the raw bytes that one end sent; standard input if absent or `-`
     file: Option<PathBuf>,
     /// Print one JSON object a line, with bytes in full as hex
     #[arg(long)]
     json: bool,
-    /// Also read bodies as block messages, which shuffle services and executors exchange
+    /// In raw bytes, also read the block messages that shuffle services and executors exchange
     #[arg(long)]
     blocks: bool,
-    /// Also read bodies as the envelopes and values that RPC endpoints exchange
+    /// In raw bytes, also read the envelopes and values that RPC endpoints exchange
     #[arg(long)]
     envelopes: bool,
     /// Hold frames up to this size in memory [default: 129m with a body, 1m without]
@@ -36,14 +35,6 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// What the flags make of the body of `message`, as fields to follow its own.
-    fn interpret(&self, message: &Message) -> Vec<(&'static str, Value<'static>)> {
-        let block = self.blocks.then(|| blocks::interpret(message));
-        let envelope = self.envelopes.then(|| envelopes::interpret(message));
-        let envelope = envelope.into_iter().flatten();
-        block.into_iter().flatten().chain(envelope).collect()
-    }
-
     fn limits(&self) -> FrameLimits {
         let limits = FrameLimits::default();
         self.max_frame.map_or(limits, |bytes| {
@@ -53,16 +44,6 @@ impl Args {
     }
 }
 
-/// One way of printing messages, each on a line.
-trait Listing {
-    /// Starts a line. If the record has a [`Record::data`] field, its content follows.
-    fn start(&mut self, offset: u64, record: &Record<'_>) -> io::Result<()>;
-    fn data(&mut self, piece: &[u8]) -> io::Result<()>;
-    /// Ends the line that is open, if one is, and marks it if its data is incomplete.
-    fn end(&mut self) -> io::Result<()>;
-    fn flush(&mut self) -> io::Result<()>;
-}
-
 pub(crate) fn run(args: &Args) -> Result<()> {
     let file = args.file.as_deref().filter(|&path| path != Path::new("-"));
     let name = file.unwrap_or("standard input".as_ref()).display();
@@ -70,55 +51,30 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Some(path) => Box::new(File::open(path).with_context(|| format!("cannot open {name}"))?),
         None => Box::new(io::stdin()),
     };
-    let out = BufWriter::with_capacity(BUFFER_SIZE, io::stdout().lock());
-    let listing: &mut dyn Listing = match args.json {
-        true => &mut json::Json::new(out),
-        false => &mut text::Text::new(out),
-    };
-
-    let listed = list(args, BufReader::with_capacity(BUFFER_SIZE, input), listing);
-    let ended = listing.end().and_then(|()| listing.flush());
-    match listed {
-        Ok(()) => output::check(ended),
+    match list(args, input) {
+        Ok(()) => Ok(()),
         Err(Stop::Output(error)) => output::check(Err(error)),
         Err(Stop::Input(error)) => Err(error.context(format!("cannot decode {name}"))),
     }
 }
 
-fn list(args: &Args, mut input: impl BufRead, listing: &mut dyn Listing) -> Result<(), Stop> {
-    let mut decoder = Decoder::new(args.limits()).chunks_in_pieces();
-    loop {
-        let mut bytes = Bytes::copy_from_slice(input.fill_buf().map_err(Stop::input)?);
-        if bytes.is_empty() {
-            return decoder.finish().map_err(Stop::input);
-        }
-        input.consume(bytes.len());
-        while let Some(item) = decoder.decode(&mut bytes).map_err(Stop::input)? {
-            show(args, decoder.frame_offset(), item, listing).map_err(Stop::Output)?;
-        }
-        // The input may be a live connection.
-        listing.flush().map_err(Stop::Output)?;
+/// A frame starts with four zero bytes, so no magic number can be taken for one.
+fn list(args: &Args, mut input: impl Read) -> Result<(), Stop> {
+    let mut magic = Vec::new();
+    (input.by_ref().take(4).read_to_end(&mut magic)).map_err(Stop::input)?;
+    let input = magic.as_slice().chain(input);
+    let out = BufWriter::with_capacity(BUFFER_SIZE, io::stdout().lock());
+    match capture::Format::of(&magic) {
+        Some(format) => capture::list(args, format, input, out),
+        None if magic.starts_with(&GZIP_MAGIC) => Err(Stop::Input(anyhow!(
+            "it is compressed with gzip: pipe it through zcat"
+        ))),
+        None if args.json => raw::list(args, input, json::Json::new(out)),
+        None => raw::list(args, input, text::Text::new(out)),
     }
 }
 
-fn show(args: &Args, offset: u64, item: Decoded, listing: &mut dyn Listing) -> io::Result<()> {
-    match item {
-        Decoded::Message(message) => {
-            let mut record = Record::of(&message);
-            record.fields.extend(args.interpret(&message));
-            listing.start(offset, &record)?;
-            match record.data {
-                Some(_) => Ok(()),
-                None => listing.end(),
-            }
-        }
-        Decoded::ChunkStart { chunk, len } => listing.start(offset, &Record::of_chunk(chunk, len)),
-        Decoded::Data(piece) => listing.data(&piece),
-        Decoded::End => listing.end(),
-        _ => Ok(()),
-    }
-}
-
+/// Why a listing ended early.
 enum Stop {
     Input(anyhow::Error),
     Output(io::Error),
@@ -131,3 +87,4 @@ impl Stop {
 }
 
 const BUFFER_SIZE: usize = 64 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];

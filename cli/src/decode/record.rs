@@ -1,16 +1,20 @@
+use flintwire_protocol::rpc::JavaValue;
 use flintwire_protocol::wire::{ChunkId, Message, MessageType};
 
 /// A message as named fields, in wire order.
 pub(super) struct Record<'a> {
     pub(super) message_type: MessageType,
-    pub(super) fields: Vec<(&'static str, Value<'a>)>,
+    pub(super) fields: Vec<Field<'a>>,
     /// The name and length of a last field whose bytes are still to come.
     pub(super) data: Option<(&'static str, u64)>,
 }
 
+pub(super) type Field<'a> = (&'static str, Value<'a>);
+
 pub(super) enum Value<'a> {
     /// A number, text or structure, shown as JSON in either listing.
     Json(serde_json::Value),
+    Java(JavaValue),
     Bytes(&'a [u8]),
 }
 
@@ -83,7 +87,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    fn field(mut self, name: &'static str, value: impl Into<serde_json::Value>) -> Self {
+    pub(super) fn field(mut self, name: &'static str, value: impl Into<serde_json::Value>) -> Self {
         self.fields.push((name, Value::Json(value.into())));
         self
     }

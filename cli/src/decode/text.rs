@@ -1,7 +1,10 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use super::{Listing, Record, Value};
+use serde_json::json;
+
+use super::raw::Listing;
+use super::record::{Record, Value};
 use crate::output;
 
 /// For people: each line starts with the frame's offset, and bytes are cut short.
@@ -28,11 +31,8 @@ impl<W: Write> Listing for Text<W> {
         for (name, value) in &record.fields {
             match value {
                 Value::Json(value) => write!(self.out, " {name}={}", output::json(value)?)?,
-                Value::Bytes(bytes) => {
-                    let mut preview = Preview::new(name, bytes.len() as u64);
-                    preview.push(bytes);
-                    write!(self.out, " {preview}")?;
-                }
+                Value::Java(value) => write!(self.out, " {name}={}", output::json(&json!(value))?)?,
+                Value::Bytes(bytes) => write!(self.out, " {}", Preview::of(name, bytes))?,
             }
         }
         self.data = record.data.map(|(name, len)| Preview::new(name, len));
@@ -62,7 +62,7 @@ impl<W: Write> Listing for Text<W> {
 }
 
 /// The first bytes of a field, quoted if they are plain ASCII and in hex if not, then its length.
-struct Preview {
+pub(super) struct Preview {
     name: &'static str,
     head: Vec<u8>,
     seen: u64,
@@ -71,6 +71,12 @@ struct Preview {
 
 impl Preview {
     const MAX_HEAD: usize = 32;
+
+    pub(super) fn of(name: &'static str, bytes: &[u8]) -> Self {
+        let mut preview = Self::new(name, bytes.len() as u64);
+        preview.push(bytes);
+        preview
+    }
 
     fn new(name: &'static str, len: u64) -> Self {
         Self {

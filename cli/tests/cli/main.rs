@@ -1,6 +1,8 @@
 //! The real binary, run as a user runs it.
 
 mod bench;
+mod blocks;
+mod capture;
 mod decode;
 mod deploy;
 mod endpoint;

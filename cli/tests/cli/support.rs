@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::{Child, Command, Output, Stdio};
@@ -6,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use flintwire_protocol::wire::{Decoded, Decoder, Message};
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::pty::{self, OpenptFlags};
 
 pub(crate) fn flintwire(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_flintwire"));
@@ -26,6 +28,28 @@ pub(crate) fn run_with_input(args: &[&str], input: &[u8]) -> Output {
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output().unwrap()
     })
+}
+
+/// What a command that succeeds shows on a terminal of this width. It must print only a little.
+pub(crate) fn on_terminal(command: &mut Command, columns: u16) -> String {
+    let terminal =
+        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    pty::grantpt(&terminal)
+        .and(pty::unlockpt(&terminal))
+        .unwrap();
+    let device = pty::ptsname(&terminal, []).unwrap().into_string().unwrap();
+    let size = ["-F", &device, "rows", "24", "cols", &columns.to_string()];
+    assert!(Command::new("stty").args(size).status().unwrap().success());
+    let open = || File::options().write(true).open(&device).unwrap();
+    command.env("TERM", "xterm").stdout(open()).stderr(open());
+    let status = command.status().unwrap();
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut screen = Vec::new();
+    // Linux reports a terminal's end as an error.
+    let _ = File::from(terminal).read_to_end(&mut screen);
+    let screen = String::from_utf8(screen).unwrap();
+    assert!(status.success(), "{screen}");
+    screen
 }
 
 pub(crate) fn stdout(output: &Output) -> &str {

@@ -120,6 +120,7 @@ impl Destination for Memory {
 pub(super) struct Directory {
     pub(super) transport: Transport,
     pub(super) path: PathBuf,
+    pub(super) progress: Box<dyn Fn(BlockId, u64) + Send + Sync>,
 }
 
 impl Destination for Directory {
@@ -132,7 +133,8 @@ impl Destination for Directory {
             unreachable!("a stream comes in pieces");
         };
         let path = self.path.join(id.to_string());
-        let len = self.transport.save(pieces.await?, &path, |_| {}).await?;
+        let progress = |len| (self.progress)(id, len);
+        let len = self.transport.save(pieces.await?, &path, progress).await?;
         Ok(SavedBlock { id, path, len })
     }
 }

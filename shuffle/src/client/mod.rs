@@ -158,8 +158,24 @@ impl BlockClient {
         blocks: impl IntoIterator<Item = (BlockId, u64)>,
         dir: impl Into<PathBuf>,
     ) -> Fetch<SavedBlock> {
-        let (transport, path) = (self.transport.clone(), dir.into());
-        self.fetch_to(address, exec_id, blocks, Directory { transport, path })
+        self.fetch_to_dir_with_progress(address, exec_id, blocks, dir, |_, _| {})
+    }
+
+    /// The same, and `progress` is told which block is arriving and how many of its bytes are saved.
+    pub fn fetch_to_dir_with_progress(
+        &self,
+        address: impl ToString,
+        exec_id: &str,
+        blocks: impl IntoIterator<Item = (BlockId, u64)>,
+        dir: impl Into<PathBuf>,
+        progress: impl Fn(BlockId, u64) + Send + Sync + 'static,
+    ) -> Fetch<SavedBlock> {
+        let directory = Directory {
+            transport: self.transport.clone(),
+            path: dir.into(),
+            progress: Box::new(progress),
+        };
+        self.fetch_to(address, exec_id, blocks, directory)
     }
 
     /// Has a shuffle service delete files of executor `exec_id`, such as `rdd_9_0` or

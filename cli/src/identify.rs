@@ -1,0 +1,104 @@
+//! Finds out what listens on a port, with requests that change nothing there.
+
+use std::fmt;
+
+use anyhow::Result;
+use flintwire_protocol::blocks::BlockMessage;
+use flintwire_protocol::rpc::VERIFIER;
+use flintwire_tokio::rpc::{EndpointAddress, EndpointRef, RpcAddress, RpcEnv, RpcError};
+use flintwire_tokio::{Client, Error, Failure};
+
+pub(crate) enum Service {
+    /// With those of Spark's well-known endpoints that it has.
+    Rpc(Vec<&'static str>),
+    Shuffle,
+    ExecutorBlocks,
+    Files,
+}
+
+/// `None` if the port refuses a look-up.
+pub(crate) async fn with_endpoints(env: &RpcEnv, address: &RpcAddress) -> Result<Option<Service>> {
+    let mut found = Vec::new();
+    for name in WELL_KNOWN_ENDPOINTS {
+        match look_up(env, address, name).await {
+            Ok(_) => found.push(name),
+            Err(RpcError::NotFound(_)) => {}
+            Err(RpcError::Failed(_) | RpcError::Payload(_)) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(Some(Service::Rpc(found)))
+}
+
+/// One round trip that every RPC environment answers.
+pub(crate) async fn reach(env: &RpcEnv, address: &RpcAddress) -> Result<(), RpcError> {
+    look_up(env, address, VERIFIER).await.map(drop)
+}
+
+pub(crate) async fn without_endpoints(client: &Client) -> Result<Option<Service>> {
+    // The directories of no executors. An executor's own port insists on exactly one.
+    let request = BlockMessage::GetLocalDirsForExecutors {
+        app_id: client.app_id().unwrap_or("flintwire-ping").into(),
+        exec_ids: Vec::new(),
+    };
+    let refusal = match client.rpc(request.to_bytes()).await {
+        Ok(answer) => {
+            let answer = BlockMessage::decode(&answer);
+            let fits = matches!(answer, Ok(BlockMessage::LocalDirsForExecutors { .. }));
+            return Ok(fits.then_some(Service::Shuffle));
+        }
+        Err(Error::Remote(refusal)) => refusal,
+        Err(error) => return Err(error.into()),
+    };
+    if refusal.text().contains("Invalid GetLocalDirsForExecutors") {
+        return Ok(Some(Service::ExecutorBlocks));
+    }
+    if asks_for_credentials(refusal.text()) {
+        anyhow::bail!("it requires credentials: set spark.authenticate=true and the secret");
+    }
+    if !refusal.text().contains("RPCs are not supported") {
+        return Ok(None);
+    }
+    // No file has this name, and only a file server says so in these words.
+    let not_found = Failure::stream_not_found("/").to_string();
+    match client.download("/").await {
+        Err(Error::Remote(refusal)) if refusal.text() == not_found => Ok(Some(Service::Files)),
+        Ok(_) | Err(Error::Remote(_)) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// In flintwire's words, or in those of Spark's SASL and AES handlers.
+fn asks_for_credentials(refusal: &str) -> bool {
+    let signs = [
+        "spark.authenticate",
+        "Expected SaslMessage",
+        "Unknown challenge message",
+    ];
+    signs.iter().any(|sign| refusal.contains(sign))
+}
+
+async fn look_up(env: &RpcEnv, address: &RpcAddress, name: &str) -> Result<EndpointRef, RpcError> {
+    let endpoint = EndpointAddress::new(name, Some(address.clone()));
+    env.lookup(&endpoint.to_string()).await
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rpc(names) if names.is_empty() => f.write_str("an RPC environment"),
+            Self::Rpc(names) => write!(f, "an RPC environment ({})", names.join(", ")),
+            Self::Shuffle => f.write_str("a block service (an external shuffle service)"),
+            Self::ExecutorBlocks => f.write_str("a block service (an executor's or a driver's)"),
+            Self::Files => f.write_str("a flintwire file server"),
+        }
+    }
+}
+
+/// Those of a standalone Master, a Worker, and a driver with or without a cluster.
+const WELL_KNOWN_ENDPOINTS: [&str; 4] = [
+    "Master",
+    "Worker",
+    "CoarseGrainedScheduler",
+    "BlockManagerMaster",
+];

@@ -36,7 +36,7 @@ from support import (
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
-DRIVER, WORKERS = "192.0.2.1", ["192.0.2.2", "192.0.2.3"]
+DRIVER, WORKERS = "198.51.100.1", ["198.51.100.2", "198.51.100.3"]
 MASTER = f"spark://{DRIVER}:7077"
 OUTAGE_SECONDS = 3
 

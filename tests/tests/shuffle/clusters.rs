@@ -1,10 +1,22 @@
-//! Stock Spark on more than one host, and the YARN plug-in. The scripts make the checks.
+//! Stock Spark as it is deployed: on several hosts, on YARN, and from a pod template.
 
 use std::process::Command;
 
 use flintwire_tests::{Process, Spark, flintwire, on_each_spark};
 
-on_each_spark!(job_on_several_hosts, jobs_on_yarn, yarn_plugin_alone);
+on_each_spark!(
+    executor_pod_template,
+    job_on_several_hosts,
+    jobs_on_yarn,
+    yarn_plugin_alone
+);
+
+fn executor_pod_template(spark: Spark) {
+    let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+    let template = format!("{deploy}/kubernetes/executor-template.yaml");
+    let mut java = spark.start("ExecutorTemplate", [template]);
+    assert_eq!(java.line_after("SPARK_LOCAL_DIRS="), "/mnt/spark");
+}
 
 fn job_on_several_hosts(spark: Spark) {
     passes("several_hosts_job.py", spark);

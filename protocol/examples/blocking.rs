@@ -13,8 +13,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use flintwire_protocol::connection::{
-    Body, Connection, ConnectionConfig, ConnectionError, Event, Request, RequestError, Response,
-    Transmit,
+    Body, Call, ConnectionConfig, ConnectionError, Request, RequestError, Response, Session,
+    SessionEvent, Transmit,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -26,23 +26,24 @@ fn main() -> Result<()> {
     let mut client = Driver::new(TcpStream::connect(listener.local_addr()?)?)?;
     let server = thread::spawn(move || serve(Driver::new(listener.accept()?.0)?));
 
-    let rpc = client.connection.send_rpc("hello")?;
-    let stream = client.connection.download("/sevens")?;
-    let missing = client.connection.download("/missing")?;
+    let session = &mut client.session;
+    session.submit(Call::Rpc("hello".into()), "rpc")?;
+    session.submit(Call::Stream("/sevens".into()), "sevens")?;
+    session.submit(Call::Stream("/missing".into()), "missing")?;
 
     let (mut outcomes, mut downloaded) = (0, 0);
     while outcomes < 3 {
         match client.next_event()? {
-            Event::DownloadData { data, .. } => {
+            SessionEvent::DownloadData { data, .. } => {
                 assert!(data.iter().all(|&byte| byte == 7));
                 downloaded += data.len() as u64;
             }
-            Event::Completed { id, outcome } => {
-                println!("{id:?}: {outcome:?}");
+            SessionEvent::Completed { token, outcome, .. } => {
+                println!("{token}: {outcome:?}");
                 match outcome {
-                    Ok(Response::Rpc(body)) => assert_eq!((id, body), (rpc, "HELLO".into())),
-                    Ok(_) => assert_eq!((id, downloaded), (stream, STREAM_LEN)),
-                    Err(RequestError::Remote(_)) => assert_eq!(id, missing),
+                    Ok(Response::Rpc(body)) => assert_eq!((token, body), ("rpc", "HELLO".into())),
+                    Ok(_) => assert_eq!((token, downloaded), ("sevens", STREAM_LEN)),
+                    Err(RequestError::Remote(_)) => assert_eq!(token, "missing"),
                     Err(error) => return Err(error.into()),
                 }
                 outcomes += 1;
@@ -57,18 +58,18 @@ fn main() -> Result<()> {
 fn serve(mut server: Driver) -> Result<()> {
     loop {
         let event = server.next_event()?;
-        let connection = &mut server.connection;
+        let session = &mut server.session;
         match event {
-            Event::Request { id, request } => match request {
-                Request::Rpc(body) => connection.respond(id, body.to_ascii_uppercase())?,
+            SessionEvent::Request { id, request } => match request {
+                Request::Rpc(body) => session.respond(id, body.to_ascii_uppercase())?,
                 Request::Stream(name) if name == "/sevens" => {
                     let (token, len) = (Box::new(io::repeat(7)) as _, STREAM_LEN);
-                    connection.respond(id, Body::Payload { token, len })?
+                    session.respond(id, Body::Payload { token, len })?
                 }
-                _ => connection.fail(id, "not found")?,
+                _ => session.fail(id, "not found")?,
             },
-            Event::Closed(ConnectionError::PeerClosed) => return Ok(()),
-            Event::Closed(cause) => return Err(cause.into()),
+            SessionEvent::Closed(ConnectionError::PeerClosed) => return Ok(()),
+            SessionEvent::Closed(cause) => return Err(cause.into()),
             _ => {}
         }
     }
@@ -77,8 +78,8 @@ fn serve(mut server: Driver) -> Result<()> {
 /// It does not read while it writes, which suits ends that take turns. For much traffic in both
 /// directions at once, see the `mio_loop` example.
 struct Driver {
-    /// A payload's token is the reader that it comes from.
-    connection: Connection<Box<dyn Read>>,
+    /// A call's token is its name, and a payload's token is the reader that it comes from.
+    session: Session<&'static str, Box<dyn Read>>,
     socket: TcpStream,
     buffer: Vec<u8>,
 }
@@ -87,15 +88,15 @@ impl Driver {
     fn new(socket: TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         Ok(Self {
-            connection: Connection::new(ConnectionConfig::default(), Instant::now()),
+            session: Session::new(ConnectionConfig::default(), Instant::now()),
             socket,
             buffer: vec![0; 64 * 1024],
         })
     }
 
-    fn next_event(&mut self) -> io::Result<Event> {
+    fn next_event(&mut self) -> io::Result<SessionEvent<&'static str>> {
         loop {
-            if let Some(event) = self.connection.poll_event() {
+            if let Some(event) = self.session.poll_event() {
                 return Ok(event);
             }
             if !self.write()? {
@@ -106,19 +107,19 @@ impl Driver {
 
     /// Says whether there was anything to write.
     fn write(&mut self) -> io::Result<bool> {
-        match self.connection.poll_transmit(Instant::now()) {
+        match self.session.poll_transmit(Instant::now()) {
             None => return Ok(false),
             Some(Transmit::Bytes { segments, .. }) => {
                 let written = self.socket.write(&segments[0])?;
-                self.connection.handle_written(written, Instant::now());
+                self.session.handle_written(written, Instant::now());
             }
             Some(Transmit::Payload {
                 token, remaining, ..
             }) => {
                 let mut piece = vec![0; remaining.min(256 * 1024) as usize];
                 match token.read_exact(&mut piece) {
-                    Ok(()) => self.connection.feed_payload(piece),
-                    Err(error) => self.connection.fail_payload(&error),
+                    Ok(()) => self.session.feed_payload(piece),
+                    Err(error) => self.session.fail_payload(&error),
                 }
             }
         }
@@ -126,19 +127,19 @@ impl Driver {
     }
 
     fn read(&mut self) -> io::Result<()> {
-        let deadline = self.connection.poll_timeout();
+        let deadline = self.session.poll_timeout();
         // A socket refuses a timeout of zero.
         let wait = deadline.map(|at| (at - Instant::now()).max(Duration::from_millis(1)));
         self.socket.set_read_timeout(wait)?;
         match self.socket.read(&mut self.buffer) {
-            Ok(0) => self.connection.handle_eof(),
+            Ok(0) => self.session.handle_eof(),
             Ok(len) => self
-                .connection
+                .session
                 .handle_input(&self.buffer[..len], Instant::now()),
             Err(error) if matches!(error.kind(), WouldBlock | TimedOut) => {
-                self.connection.handle_timeout(Instant::now())
+                self.session.handle_timeout(Instant::now())
             }
-            Err(error) => self.connection.handle_io_error(&error),
+            Err(error) => self.session.handle_io_error(&error),
         }
         Ok(())
     }

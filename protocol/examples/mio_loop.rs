@@ -5,7 +5,6 @@
 //! cargo run -p flintwire-protocol --example mio_loop
 //! ```
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, IoSlice, Read, Write};
@@ -13,7 +12,7 @@ use std::net;
 use std::time::Instant;
 
 use flintwire_protocol::connection::{
-    Connection, ConnectionConfig, Event, Request, RequestId, Response, Transmit,
+    Call, ConnectionConfig, Request, Response, Session, SessionEvent, Transmit,
 };
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
@@ -40,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         let deadline = ends
             .iter()
-            .filter_map(|end| end.connection.poll_timeout())
+            .filter_map(|end| end.session.poll_timeout())
             .min();
         match poll.poll(&mut readiness, deadline.map(|at| at - Instant::now())) {
             Err(error) if error.kind() == Interrupted => {}
@@ -50,10 +49,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 struct End {
-    connection: Connection,
+    /// A call's token is the number that it asked the other end to echo.
+    session: Session<u32>,
     socket: TcpStream,
-    /// The number that each outstanding request asked the other end to echo.
-    asked: HashMap<RequestId, u32>,
     sent: u32,
     answered: u32,
 }
@@ -66,9 +64,8 @@ impl End {
         poll.registry()
             .register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self {
-            connection: Connection::new(ConnectionConfig::default(), Instant::now()),
+            session: Session::new(ConnectionConfig::default(), Instant::now()),
             socket,
-            asked: HashMap::new(),
             sent: 0,
             answered: 0,
         })
@@ -76,7 +73,7 @@ impl End {
 
     /// `mio` reports only changes in readiness, so this goes on until neither direction can move.
     fn drive(&mut self, buffer: &mut [u8]) -> Result<(), Box<dyn Error>> {
-        self.connection.handle_timeout(Instant::now());
+        self.session.handle_timeout(Instant::now());
         loop {
             self.handle_events()?;
             self.send_requests()?;
@@ -87,18 +84,17 @@ impl End {
     }
 
     fn handle_events(&mut self) -> Result<(), Box<dyn Error>> {
-        while let Some(event) = self.connection.poll_event() {
+        while let Some(event) = self.session.poll_event() {
             match event {
-                Event::Request { id, request } => match request {
-                    Request::Rpc(body) => self.connection.respond(id, body)?,
-                    _ => self.connection.fail(id, "only RPCs are served")?,
+                SessionEvent::Request { id, request } => match request {
+                    Request::Rpc(body) => self.session.respond(id, body)?,
+                    _ => self.session.fail(id, "only RPCs are served")?,
                 },
-                Event::Completed { id, outcome } => {
-                    let number = self.asked.remove(&id).expect("one outcome a request");
-                    assert_eq!(outcome?, Response::Rpc(number.to_string().into()));
+                SessionEvent::Completed { token, outcome, .. } => {
+                    assert_eq!(outcome?, Response::Rpc(token.to_string().into()));
                     self.answered += 1;
                 }
-                Event::Closed(cause) => return Err(cause.into()),
+                SessionEvent::Closed(cause) => return Err(cause.into()),
                 _ => {}
             }
         }
@@ -106,9 +102,9 @@ impl End {
     }
 
     fn send_requests(&mut self) -> Result<(), Box<dyn Error>> {
-        while self.sent < REQUESTS && !self.connection.capacity().is_exhausted() {
-            let id = self.connection.send_rpc(self.sent.to_string())?;
-            self.asked.insert(id, self.sent);
+        while self.sent < REQUESTS && self.session.has_room() {
+            let call = Call::Rpc(self.sent.to_string().into());
+            self.session.submit(call, self.sent)?;
             self.sent += 1;
         }
         Ok(())
@@ -117,28 +113,28 @@ impl End {
     /// All that is queued shares one system call. Says whether anything happened.
     fn write(&mut self) -> bool {
         let now = Instant::now();
-        let Some(Transmit::Bytes { segments, .. }) = self.connection.poll_transmit(now) else {
+        let Some(Transmit::Bytes { segments, .. }) = self.session.poll_transmit(now) else {
             return false;
         };
         let slices: Vec<_> = segments.iter().map(|bytes| IoSlice::new(bytes)).collect();
         match self.socket.write_vectored(&slices) {
-            Ok(len) => self.connection.handle_written(len, now),
+            Ok(len) => self.session.handle_written(len, now),
             Err(error) if error.kind() == WouldBlock => return false,
-            Err(error) => self.connection.handle_io_error(&error),
+            Err(error) => self.session.handle_io_error(&error),
         }
         true
     }
 
     /// Says whether anything happened.
     fn read(&mut self, buffer: &mut [u8]) -> bool {
-        if !self.connection.wants_read() {
+        if !self.session.wants_read() {
             return false;
         }
         match self.socket.read(buffer) {
-            Ok(0) => self.connection.handle_eof(),
-            Ok(len) => self.connection.handle_input(&buffer[..len], Instant::now()),
+            Ok(0) => self.session.handle_eof(),
+            Ok(len) => self.session.handle_input(&buffer[..len], Instant::now()),
             Err(error) if error.kind() == WouldBlock => return false,
-            Err(error) => self.connection.handle_io_error(&error),
+            Err(error) => self.session.handle_io_error(&error),
         }
         true
     }

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | Encode one frame | [`wire::Message`] |
 //! | Read one direction of a connection, as a proxy or a capture reader does | [`wire::Decoder`] |
-//! | Be either end of a connection, in your own event loop | [`connection::Connection`] |
+//! | Be either end of a connection, in your own event loop | [`connection::Session`] |
 //! | Authenticate and encrypt that connection | [`security::Security`] |
 //! | Read and write the messages of RPC endpoints | [`rpc`] |
 //! | Name a file on a file server | [`files::FileUri`] |

@@ -13,6 +13,16 @@ pub(super) enum Pace {
 }
 
 impl<T, P> Session<T, P> {
+    /// Whether [`Self::receive`] could have work. Most polls find none, and this is much cheaper.
+    pub(super) fn may_have_input(&self) -> bool {
+        !self.input.is_drained()
+            || !self.input.is_between_messages()
+            || self.inbound.has_lookup_due()
+            || self.inbound.parked_weight() > 0
+            || self.cipher.is_some()
+            || !self.gate.is_established()
+    }
+
     /// Takes one step through the input, and says whether another may follow.
     pub(super) fn receive(&mut self, pace: Pace) -> bool {
         if self.closed.is_some() || !self.is_connected {
@@ -68,7 +78,9 @@ impl<T, P> Session<T, P> {
             }
             Decoded::End => self.outstanding.handle_end(),
         };
-        self.events.extend(event);
+        if let Some(event) = event {
+            self.events.push_back(event);
+        }
         Ok(true)
     }
 

@@ -252,7 +252,8 @@ impl<T, P> Session<T, P> {
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Transmit<'_, P>> {
         self.send_waiting();
         self.count_latency(now);
-        if self.gate.releases_output()
+        if self.output.has_queued()
+            && self.gate.releases_output()
             && let Err(error) = self.output.stage(&mut self.cipher)
         {
             self.abort(error.into());
@@ -373,7 +374,7 @@ impl<T, P> Session<T, P> {
     }
 
     fn receive_until_event(&mut self) {
-        while self.events.is_empty() && self.receive(Pace::Limited) {}
+        while self.events.is_empty() && self.may_have_input() && self.receive(Pace::Limited) {}
     }
 }
 

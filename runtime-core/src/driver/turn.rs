@@ -94,9 +94,12 @@ impl Driver {
             if next == Next::Read && matches!(input, Input::Dry | Input::HeldBack) {
                 return Poll::Pending;
             }
+            let will_wake_for_input = matches!(input, Input::Dry);
             next = self.turn(cx, shared, input);
             if let Some(cause) = self.closed.take() {
                 return Poll::Ready(cause);
+            } else if next == Next::Read && will_wake_for_input {
+                return Poll::Pending;
             }
         }
         shared.transport.runtime().requeue(cx);

@@ -31,6 +31,7 @@ pub(crate) enum Contender {
     AsyncStd,
     Tonic,
     BareTokio,
+    BareAsyncStd,
     Bare,
 }
 
@@ -60,6 +61,7 @@ impl fmt::Display for Contender {
             Self::AsyncStd => "flintwire, async-std",
             Self::Tonic => "tonic",
             Self::BareTokio => "Bare tokio",
+            Self::BareAsyncStd => "Bare async-std",
             Self::Bare => "Bare socket",
         })
     }

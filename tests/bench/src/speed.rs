@@ -3,7 +3,9 @@
 use anyhow::Result;
 
 use crate::Bench;
-use crate::contender::Contender::{self, AsyncStd, Bare, BareTokio, Spark, Tokio, Tonic};
+use crate::contender::Contender::{
+    self, AsyncStd, Bare, BareAsyncStd, BareTokio, Spark, Tokio, Tonic,
+};
 use crate::meter::Reading;
 use crate::results::Metric::{Less, More};
 use crate::roles::{Load, Work};
@@ -11,7 +13,7 @@ use crate::shuffle_files::Shuffle;
 use crate::usage::peak_mib;
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    let everyone = [Spark, Tokio, AsyncStd, Tonic, BareTokio, Bare];
+    let everyone = [Spark, Tokio, AsyncStd, Tonic, BareTokio, BareAsyncStd, Bare];
     requests(bench, "64-byte RPC, 1 in flight", Work::Rpc, 1, &everyone)?;
     requests(
         bench,

@@ -127,7 +127,7 @@ impl Pipeline {
     }
 }
 
-fn accept() -> Result<TcpStream> {
+pub(super) fn accept() -> Result<TcpStream> {
     let listener = TcpListener::bind(super::LOOPBACK)?;
     super::announce(listener.local_addr()?);
     let (socket, _) = listener.accept()?;

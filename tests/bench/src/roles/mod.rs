@@ -2,7 +2,7 @@
 //! runtime's default thread pool, and talks in lines as `SparkBench.java` does.
 
 mod bare;
-mod bare_tokio;
+mod bare_async;
 mod blocks;
 mod endpoint;
 #[cfg(feature = "tonic")]
@@ -91,7 +91,9 @@ impl Role {
 
 fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
     match (contender, work) {
-        (Contender::BareTokio, _) => on(contender, work, |_| bare_tokio::echo()),
+        (Contender::BareTokio | Contender::BareAsyncStd, _) => {
+            on(contender, work, |_| bare_async::run(contender, None))
+        }
         (Contender::Bare, Work::Rpc) => bare::echo(),
         (Contender::Bare, _) => bare::serve_blocks(&local_dir),
         #[cfg(feature = "tonic")]
@@ -110,7 +112,9 @@ fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
 
 fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
     match (contender, work) {
-        (Contender::BareTokio, _) => on(contender, work, |_| bare_tokio::rpc(load)),
+        (Contender::BareTokio | Contender::BareAsyncStd, _) => {
+            on(contender, work, |_| bare_async::run(contender, Some(load)))
+        }
         (Contender::Bare, Work::Rpc) => {
             bare::ask(&load, bare::HEADER + load.size, bare::HEADER + load.size)
         }
@@ -140,9 +144,9 @@ where
 {
     let config = work.config()?;
     match contender {
-        Contender::AsyncStd => async_std::task::block_on(async_std::task::spawn(task(
-            flintwire_async_std::transport(config),
-        ))),
+        Contender::AsyncStd | Contender::BareAsyncStd => async_std::task::block_on(
+            async_std::task::spawn(task(flintwire_async_std::transport(config))),
+        ),
         Contender::Tokio | Contender::Tonic | Contender::BareTokio => {
             let runtime = tokio::runtime::Runtime::new()?;
             runtime.block_on(runtime.spawn(task(flintwire_tokio::transport_on(

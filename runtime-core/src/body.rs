@@ -7,6 +7,8 @@ use std::{fmt, io};
 use bytes::Bytes;
 use futures::AsyncRead;
 
+use crate::disk::CachedPrefix;
+
 /// The content of a chunk, a stream or an upload: bytes in memory, a file range or a reader.
 ///
 /// ```
@@ -25,7 +27,11 @@ pub struct Body {
 
 pub(crate) enum Source {
     Memory(Bytes),
-    File { file: Arc<File>, start: u64 },
+    File {
+        file: Arc<File>,
+        start: u64,
+        cached: Option<CachedPrefix>,
+    },
     Reader(Pin<Box<dyn AsyncRead + Send>>),
 }
 
@@ -51,6 +57,7 @@ impl Body {
             source: Source::File {
                 file: file.into(),
                 start: range.start,
+                cached: None,
             },
             len: range.end.saturating_sub(range.start),
         }

@@ -13,14 +13,14 @@ use futures::future::BoxFuture;
 use futures::{AsyncRead, FutureExt};
 
 use crate::body::Source;
-use crate::disk::{self, os};
+use crate::disk::{self, CachedPrefix, os};
 use crate::runtime::Socket;
 use crate::{Body, Transport};
 
 /// Up to this size, a copy into the batch costs less than system calls of the range's own.
 const BATCH_UP_TO: u64 = 64 * 1024;
 
-/// How much of a file is read into memory at a time, and how far apart it is probed.
+/// How much of a file is read into memory at a time.
 const FILE_PIECE: u64 = 256 * 1024;
 
 /// How much is read from a reader at a time.
@@ -28,6 +28,12 @@ const READER_PIECE: u64 = 64 * 1024;
 
 /// How much one `sendfile` may move, which bounds a connection's turn.
 const SENDFILE_WINDOW: u64 = 512 * 1024;
+
+/// How much a thread brings into the page cache at a time, while a range is being sent.
+const FILL_WINDOW: u64 = 4 << 20;
+
+/// The same before it is sent, when many ranges may be waiting.
+const PRELOAD_WINDOW: u64 = 1 << 20;
 
 /// What a session holds of a payload. It may be dropped under the session's lock and on the event
 /// loop, so it leaves the dropping of a user's reader, and of a deleted file, to others.
@@ -44,9 +50,9 @@ enum Payload {
 struct FileRange {
     file: Arc<File>,
     start: u64,
-    /// The offset in the range up to which it has been found in the page cache.
-    cached_until: u64,
+    cached: Option<CachedPrefix>,
     sendfile_works: bool,
+    filling: Option<BoxFuture<'static, u64>>,
     reading: Option<BoxFuture<'static, io::Result<Bytes>>>,
 }
 
@@ -65,11 +71,60 @@ impl Produced {
     }
 }
 
+/// # Reading ahead
+///
+/// A connection reads a file range when its turn comes, and waits for the disk then. A handler that
+/// knows what will be asked for next can have that done earlier, on threads of its own.
 impl Body {
+    /// Reads a file range of up to 64 KiB into memory, or the first MiB of a longer one into the
+    /// page cache. This blocks. Any other body is left as it is.
+    pub fn preload(&mut self) -> io::Result<()> {
+        let Source::File {
+            file,
+            start,
+            cached,
+        } = &mut self.source
+        else {
+            return Ok(());
+        };
+        if self.len <= BATCH_UP_TO {
+            let buffer = vec![0; self.len as usize];
+            self.source = Source::Memory(disk::finish_read(file, *start, buffer, 0)?);
+        } else {
+            let filled = os::fill_cache(file, *start, self.len.min(PRELOAD_WINDOW));
+            *cached = Some(CachedPrefix::new(filled));
+        }
+        Ok(())
+    }
+
+    /// Like [`preload`](Self::preload), but gives `false` if that might have to wait for a disk. A
+    /// file system that cannot tell, such as overlayfs, always might.
+    pub fn try_preload(&mut self) -> bool {
+        let Source::File {
+            file,
+            start,
+            cached,
+        } = &mut self.source
+        else {
+            return true;
+        };
+        if self.len > BATCH_UP_TO {
+            let len = self.len.min(SENDFILE_WINDOW);
+            *cached = disk::looks_cached(file, *start, len).then(|| CachedPrefix::new(len));
+            return cached.is_some();
+        }
+        let mut buffer = vec![0; self.len as usize];
+        let is_cached = os::read_cached(file, &mut buffer, *start) == buffer.len();
+        if is_cached {
+            self.source = Source::Memory(buffer.into());
+        }
+        is_cached
+    }
+
     /// Reads a small file range now, so that it joins the batch.
     pub(crate) async fn load(self, transport: &Transport) -> io::Result<SessionBody<PayloadToken>> {
         match self.source {
-            Source::File { file, start } if self.len <= BATCH_UP_TO => {
+            Source::File { file, start, .. } if self.len <= BATCH_UP_TO => {
                 let read = transport.read_file(&file, start, self.len as usize).await;
                 transport.close_file(file);
                 read.map(SessionBody::Bytes)
@@ -82,13 +137,18 @@ impl Body {
     pub(crate) fn check(self, transport: &Transport) -> io::Result<SessionBody<PayloadToken>> {
         let payload = match self.source {
             Source::Memory(bytes) => return Ok(SessionBody::Bytes(bytes)),
-            Source::File { file, start } => {
+            Source::File {
+                file,
+                start,
+                cached,
+            } => {
                 disk::check_range(&file, start, self.len)?;
                 Payload::File(FileRange {
                     file,
                     start,
-                    cached_until: 0,
+                    cached,
                     sendfile_works: true,
+                    filling: None,
                     reading: None,
                 })
             }
@@ -126,7 +186,9 @@ impl PayloadToken {
         let (payload, transport) = &mut **self.0.as_mut().expect("the driver has taken it");
         match payload {
             Payload::File(range) => {
-                match socket.and_then(|socket| range.poll_sendfile(cx, socket, offset, remaining)) {
+                match socket.and_then(|socket| {
+                    range.poll_sendfile(cx, transport, socket, (offset, remaining))
+                }) {
                     Some(sent) => sent.map(|len| Ok(Produced::Written(len))),
                     None => range
                         .poll_read(cx, transport, offset, remaining)
@@ -153,7 +215,7 @@ impl Drop for PayloadToken {
     fn drop(&mut self) {
         match self.0.take().map(|boxed| *boxed) {
             Some((Payload::File(range), transport)) => {
-                drop(range.reading);
+                drop((range.filling, range.reading));
                 transport.close_file(range.file);
             }
             Some((reader, transport)) => transport.spawn(async move { drop(reader) }),
@@ -167,18 +229,21 @@ impl FileRange {
     fn poll_sendfile(
         &mut self,
         cx: &mut Context<'_>,
+        transport: &Transport,
         socket: &mut dyn Socket,
-        offset: u64,
-        remaining: u64,
+        (offset, remaining): (u64, u64),
     ) -> Option<Poll<usize>> {
         if !self.sendfile_works || self.reading.is_some() {
             return None;
         }
-        if self.cached_until <= offset {
-            let end = offset + remaining.min(SENDFILE_WINDOW);
-            self.cached_until = self.looks_cached(offset, end).then_some(end)?;
-        }
-        let len = (self.cached_until - offset) as usize;
+        let len = match self.poll_cached(cx, transport, offset, remaining) {
+            Poll::Ready(0) => {
+                self.sendfile_works = false;
+                return None;
+            }
+            Poll::Ready(cached) => cached.min(SENDFILE_WINDOW) as usize,
+            Poll::Pending => return Some(Poll::Pending),
+        };
         match socket.poll_write_fd(cx, &mut |fd| {
             os::sendfile(fd, &self.file, self.start + offset, len)
         }) {
@@ -192,11 +257,28 @@ impl FileRange {
         }
     }
 
-    /// `sendfile` has no way to decline to wait for a disk. The cache fills and empties in long runs,
-    /// so a few bytes speak for the range.
-    fn looks_cached(&self, start: u64, end: u64) -> bool {
-        let mut probes = (start..end).step_by(FILE_PIECE as usize).chain([end - 1]);
-        probes.all(|offset| os::read_cached(&self.file, &mut [0], self.start + offset) == 1)
+    /// How many bytes from `offset` are in the page cache. Zero if none can be brought there.
+    fn poll_cached(
+        &mut self,
+        cx: &mut Context<'_>,
+        transport: &Transport,
+        offset: u64,
+        remaining: u64,
+    ) -> Poll<u64> {
+        if let Some(len) = self.cached.and_then(|cached| cached.after(offset)) {
+            return Poll::Ready(len);
+        }
+        let (start, mut len) = (self.start + offset, remaining.min(SENDFILE_WINDOW));
+        if self.filling.is_some() || !disk::looks_cached(&self.file, start, len) {
+            let filling = self.filling.get_or_insert_with(|| {
+                let (file, len) = (self.file.clone(), remaining.min(FILL_WINDOW));
+                (transport.blocking(move || os::fill_cache(&file, start, len))).boxed()
+            });
+            len = ready!(filling.poll_unpin(cx));
+            self.filling = None;
+        }
+        self.cached = Some(CachedPrefix::new(offset + len));
+        Poll::Ready(len)
     }
 
     fn poll_read(

@@ -1,7 +1,8 @@
 //! The block layer, which executors and the external shuffle service speak: its
 //! [`BlockMessage`]s, the names of blocks, and where an executor keeps their files.
 //!
-//! A [`Fetcher`] asks for blocks. [`BlockCommand`] and a [`BlockServer`] answer for them.
+//! A [`Fetcher`] asks for blocks. [`BlockCommand`] and a [`BlockServer`] answer for them, and
+//! [`ReadAhead`] says which to read early.
 
 #[cfg(feature = "bitmaps")]
 mod bitmap;
@@ -27,6 +28,6 @@ pub use index::ShuffleIndex;
 pub use layout::DirLayout;
 pub use message::{BlockMessage, Corruption};
 pub use serve::{
-    BlockCommand, BlockRead, BlockServer, BlockStream, Refusal, StreamLimits, StreamOwner,
-    StreamTable,
+    BlockCommand, BlockRead, BlockServer, BlockStream, ReadAhead, Refusal, StreamLimits,
+    StreamOwner, StreamTable,
 };

@@ -1,5 +1,7 @@
 //! The block layer against bytes that Spark wrote, and against input that it never would.
 
+mod read_ahead;
+
 use std::collections::HashSet;
 
 use flintwire_protocol::blocks::*;

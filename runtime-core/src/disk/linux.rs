@@ -38,6 +38,16 @@ pub(crate) fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> usize 
     }
 }
 
+/// Brings a range into the page cache without copying it, and says how much of its start is there.
+/// Errors are left for a read to find. This blocks.
+pub(crate) fn fill_cache(file: &File, start: u64, len: u64) -> u64 {
+    let (sink, mut offset) = (File::options().write(true).open("/dev/null"), start);
+    while let (Ok(sink), left @ 1..) = (&sink, len - (offset - start))
+        && let Ok(1..) = rustix::fs::sendfile(sink, file, Some(&mut offset), left as usize)
+    {}
+    offset - start
+}
+
 /// Opens `path`, which the kernel keeps beneath `dir`. `cached_only` fails rather than wait for a disk.
 pub(super) fn open_beneath(dir: &File, path: &Path, cached_only: bool) -> Option<io::Result<File>> {
     let mut resolve = ResolveFlags::BENEATH;

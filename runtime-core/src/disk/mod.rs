@@ -1,5 +1,8 @@
 //! Files, used so that a slow disk never stalls the event loop and cached data never pays for a
 //! thread hop: each operation is tried from the kernel's caches first, and only then on a thread.
+//!
+//! overlayfs, FUSE and NFS cannot be asked for cached data only. There a thread has to look, so it
+//! looks at much at a time.
 
 mod dir;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
@@ -10,6 +13,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustix::io::Errno;
@@ -21,25 +25,14 @@ impl Transport {
     /// Reads exactly `len` bytes of `file` from `offset`: at once if they are in the page cache, and
     /// otherwise on a blocking thread.
     pub async fn read_file(&self, file: &Arc<File>, offset: u64, len: usize) -> io::Result<Bytes> {
-        if offset.saturating_add(len as u64) > i64::MAX as u64 {
-            return Err(too_short(offset, len as u64));
-        }
         let mut buffer = vec![0; len];
         let cached = os::read_cached(file, &mut buffer, offset);
         if cached == len {
             return Ok(buffer.into());
         }
         let file = file.clone();
-        self.blocking(move || {
-            match file.read_exact_at(&mut buffer[cached..], offset + cached as u64) {
-                Ok(()) => Ok(buffer.into()),
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    Err(too_short(offset, len as u64))
-                }
-                Err(error) => Err(error),
-            }
-        })
-        .await
+        self.blocking(move || finish_read(&file, offset, buffer, cached))
+            .await
     }
 
     /// Drops `file` without making the event loop wait. The last close of a deleted file frees its
@@ -50,6 +43,54 @@ impl Transport {
         {
             self.runtime().spawn_blocking(Box::new(move || drop(file)));
         }
+    }
+}
+
+/// How much of a file range was lately in the page cache. `sendfile` cannot decline to wait for a
+/// disk, so it is only given such a part.
+#[derive(Clone, Copy)]
+pub(crate) struct CachedPrefix {
+    len: u64,
+    seen_at: Instant,
+}
+
+impl CachedPrefix {
+    /// Pages that have just been used are the last that the kernel evicts.
+    const LASTS: Duration = Duration::from_secs(1);
+
+    pub(crate) fn new(len: u64) -> Self {
+        let seen_at = Instant::now();
+        Self { len, seen_at }
+    }
+
+    /// How many bytes from `offset` on can still be relied on, if any.
+    pub(crate) fn after(self, offset: u64) -> Option<u64> {
+        (offset < self.len && self.seen_at.elapsed() < Self::LASTS).then(|| self.len - offset)
+    }
+}
+
+/// The cache fills and empties in long runs, so a few bytes speak for a range.
+pub(crate) fn looks_cached(file: &File, start: u64, len: u64) -> bool {
+    const PROBE_STEP: usize = 256 * 1024;
+    let mut probes = (0..len).step_by(PROBE_STEP).chain([len - 1]);
+    probes.all(|offset| os::read_cached(file, &mut [0], start.saturating_add(offset)) == 1)
+}
+
+/// Fills `buffer`, whose first `done` bytes have been read, with the file from `start`. This blocks.
+pub(crate) fn finish_read(
+    file: &File,
+    start: u64,
+    mut buffer: Vec<u8>,
+    done: usize,
+) -> io::Result<Bytes> {
+    let len = buffer.len() as u64;
+    if start.saturating_add(len) > i64::MAX as u64 {
+        return Err(too_short(start, len));
+    }
+    match file.read_exact_at(&mut buffer[done..], start + done as u64) {
+        Ok(()) => Ok(buffer.into()),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(too_short(start, len)),
+        Err(error) => Err(error),
     }
 }
 

@@ -9,6 +9,10 @@ pub(crate) fn read_cached(_file: &File, _buffer: &mut [u8], _offset: u64) -> usi
     0
 }
 
+pub(crate) fn fill_cache(_file: &File, _start: u64, _len: u64) -> u64 {
+    0
+}
+
 pub(super) fn open_beneath(
     _dir: &File,
     _path: &Path,

@@ -16,7 +16,7 @@ use super::nofollow;
 pub(crate) struct OpenFile {
     pub(crate) file: Arc<File>,
     pub(crate) stamp: Stamp,
-    path: PathBuf,
+    pub(super) path: PathBuf,
     /// Dropped after `file`.
     closer: Option<Closer>,
 }
@@ -36,12 +36,17 @@ impl Drop for Closer {
 impl OpenFile {
     /// At once if the kernel has the path cached, and otherwise on a blocking thread.
     pub(crate) async fn open(transport: &Transport, path: PathBuf) -> Result<Self, Failure> {
-        let mut opened = match nofollow::open_cached(&path) {
+        let opened = match nofollow::open_cached(&path) {
             Some(file) => Self::new(Ok(file), path),
             None => transport.blocking(move || Self::open_blocking(path)).await,
-        }?;
-        opened.closer = Some(Closer(Some(opened.file.clone()), transport.clone()));
-        Ok(opened)
+        };
+        Ok(opened?.with_deferred_close(transport))
+    }
+
+    /// Makes it safe to drop on the event loop.
+    pub(super) fn with_deferred_close(mut self, transport: &Transport) -> Self {
+        self.closer = Some(Closer(Some(self.file.clone()), transport.clone()));
+        self
     }
 
     pub(super) fn open_blocking(path: PathBuf) -> Result<Self, Failure> {

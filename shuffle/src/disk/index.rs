@@ -1,8 +1,8 @@
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use flintwire_protocol::blocks::IndexError;
-use flintwire_runtime::{Failure, Transport};
+use flintwire_runtime::Failure;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
@@ -32,29 +32,24 @@ impl IndexCache {
         self.cache.weight()
     }
 
-    /// Where `partitions` lie in the data file, according to the index `file`.
-    pub(super) async fn locate(
+    /// Where `partitions` lie in the data file, if the offsets of the index `file` are in memory.
+    pub(super) fn locate_cached(
         &self,
-        transport: &Transport,
+        file: &OpenFile,
+        partitions: Range<i64>,
+    ) -> Option<Result<Range<u64>, Failure>> {
+        let located = self.cache.get(&file.stamp)?.bytes_of(partitions);
+        Some(located.map_err(|error| file.fault(error)))
+    }
+
+    /// The same, by reading the file.
+    pub(super) fn locate_blocking(
+        &self,
         file: &OpenFile,
         partitions: Range<i64>,
     ) -> Result<Range<u64>, Failure> {
-        let located = match self.cache.get(&file.stamp) {
-            Some(index) => index.bytes_of(partitions),
-            None => Box::pin(self.load(transport, file, partitions)).await?,
-        };
-        located.map_err(|error| file.fault(error))
-    }
-
-    async fn load(
-        &self,
-        transport: &Transport,
-        file: &OpenFile,
-        partitions: Range<i64>,
-    ) -> Result<Result<Range<u64>, IndexError>, Failure> {
-        let read = async |offset, len| {
-            let bytes = transport.read_file(&file.file, offset, len).await;
-            bytes.map_err(|error| file.read_failure(error))
+        let read = |offset, buffer: &mut [u8]| {
+            (file.file.read_exact_at(buffer, offset)).map_err(|error| file.read_failure(error))
         };
         let len = file.stamp.len;
         if len > self.max_file_len.max(PAGE) {
@@ -63,22 +58,20 @@ impl IndexCache {
             if start < 0 || end < start || end as u64 >= len / 8 {
                 return Err(file.fault(format_args!("partitions {partitions:?} are out of bounds")));
             }
-            let pair = [
-                read(start as u64 * 8, 8).await?,
-                read(end as u64 * 8, 8).await?,
-            ];
-            return Ok(ShuffleIndex::decode(&pair.concat()).and_then(|pair| pair.bytes_of(0..1)));
+            let mut pair = [0; 16];
+            read(start as u64 * 8, &mut pair[..8])?;
+            read(end as u64 * 8, &mut pair[8..])?;
+            let located = ShuffleIndex::decode(&pair).and_then(|pair| pair.bytes_of(0..1));
+            return located.map_err(|error| file.fault(error));
         }
-        let is_settled = file.stamp.is_settled();
-        Ok(
-            ShuffleIndex::decode(&read(0, len as usize).await?).and_then(|index| {
-                let located = index.bytes_of(partitions);
-                if is_settled {
-                    self.cache.insert(file.stamp, Arc::new(index));
-                }
-                located
-            }),
-        )
+        let (is_settled, mut content) = (file.stamp.is_settled(), vec![0; len as usize]);
+        read(0, &mut content)?;
+        let index = ShuffleIndex::decode(&content).map_err(|error| file.fault(error))?;
+        let located = index.bytes_of(partitions);
+        if is_settled {
+            self.cache.insert(file.stamp, Arc::new(index));
+        }
+        located.map_err(|error| file.fault(error))
     }
 }
 
@@ -94,7 +87,7 @@ impl Weighter<Stamp, Arc<ShuffleIndex>> for Memory {
 /// Besides its offsets, an entry takes two allocations and a slot in tables that may be half empty.
 const ENTRY_OVERHEAD: u64 = 256;
 
-/// 32,768 partitions. Decoding more at once would hold up the event loop.
+/// 32,768 partitions. Reading more for one block would cost more than the cache saves.
 const MAX_FILE_LEN: u64 = (256 << 10) + 8;
 
 /// Reading less than this saves nothing.

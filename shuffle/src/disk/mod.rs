@@ -2,7 +2,9 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `store`, `output`, `index`, `file`, `checksum` | Serving blocks |
+//! | `store`, `checksum` | Answering requests |
+//! | `reader`, `lookup`, `queue` | Reading blocks, ahead of their requests if a disk is slow |
+//! | `output`, `index`, `file` | Open files and cached offsets |
 //! | `registry`, `tables` | Who is registered, in memory |
 //! | `state_dir`, `database` | The same, on disk |
 //! | `roots`, `place`, `nofollow` | Which paths may be touched |
@@ -13,9 +15,12 @@ mod cleanup;
 mod database;
 mod file;
 mod index;
+mod lookup;
 pub(crate) mod nofollow;
 mod output;
 mod place;
+mod queue;
+mod reader;
 mod registry;
 mod roots;
 mod state_dir;

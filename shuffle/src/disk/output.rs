@@ -1,26 +1,35 @@
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::file::OpenFile;
+use super::reader::Disk;
 
 /// Requests can wait long for a slow reader, and a file can be overwritten meanwhile.
 const CHECK_LASTS: Duration = Duration::from_millis(1);
 
-/// The two files of one map task, kept open.
+/// The open files of a block: the two of a map task, or the one of a persisted block.
 #[derive(Debug)]
-pub(super) struct MapOutput {
-    pub(super) index: OpenFile,
+pub(super) struct BlockFiles {
+    pub(super) index: Option<OpenFile>,
     pub(super) data: OpenFile,
+    pub(super) data_disk: Arc<Disk>,
     /// When the latest check that both passed began.
     checked_at: Mutex<Instant>,
 }
 
-impl MapOutput {
-    pub(super) fn new(index: OpenFile, data: OpenFile, opened_after: Instant) -> Self {
+impl BlockFiles {
+    pub(super) fn new(
+        index: Option<OpenFile>,
+        data: OpenFile,
+        data_disk: Arc<Disk>,
+        opened_after: Instant,
+    ) -> Self {
         Self {
             index,
             data,
+            data_disk,
             checked_at: Mutex::new(opened_after),
         }
     }
@@ -32,7 +41,7 @@ impl MapOutput {
         if asked_at < checked_at && now < checked_at + CHECK_LASTS {
             return true;
         }
-        let is_current = self.index.is_current() && self.data.is_current();
+        let is_current = self.index.iter().all(OpenFile::is_current) && self.data.is_current();
         if is_current {
             *self.checked_at.lock() = now;
         }
@@ -45,15 +54,17 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::disk::queue::DiskQueues;
 
-    #[test]
-    fn a_check_serves_only_earlier_requests_and_not_for_long() {
+    #[tokio::test]
+    async fn a_check_serves_only_earlier_requests_and_not_for_long() {
         let (dir, start) = (tempfile::tempdir().unwrap(), Instant::now());
         let open = |name| {
             fs::write(dir.path().join(name), "").unwrap();
             OpenFile::open_blocking(dir.path().join(name)).unwrap()
         };
-        let output = MapOutput::new(open("index"), open("data"), start);
+        let disk = DiskQueues::new(flintwire_tokio::transport(Default::default())).of("/");
+        let output = BlockFiles::new(Some(open("index")), open("data"), disk, start);
         let at = |micros| start + Duration::from_micros(micros);
         assert!(output.is_current(at(10), at(20)));
 

@@ -1,12 +1,10 @@
 use std::io::ErrorKind;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
 
-use flintwire_runtime::{Body, Bytes, Failure, Transport};
+use flintwire_runtime::{Body, Failure, Transport};
 use futures::channel::oneshot;
 use prometheus_client::metrics::gauge::Gauge;
 use quick_cache::sync::Cache;
@@ -15,21 +13,21 @@ use tracing::warn;
 use super::checksum::Algorithm;
 use super::file::{OpenFile, io_failure};
 use super::index::IndexCache;
+use super::lookup::{Lookup, Storage};
 use super::nofollow;
-use super::output::MapOutput;
+use super::queue::DiskQueues;
+use super::reader::BlockReader;
 use super::registry::Registry;
 use super::tables::Executor;
-use super::turns::{Counted, Turns};
+use super::turns::Turns;
 use crate::metrics::Page;
-use crate::{BlockId, BlockRequest, BlockStore, Corruption, ExecutorId, MapOutputId, Registration};
+use crate::{BlockRequest, BlockStore, Corruption, ExecutorId, MapOutputId, Registration};
 
 #[derive(Debug)]
 pub(crate) struct DiskStore {
     transport: Transport,
     pub(crate) registry: Arc<Registry>,
-    indexes: IndexCache,
-    /// By the serial number of the registration. Checking an open file costs a fifth of opening it.
-    open_outputs: Cache<(u64, MapOutputId), Arc<MapOutput>>,
+    reader: BlockReader,
     registrars: Turns,
     /// Deleting and diagnosing, which must leave threads and descriptors for reads.
     chores: Turns,
@@ -40,11 +38,11 @@ pub(crate) struct DiskStore {
 struct Gauges {
     index_bytes: Gauge,
     open_outputs: Gauge,
-    opens: Gauge,
 }
 
 impl DiskStore {
-    /// Keeps at most `descriptors` open between requests.
+    /// Keeps at most `descriptors` open between requests, and as many again for the blocks that it
+    /// reads ahead.
     pub(crate) fn new(
         transport: Transport,
         registry: Arc<Registry>,
@@ -54,110 +52,42 @@ impl DiskStore {
     ) -> Self {
         let registrations = page.gauge("queued_registrations", "Registrations not yet durable");
         let chores = page.gauge("queued_chores", "Removals and diagnoses not yet done");
-        Self {
-            transport,
-            registry,
+        let storage = Storage {
+            transport: transport.clone(),
+            roots: registry.roots.clone(),
+            disks: DiskQueues::new(transport.clone()),
             indexes: IndexCache::new(index_cache_size),
             open_outputs: Cache::new(descriptors / 2),
+        };
+        let max_early_blocks = MAX_EARLY_BLOCKS.min(descriptors / 2);
+        Self {
+            transport,
+            reader: BlockReader::new(storage, registry.clone(), max_early_blocks, page),
+            registry,
             registrars: Turns::new(MAX_REGISTRARS, registrations),
             chores: Turns::new(MAX_CHORES, chores),
             gauges: Gauges {
                 index_bytes: page.gauge("index_cache_bytes", "Memory that the index cache holds"),
                 open_outputs: page.gauge("open_map_outputs", "Map outputs kept open"),
-                opens: page.gauge("queued_opens", "Blocks that wait for their files to open"),
             },
         }
     }
 
     pub(crate) fn update_gauges(&self) {
-        self.gauges
-            .index_bytes
-            .set(self.indexes.bytes_used() as i64);
-        self.gauges.open_outputs.set(self.open_outputs.len() as i64);
+        let (gauges, storage) = (&self.gauges, &self.reader.storage);
+        gauges.index_bytes.set(storage.indexes.bytes_used() as i64);
+        gauges.open_outputs.set(storage.open_outputs.len() as i64);
+        self.reader.update_gauges();
     }
 
     /// An open file keeps its space after it is deleted, and its disk from being unmounted.
     pub(crate) fn close_files(&self) {
-        // Collected first, so that no lock is held while the last close of a file frees its blocks.
-        drop(self.open_outputs.drain().collect::<Vec<_>>());
+        self.reader.tidy();
     }
 
     fn executor(&self, id: &ExecutorId) -> Result<Arc<Executor>, Failure> {
         let executor = self.registry.executor(id);
         executor.ok_or_else(|| Failure::new(format_args!("Executor is not registered ({id})")))
-    }
-
-    /// The roots may have changed since the executor registered.
-    fn path(&self, executor: &Executor, file_name: &str) -> Result<PathBuf, Failure> {
-        match executor.layout.path(file_name) {
-            path if self.registry.roots.contain(&path) => Ok(path),
-            path => Err(Failure::new(format_args!(
-                "{} is no longer under any of the service's local directories",
-                path.display()
-            ))),
-        }
-    }
-
-    async fn open_file(&self, executor: &Executor, file_name: &str) -> Result<OpenFile, Failure> {
-        let _waiting = Counted::new(&self.gauges.opens);
-        let file = OpenFile::open(&self.transport, self.path(executor, file_name)?).await;
-        if file.as_ref().is_err_and(Failure::is_overload) {
-            self.close_files();
-        }
-        file
-    }
-
-    async fn locate(
-        &self,
-        executor: &Executor,
-        map: MapOutputId,
-        partitions: Range<i64>,
-        asked_at: Instant,
-    ) -> Result<(Arc<MapOutput>, Range<u64>), Failure> {
-        let output = match self.open_outputs.get(&(executor.serial, map)) {
-            Some(open) if open.is_current(asked_at, self.transport.now()) => open,
-            _ => Box::pin(self.open_output(executor, map)).await?,
-        };
-        let bytes = self
-            .indexes
-            .locate(&self.transport, &output.index, partitions)
-            .await?;
-        Ok((output, bytes))
-    }
-
-    async fn open_output(
-        &self,
-        executor: &Executor,
-        map: MapOutputId,
-    ) -> Result<Arc<MapOutput>, Failure> {
-        let key = (executor.serial, map);
-        self.open_outputs.remove(&key);
-        let start = self.transport.now();
-        let index = self.open_file(executor, &map.index_file()).await?;
-        let data = self.open_file(executor, &map.data_file()).await?;
-        if !index.is_current() {
-            // The old offsets must not meet the new data.
-            return Err(Failure::overloaded(format_args!(
-                "{map} is being rewritten"
-            )));
-        }
-        let output = Arc::new(MapOutput::new(index, data, start));
-        if output.index.stamp.is_settled() && output.data.stamp.is_settled() {
-            self.open_outputs.insert(key, output.clone());
-        }
-        Ok(output)
-    }
-
-    /// A map task without output writes an index and no data file, and Spark serves its blocks.
-    async fn is_empty(
-        &self,
-        executor: &Executor,
-        map: MapOutputId,
-        partitions: Range<i64>,
-    ) -> Result<bool, Failure> {
-        let index = self.open_file(executor, &map.index_file()).await?;
-        let bytes = self.indexes.locate(&self.transport, &index, partitions);
-        Ok(bytes.await?.is_empty())
     }
 
     async fn chore<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
@@ -167,16 +97,16 @@ impl DiskStore {
     /// The checksum that was written with a partition, and that of its bytes now.
     async fn checksums(
         &self,
-        executor: &Executor,
+        executor: Arc<Executor>,
         (map, reduce_id): (MapOutputId, i32),
         (algorithm, name): (Algorithm, &str),
     ) -> Result<(i64, i64), Failure> {
-        let (output, bytes) = self
-            .locate(executor, map, one(reduce_id), self.transport.now())
-            .await?;
-        let path = self.path(executor, &map.checksum_file(name))?;
+        let storage = self.reader.storage.clone();
+        let path = storage.admit(executor.layout.path(&map.checksum_file(name)))?;
+        let lookup = Lookup::new(executor, map.block(reduce_id), Some(self.transport.now()));
         self.chore(move || {
-            let (sums, data, mut stored) = (OpenFile::open_blocking(path)?, &output.data, [0; 8]);
+            let (files, bytes) = lookup.locate_blocking(&storage)?;
+            let (sums, data, mut stored) = (OpenFile::open_blocking(path)?, &files.data, [0; 8]);
             let read = sums.file.read_exact_at(&mut stored, reduce_id as u64 * 8);
             read.map_err(|error| sums.read_failure(error))?;
             let actual = algorithm
@@ -190,32 +120,8 @@ impl DiskStore {
 
 impl BlockStore for DiskStore {
     async fn read(&self, request: BlockRequest<'_>) -> Result<Body, Failure> {
-        let BlockRequest {
-            executor,
-            block,
-            asked_at,
-        } = request;
-        let executor = self.executor(executor)?;
-        let (map, partitions) = match block {
-            BlockId::Shuffle { map, reduce_id } => (map, one(reduce_id)),
-            BlockId::ShuffleBatch { map, start, end } => (map, start.into()..end.into()),
-            _ => {
-                let file = Box::pin(self.open_file(&executor, &block.to_string())).await?;
-                return file.body(0..file.stamp.len);
-            }
-        };
-        match self
-            .locate(&executor, map, partitions.clone(), asked_at)
-            .await
-        {
-            Ok((output, bytes)) => output.data.body(bytes),
-            Err(failure) if failure.is_overload() => Err(failure),
-            Err(failure) => match Box::pin(self.is_empty(&executor, map, partitions)).await {
-                Ok(true) => Ok(Bytes::new().into()),
-                Err(shortage) if shortage.is_overload() => Err(shortage),
-                _ => Err(failure),
-            },
-        }
+        let executor = self.executor(request.executor)?;
+        self.reader.read(executor, request).await
     }
 
     async fn register(&self, registration: Registration) -> Result<(), Failure> {
@@ -270,7 +176,7 @@ impl BlockStore for DiskStore {
             return Ok(Corruption::UnsupportedChecksumAlgorithm);
         };
         let cause = match self
-            .checksums(&executor, (map, reduce_id), (algorithm, name))
+            .checksums(executor, (map, reduce_id), (algorithm, name))
             .await
         {
             Ok((stored, actual)) if stored != actual => Corruption::DiskIssue,
@@ -302,10 +208,9 @@ fn delete(path: PathBuf) -> Result<usize, Failure> {
     }
 }
 
-fn one(partition: i32) -> Range<i64> {
-    partition.into()..i64::from(partition) + 1
-}
-
+/// Blocks that are read ahead, over all connections. Each takes up to 64 KiB, or 1 MiB of the page
+/// cache, so they take at most 32 MiB.
+const MAX_EARLY_BLOCKS: usize = 512;
 /// Threads that check directories and share commits. Further registrations wait for one.
 const MAX_REGISTRARS: usize = 64;
 const MAX_CHORES: usize = 4;

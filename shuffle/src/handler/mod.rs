@@ -22,6 +22,7 @@ use flintwire_runtime::{
 pub(crate) use self::merging::Merging;
 use self::merging::no_merging;
 use self::metrics::Metrics;
+use self::store::RequestSource;
 pub use self::store::{BlockRequest, BlockStore, Registration};
 use crate::metrics::Page;
 use crate::{BlockClient, ExecutorId};
@@ -58,6 +59,7 @@ pub struct BlockHandler<S> {
 }
 
 type SharedServer = Mutex<BlockServer<ConnectionId>>;
+type ServerGuard<'a> = MutexGuard<'a, BlockServer<ConnectionId>>;
 
 impl<S: BlockStore> BlockHandler<S> {
     /// A handler for the blocks of `store`.
@@ -200,6 +202,11 @@ impl<S: BlockStore> BlockHandler<S> {
             executor: read.executor(),
             block: read.block(),
             asked_at: peer.last_heard(),
+            source: RequestSource {
+                server: &self.server,
+                connection: peer.id(),
+                read: &read,
+            },
         };
         let body = match self
             .merging
@@ -303,7 +310,7 @@ impl<S> fmt::Debug for BlockHandler<S> {
 }
 
 /// No store's code runs under this lock, so a poisoned one still guards consistent state.
-fn lock(server: &SharedServer) -> MutexGuard<'_, BlockServer<ConnectionId>> {
+fn lock(server: &SharedServer) -> ServerGuard<'_> {
     server.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

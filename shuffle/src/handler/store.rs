@@ -1,8 +1,10 @@
 use std::future::ready;
 use std::time::Instant;
 
-use flintwire_runtime::{Body, Failure};
+use flintwire_protocol::blocks::BlockRead;
+use flintwire_runtime::{Body, ConnectionId, Failure};
 
+use super::SharedServer;
 use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId};
 
 /// Where a [`BlockHandler`](crate::BlockHandler) finds blocks. Write the methods as `async fn`.
@@ -67,6 +69,24 @@ pub struct BlockRequest<'a> {
     pub block: BlockId,
     /// The peer asked no later than this, so what the store has checked since need not be checked again.
     pub asked_at: Instant,
+    #[cfg_attr(not(feature = "service"), expect(dead_code))]
+    pub(crate) source: RequestSource<'a>,
+}
+
+/// Where a request stands among its connection's streams, for a store that reads ahead.
+#[derive(Debug, Clone, Copy)]
+#[cfg_attr(not(feature = "service"), expect(dead_code))]
+pub(crate) struct RequestSource<'a> {
+    pub(super) server: &'a SharedServer,
+    pub(crate) connection: ConnectionId,
+    pub(crate) read: &'a BlockRead,
+}
+
+#[cfg(feature = "service")]
+impl RequestSource<'_> {
+    pub(crate) fn server(&self) -> super::ServerGuard<'_> {
+        super::lock(self.server)
+    }
 }
 
 /// What an executor says of itself when it starts.

@@ -228,7 +228,8 @@ impl Budget {
     fn of(limit: u64) -> Self {
         let limit = limit.min(1 << 20) as usize;
         let kept_files = (limit / 8).min(4096);
-        let rest = limit.saturating_sub(kept_files + Self::RESERVED);
+        // Blocks that are read ahead may hold as many again.
+        let rest = limit.saturating_sub(2 * kept_files + Self::RESERVED);
         Self {
             kept_files,
             connections: (rest / Self::PER_CONNECTION).max(1),

@@ -3,6 +3,7 @@
 mod applications;
 mod client;
 mod clusters;
+mod cold;
 mod confinement;
 mod live;
 mod merging;

@@ -2,11 +2,13 @@
 
 mod command;
 mod list;
+mod read_ahead;
 mod refusal;
 mod server;
 mod streams;
 
 pub use command::BlockCommand;
+pub use read_ahead::ReadAhead;
 pub use refusal::Refusal;
 pub use server::{BlockRead, BlockServer, BlockStream};
 pub use streams::{StreamLimits, StreamOwner, StreamTable};

@@ -50,7 +50,7 @@ pub struct BlockStream {
 #[derive(Debug)]
 pub struct BlockRead {
     stream: Arc<BlockStream>,
-    position: usize,
+    pub(super) chunk: ChunkId,
 }
 
 impl<C: Clone + Eq + Hash> BlockServer<C> {
@@ -78,9 +78,8 @@ impl<C: Clone + Eq + Hash> BlockServer<C> {
 
     /// Takes a [`Request::Chunk`](crate::connection::Request::Chunk).
     pub fn handle_chunk(&mut self, connection: &C, chunk: ChunkId) -> Result<BlockRead, Refusal> {
-        let (stream, index) = self.streams.advance(connection, chunk)?;
-        let position = index as usize;
-        Ok(BlockRead { stream, position })
+        let (stream, _) = self.streams.advance(connection, chunk)?;
+        Ok(BlockRead { stream, chunk })
     }
 
     /// Takes a [`Request::Stream`](crate::connection::Request::Stream), by which Spark asks for a
@@ -106,6 +105,21 @@ impl<C: Clone + Eq + Hash> BlockServer<C> {
     /// Changes the limits for the streams that are opened from now on.
     pub fn set_limits(&mut self, limits: StreamLimits) {
         self.streams.set_limits(limits);
+    }
+
+    /// The unmerged blocks that `connection` has yet to ask for, from the stream of `current` on.
+    pub(super) fn upcoming(
+        &self,
+        connection: &C,
+        current: &BlockRead,
+    ) -> impl Iterator<Item = BlockRead> {
+        let streams = self.streams.unread(connection, current.chunk.stream_id);
+        (streams.filter(|(_, stream, _)| !stream.is_merged())).flat_map(|(id, stream, indexes)| {
+            indexes.map(move |index| BlockRead {
+                stream: stream.clone(),
+                chunk: ChunkId::new(id, index.cast_signed()),
+            })
+        })
     }
 }
 
@@ -142,7 +156,7 @@ impl BlockRead {
 
     /// Which block.
     pub fn block(&self) -> BlockId {
-        self.stream.blocks.get(self.position)
+        self.stream.blocks.get(self.chunk.chunk_index as usize)
     }
 
     /// Notes that the block could not be read, and says whether it is the first such block of its

@@ -13,6 +13,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::net::IpAddr;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -192,6 +193,20 @@ impl<C: Clone + Eq + Hash, S: Clone> StreamTable<C, S> {
     /// How often a connection has lost its streams to make room for another's.
     pub fn evictions(&self) -> u64 {
         self.evictions
+    }
+
+    /// The id, source and remaining chunks of each stream of `connection`, from `first_id` on.
+    pub(super) fn unread(
+        &self,
+        connection: &C,
+        first_id: i64,
+    ) -> impl Iterator<Item = (i64, &S, Range<u32>)> {
+        let holdings = self.owners.get(connection).into_iter();
+        let ids = holdings.flat_map(move |holdings| holdings.streams.range(first_id..));
+        ids.map(|id| {
+            let stream = &self.streams[id];
+            (*id, &stream.source, stream.next..stream.len)
+        })
     }
 
     /// The connection that should give way to `asker`, which wants `wanted` bytes more.

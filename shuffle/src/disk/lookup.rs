@@ -1,0 +1,268 @@
+//! The steps from a block's name to its bytes: open the index, read it, open the data, read that.
+//!
+//! A [`Lookup`] runs on the event loop for as long as the caches answer. It then names the disk that
+//! it needs and goes on in that disk's queue. The index and the data may lie on different disks, and
+//! no thread ever waits for a disk other than its own.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use flintwire_runtime::{Body, Bytes, Failure, Transport};
+use quick_cache::sync::Cache;
+
+use super::file::OpenFile;
+use super::index::IndexCache;
+use super::output::BlockFiles;
+use super::queue::DiskQueues;
+use super::reader::{Disk, ReadJob};
+use super::roots::Roots;
+use super::tables::Executor;
+use crate::{BlockId, MapOutputId};
+
+/// What all lookups share.
+#[derive(Debug)]
+pub(super) struct Storage {
+    pub(super) transport: Transport,
+    pub(super) roots: Arc<Roots>,
+    pub(super) disks: DiskQueues<ReadJob>,
+    pub(super) indexes: IndexCache,
+    /// By the serial number of the registration. Checking an open file costs a fifth of opening it.
+    pub(super) open_outputs: Cache<(u64, MapOutputId), Arc<BlockFiles>>,
+}
+
+/// The search for one block, with what it has found so far.
+pub(super) struct Lookup {
+    executor: Arc<Executor>,
+    block: BlockId,
+    /// `None` for a block that is read ahead: its files are checked once it is asked for.
+    asked_at: Option<Instant>,
+    /// The index, the block's place in the data, and when the index was about to be opened.
+    index: Option<(OpenFile, Range<u64>, Instant)>,
+    located: Option<Located>,
+}
+
+struct Located {
+    /// `None` for an empty block that has no data file.
+    files: Option<Arc<BlockFiles>>,
+    bytes: Range<u64>,
+}
+
+/// A block that can be sent without waiting for a disk.
+#[derive(Debug)]
+pub(super) struct Found {
+    pub(super) body: Body,
+    /// Dropped after `body`, since it knows how to close a file that has been deleted.
+    pub(super) files: Option<Arc<BlockFiles>>,
+}
+
+/// What a lookup may use where it runs.
+#[derive(Clone, Copy)]
+pub(super) enum Access<'a> {
+    /// The service's own caches.
+    Memory,
+    /// Those, and the kernel's.
+    PageCache,
+    Disk(&'a Disk),
+    AnyDisk,
+}
+
+/// Why a lookup has stopped short.
+pub(super) enum Stop {
+    NeedsDisk(Arc<Disk>),
+    Failed(Failure),
+}
+
+impl Lookup {
+    pub(super) fn new(executor: Arc<Executor>, block: BlockId, asked_at: Option<Instant>) -> Self {
+        Self {
+            executor,
+            block,
+            asked_at,
+            index: None,
+            located: None,
+        }
+    }
+
+    /// Goes on from where it stopped, as far as `access` allows.
+    pub(super) fn advance(&mut self, storage: &Storage, access: Access<'_>) -> Result<Found, Stop> {
+        let located = match self.located.take() {
+            Some(located) => located,
+            None => self.locate(storage, access)?,
+        };
+        let Some(files) = &located.files else {
+            let body = Bytes::new().into();
+            return Ok(Found { body, files: None });
+        };
+        let mut body = files.data.body(located.bytes.clone())?;
+        if !(matches!(access, Access::PageCache) && body.try_preload()) {
+            if let Err(stop) = access.reach(&files.data_disk) {
+                self.located = Some(located);
+                return Err(stop);
+            }
+            (body.preload()).map_err(|error| files.data.read_failure(error))?;
+        }
+        let files = located.files;
+        Ok(Found { body, files })
+    }
+
+    /// The block's files and its place in the data, whichever disks that takes.
+    pub(super) fn locate_blocking(
+        mut self,
+        storage: &Storage,
+    ) -> Result<(Arc<BlockFiles>, Range<u64>), Failure> {
+        match self.locate(storage, Access::AnyDisk) {
+            Ok(Located { files, bytes }) => {
+                let no_data = || Failure::new(format_args!("{} has no data file", self.block));
+                Ok((files.ok_or_else(no_data)?, bytes))
+            }
+            Err(Stop::Failed(failure)) => Err(failure),
+            Err(Stop::NeedsDisk(_)) => unreachable!("every disk is within reach"),
+        }
+    }
+
+    fn locate(&mut self, storage: &Storage, access: Access<'_>) -> Result<Located, Stop> {
+        let (map, partitions) = match self.block {
+            BlockId::Shuffle { map, reduce_id } => {
+                (map, reduce_id.into()..i64::from(reduce_id) + 1)
+            }
+            BlockId::ShuffleBatch { map, start, end } => (map, start.into()..end.into()),
+            whole_file => {
+                let start = storage.transport.now();
+                let (data, disk) = self.open(storage, &whole_file.to_string(), access)?;
+                return Ok(Located {
+                    bytes: 0..data.stamp.len,
+                    files: Some(Arc::new(BlockFiles::new(None, data, disk, start))),
+                });
+            }
+        };
+        if self.index.is_none() {
+            if let Some(files) = self.kept_open(storage, map)
+                && let Some(index) = &files.index
+            {
+                let bytes = self.read_index(storage, index, partitions, access)?;
+                let files = Some(files);
+                return Ok(Located { files, bytes });
+            }
+            let start = storage.transport.now();
+            let (index, _) = self.open(storage, &map.index_file(), access)?;
+            let bytes = self.read_index(storage, &index, partitions, access)?;
+            self.index = Some((index, bytes, start));
+        }
+        self.open_data(storage, map, access)
+    }
+
+    fn kept_open(&self, storage: &Storage, map: MapOutputId) -> Option<Arc<BlockFiles>> {
+        let key = (self.executor.serial, map);
+        let files = storage.open_outputs.get(&key)?;
+        if (self.asked_at).is_some_and(|at| !files.is_current(at, storage.transport.now())) {
+            storage.open_outputs.remove(&key);
+            return None;
+        }
+        Some(files)
+    }
+
+    fn read_index(
+        &self,
+        storage: &Storage,
+        index: &OpenFile,
+        partitions: Range<i64>,
+        access: Access<'_>,
+    ) -> Result<Range<u64>, Stop> {
+        if let Some(bytes) = storage.indexes.locate_cached(index, partitions.clone()) {
+            return Ok(bytes?);
+        }
+        access.reach(&self.disk_of(storage, &index.path))?;
+        Ok(storage.indexes.locate_blocking(index, partitions)?)
+    }
+
+    fn open_data(
+        &mut self,
+        storage: &Storage,
+        map: MapOutputId,
+        access: Access<'_>,
+    ) -> Result<Located, Stop> {
+        let opened = match self.open(storage, &map.data_file(), access) {
+            Ok(opened) => Ok(opened),
+            Err(Stop::Failed(failure)) if !failure.is_overload() => Err(failure),
+            Err(stop) => return Err(stop),
+        };
+        let (index, bytes, start) = self.index.take().expect("the index is read first");
+        let (data, disk) = match opened {
+            // A map task without output writes an index and no data file, and Spark serves its blocks.
+            Err(_) if bytes.is_empty() => return Ok(Located { files: None, bytes }),
+            opened => opened?,
+        };
+        if !index.is_current() {
+            // The old offsets must not meet the new data.
+            return Err(Failure::overloaded(format_args!("{map} is being rewritten")).into());
+        }
+        let is_settled = index.stamp.is_settled() && data.stamp.is_settled();
+        let files = Arc::new(BlockFiles::new(Some(index), data, disk, start));
+        if is_settled {
+            let key = (self.executor.serial, map);
+            storage.open_outputs.insert(key, files.clone());
+        }
+        let files = Some(files);
+        Ok(Located { files, bytes })
+    }
+
+    fn open(
+        &self,
+        storage: &Storage,
+        file_name: &str,
+        access: Access<'_>,
+    ) -> Result<(OpenFile, Arc<Disk>), Stop> {
+        let path = self.executor.layout.path(file_name);
+        let disk = self.disk_of(storage, &path);
+        access.reach(&disk)?;
+        let file = OpenFile::open_blocking(storage.admit(path)?);
+        if file.as_ref().is_err_and(Failure::is_overload) {
+            storage.close_files();
+        }
+        Ok((file?.with_deferred_close(&storage.transport), disk))
+    }
+
+    /// A file lies two steps below one of the executor's directories.
+    fn disk_of(&self, storage: &Storage, file: &Path) -> Arc<Disk> {
+        let dir = file.ancestors().nth(2).unwrap_or(file).as_os_str();
+        let place = (self.executor.record.dirs.iter()).find(|place| *place.resolved == *dir);
+        storage.disks.of(place.map_or("", |place| &place.anchor))
+    }
+}
+
+impl Storage {
+    /// The roots may have changed since the executor registered.
+    pub(super) fn admit(&self, path: PathBuf) -> Result<PathBuf, Failure> {
+        match self.roots.contain(&path) {
+            true => Ok(path),
+            false => Err(Failure::new(format_args!(
+                "{} is no longer under any of the service's local directories",
+                path.display()
+            ))),
+        }
+    }
+
+    /// An open file keeps its space after it is deleted, and its disk from being unmounted.
+    pub(super) fn close_files(&self) {
+        // Collected first, so that no lock is held while the last close of a file frees its blocks.
+        drop(self.open_outputs.drain().collect::<Vec<_>>());
+    }
+}
+
+impl Access<'_> {
+    fn reach(self, disk: &Arc<Disk>) -> Result<(), Stop> {
+        match self {
+            Self::AnyDisk => Ok(()),
+            Self::Disk(own) if std::ptr::eq(own, &**disk) => Ok(()),
+            _ => Err(Stop::NeedsDisk(disk.clone())),
+        }
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}

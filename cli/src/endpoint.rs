@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use flintwire_tokio::rpc::{EndpointAddress, EndpointRef, RpcConfig, RpcEnv, RpcError};
+use flintwire_tokio::rpc::{EndpointAddress, EndpointRef, RpcConfig, RpcEnv};
 use flintwire_tokio::{Config, Module};
 
-use crate::identify;
+use crate::identify::{self, Found};
 use crate::settings::{self, Settings};
 
 #[derive(clap::Args)]
@@ -32,17 +32,12 @@ impl Options {
     }
 }
 
-/// A port without endpoints answers a look-up with a puzzling failure, so this says what it is.
 pub(crate) async fn look_up<M, R>(
     env: &RpcEnv,
     endpoint: &EndpointAddress,
 ) -> Result<EndpointRef<M, R>> {
-    let found = env.lookup(&endpoint.to_string()).await;
-    if let (Err(RpcError::Failed(_)), Some(address)) = (&found, endpoint.address())
-        && let Ok(client) = env.transport().connect(address).await
-        && let Ok(Some(service)) = identify::without_endpoints(&client).await
-    {
-        bail!("{address} is {service}, which has no endpoints");
+    match identify::look_up(env, endpoint).await? {
+        Found::Endpoint(found) => Ok(found),
+        Found::Instead(service) => bail!("the port is {service}, which has no endpoints"),
     }
-    Ok(found?)
 }

@@ -1,11 +1,12 @@
 //! Finds out what listens on a port, with requests that change nothing there.
 
 use std::fmt;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use flintwire_protocol::blocks::BlockMessage;
 use flintwire_protocol::rpc::VERIFIER;
-use flintwire_tokio::rpc::{EndpointAddress, EndpointRef, RpcAddress, RpcEnv, RpcError};
+use flintwire_tokio::rpc::{EndpointAddress, EndpointRef, JavaValue, RpcAddress, RpcEnv, RpcError};
 use flintwire_tokio::{Client, Error, Failure};
 
 pub(crate) enum Service {
@@ -16,25 +17,60 @@ pub(crate) enum Service {
     Files,
 }
 
-/// `None` if the port refuses a look-up.
+/// The outcome of a look-up.
+pub(crate) enum Found<M = JavaValue, R = JavaValue> {
+    Endpoint(EndpointRef<M, R>),
+    /// The port is not an RPC environment.
+    Instead(Service),
+}
+
+/// A port without endpoints answers a look-up with a puzzling failure or, if it is an executor's,
+/// not at all. Either way this finds out what it is.
+pub(crate) async fn look_up<M, R>(
+    env: &RpcEnv,
+    endpoint: &EndpointAddress,
+) -> Result<Found<M, R>, RpcError> {
+    let identify_after = async |pause| {
+        tokio::time::sleep(pause).await;
+        let client = env.transport().connect(endpoint.address()?).await.ok()?;
+        without_endpoints(&client).await.ok()?
+    };
+    let uri = endpoint.to_string();
+    tokio::select! {
+        found = env.lookup(&uri) => match found {
+            Err(error @ RpcError::Failed(_)) => {
+                identify_after(Duration::ZERO).await.map(Found::Instead).ok_or(error)
+            }
+            found => found.map(Found::Endpoint),
+        },
+        Some(service) = identify_after(SUSPICIOUS_SILENCE) => Ok(Found::Instead(service)),
+    }
+}
+
+/// Starts from the guess that the port is an RPC environment.
 pub(crate) async fn with_endpoints(env: &RpcEnv, address: &RpcAddress) -> Result<Option<Service>> {
-    let mut found = Vec::new();
+    let mut names = Vec::new();
     for name in WELL_KNOWN_ENDPOINTS {
-        match look_up(env, address, name).await {
-            Ok(_) => found.push(name),
+        let endpoint = EndpointAddress::new(name, Some(address.clone()));
+        match look_up(env, &endpoint).await {
+            Ok::<Found, _>(Found::Endpoint(_)) => names.push(name),
+            Ok(Found::Instead(service)) => return Ok(Some(service)),
             Err(RpcError::NotFound(_)) => {}
             Err(RpcError::Failed(_) | RpcError::Payload(_)) => return Ok(None),
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(Some(Service::Rpc(found)))
+    Ok(Some(Service::Rpc(names)))
 }
 
 /// One round trip that every RPC environment answers.
 pub(crate) async fn reach(env: &RpcEnv, address: &RpcAddress) -> Result<(), RpcError> {
-    look_up(env, address, VERIFIER).await.map(drop)
+    let verifier = EndpointAddress::new(VERIFIER, Some(address.clone()));
+    let _: EndpointRef = env.lookup(&verifier.to_string()).await?;
+    Ok(())
 }
 
+/// Starts from the guess that the port is a block service.
 pub(crate) async fn without_endpoints(client: &Client) -> Result<Option<Service>> {
     // The directories of no executors. An executor's own port insists on exactly one.
     let request = BlockMessage::GetLocalDirsForExecutors {
@@ -54,7 +90,7 @@ pub(crate) async fn without_endpoints(client: &Client) -> Result<Option<Service>
         return Ok(Some(Service::ExecutorBlocks));
     }
     if asks_for_credentials(refusal.text()) {
-        anyhow::bail!("it requires credentials: set spark.authenticate=true and the secret");
+        bail!("it requires credentials: set spark.authenticate=true and the secret");
     }
     if !refusal.text().contains("RPCs are not supported") {
         return Ok(None);
@@ -78,11 +114,6 @@ fn asks_for_credentials(refusal: &str) -> bool {
     signs.iter().any(|sign| refusal.contains(sign))
 }
 
-async fn look_up(env: &RpcEnv, address: &RpcAddress, name: &str) -> Result<EndpointRef, RpcError> {
-    let endpoint = EndpointAddress::new(name, Some(address.clone()));
-    env.lookup(&endpoint.to_string()).await
-}
-
 impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -102,3 +133,6 @@ const WELL_KNOWN_ENDPOINTS: [&str; 4] = [
     "CoarseGrainedScheduler",
     "BlockManagerMaster",
 ];
+
+/// A slower RPC environment is still waited for, and only gets a line in its log.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(2);

@@ -1,7 +1,9 @@
 //! `fetch` and `ping` on block ports.
 
 use std::fs;
+use std::io::Write;
 
+use flintwire_protocol::wire::Message;
 use flintwire_shuffle::{BlockClient, ClientConfig, DirLayout, MapOutputId, ShuffleIndex};
 use flintwire_tokio::{Config, Module, SparkConf};
 use tempfile::TempDir;
@@ -128,6 +130,27 @@ fn ping_says_whether_the_credentials_are_accepted() {
         assert_failure(&wrong, 1, "spark.authenticate.secret");
         assert_failure(&ping(&[], &[]), 1, "spark.authenticate");
     }
+}
+
+#[test]
+fn ping_knows_an_executors_port_although_it_ignores_look_ups() {
+    let (listener, address) = scripted_server();
+    let executor = std::thread::spawn(move || {
+        let looking_up = listener.accept().unwrap();
+        let (mut socket, _) = listener.accept().unwrap();
+        let Message::RpcRequest { request_id, .. } = read_message(&mut socket) else {
+            panic!("expected an RPC");
+        };
+        let error =
+            "java.lang.IllegalStateException: Invalid GetLocalDirsForExecutors request".into();
+        socket
+            .write_all(&wire([Message::RpcFailure { request_id, error }]))
+            .unwrap();
+        (looking_up, socket)
+    });
+    let output = run(&["ping", &format!("spark://Master@{address}")]);
+    assert_failure(&output, 1, "is a block service (an executor's");
+    executor.join().unwrap();
 }
 
 #[test]

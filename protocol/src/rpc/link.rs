@@ -12,7 +12,7 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use super::action::{Job, LinkAction, LinkToken, Purpose, Verb};
 use super::outgoing::Body;
@@ -171,26 +171,32 @@ impl<T> Link<T> {
     /// or the like; it also answers look-ups.
     pub fn route<E>(
         &mut self,
-        body: &Bytes,
+        mut body: Bytes,
         find: impl FnOnce(&str) -> Result<E, RouteError>,
     ) -> Routed<E> {
-        let envelope = match Envelope::decode(body) {
+        let envelope = match Envelope::decode(&body) {
             Ok(envelope) => envelope,
             Err(error) => return Routed::Fail(error.to_string()),
         };
         if self.advertised_address.is_none() {
             self.advertised_address = envelope.sender();
         }
-        let routed = match envelope.name() {
-            VERIFIER => self.verify(envelope.content(), find).map(Routed::Respond),
-            name => find(name)
-                .map_err(|refusal| refusal.to_trace())
-                .map(|endpoint| Routed::Deliver {
+        if envelope.name() == VERIFIER {
+            let answer = self.verify(envelope.content(), find);
+            return answer.map_or_else(Routed::Fail, Routed::Respond);
+        }
+        match find(envelope.name()) {
+            Ok(endpoint) => {
+                let header_len = body.len() - envelope.content().len();
+                // Unlike a slice, this allocates nothing.
+                body.advance(header_len);
+                Routed::Deliver {
                     endpoint,
-                    content: body.slice_ref(envelope.content()),
-                }),
-        };
-        routed.unwrap_or_else(Routed::Fail)
+                    content: body,
+                }
+            }
+            Err(refusal) => Routed::Fail(refusal.to_trace()),
+        }
     }
 }
 

@@ -23,7 +23,7 @@
 //!     match client.poll_action() {
 //!         // The first RPC tries out the message's class, and the second is the message.
 //!         Some(LinkAction::Rpc { body, token }) => {
-//!             let response = match server.route(&body, |name| router.route(name)) {
+//!             let response = match server.route(body, |name| router.route(name)) {
 //!                 Routed::Respond(body) | Routed::Deliver { content: body, .. } => body,
 //!                 refusal => panic!("{refusal:?}"),
 //!             };

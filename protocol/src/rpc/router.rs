@@ -1,6 +1,6 @@
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use rustc_hash::FxHashMap;
 use thiserror::Error;
 
 use super::RemoteException;
@@ -23,7 +23,7 @@ pub const VERIFIER: &str = "endpoint-verifier";
 #[derive(Debug)]
 pub struct Router<E> {
     /// `None` once stopped.
-    endpoints: Option<HashMap<String, E>>,
+    endpoints: Option<FxHashMap<String, E>>,
 }
 
 impl<E> Router<E> {
@@ -57,7 +57,7 @@ impl<E> Router<E> {
 
     /// Every endpoint, as network events go to all of them.
     pub fn endpoints(&self) -> impl Iterator<Item = &E> {
-        self.endpoints.iter().flat_map(HashMap::values)
+        self.endpoints.iter().flat_map(FxHashMap::values)
     }
 
     /// Refuses everything from now on, and hands back the endpoints.
@@ -69,7 +69,7 @@ impl<E> Router<E> {
 
 impl<E> Default for Router<E> {
     fn default() -> Self {
-        let endpoints = Some(HashMap::new());
+        let endpoints = Some(FxHashMap::default());
         Self { endpoints }
     }
 }

@@ -17,10 +17,19 @@ pub(super) fn read<'a>(
 }
 
 pub(super) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Result<(), FieldError> {
-    let bytes = mutf8::encode(text);
+    let bytes = encode(text);
     out.put_u16(count(bytes.len(), field)?);
     out.put_slice(&bytes);
     Ok(())
+}
+
+/// `text` in modified UTF-8.
+pub(super) fn encode(text: &str) -> Cow<'_, [u8]> {
+    // For short text these two checks take a fraction of the time of the general search.
+    match text.is_ascii() && !text.as_bytes().contains(&0) {
+        true => text.as_bytes().into(),
+        false => mutf8::encode(text),
+    }
 }
 
 /// `len`, if it fits the 16 or 32 bits that `field` has for it.

@@ -1,15 +1,19 @@
 //! Carries out a [`Link`]'s actions on a connection.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock, Weak};
+use std::task::{self, Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use flintwire_protocol::connection::Response;
 use flintwire_protocol::rpc::{Dialects, Link, LinkAction, LinkToken, Outgoing, RpcAddress};
+use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::{OptionFuture, join_all};
+use futures::future::{BoxFuture, OptionFuture, join_all, ready};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::content::Content;
 use super::error::{Fault, answer};
 use crate::pool::Pooled;
 use crate::sync::until;
@@ -48,12 +52,14 @@ pub(super) struct Caller {
 /// [`Link::send`] or [`Link::ask`].
 pub(super) type Verb = fn(&mut Link<Caller>, Outgoing, Caller);
 
-/// A call that has its place in the link's order. Dropping it withdraws the call if it can.
+/// A call that has its place in the order. Dropping it withdraws the call if it can.
 pub(super) enum Posted {
     Send(ResponseFuture<()>),
     Ask(ResponseFuture<Bytes>),
+    /// It waits in the link's line.
     Held(oneshot::Receiver<Self>),
-    Finished(Result<Bytes, Box<Fault>>),
+    /// It is local, has a timer of its own, or has ended.
+    Other(BoxFuture<'static, Result<Content, Fault>>),
 }
 
 impl Channel {
@@ -98,7 +104,7 @@ impl Channel {
         let flushes = join_all(others.map(|other| {
             let mut state = other.link.state.lock();
             state.successor = Arc::downgrade(self);
-            other.hold(state, Duration::MAX, Link::flush).outcome()
+            other.hold(state, Duration::MAX, Link::flush)
         }));
         let this = self.clone();
         self.client.transport().spawn(async move {
@@ -153,10 +159,12 @@ impl Channel {
                     let queued = client(token.get()).send(body);
                     (machine.abandon(token), Posted::Send(queued))
                 }
-                LinkAction::Respond { body, token } => (token, Posted::Finished(Ok(body))),
+                LinkAction::Respond { body, token } => {
+                    (token, Posted::ended(Ok(Content::Remote(body))))
+                }
                 LinkAction::Finished { token, outcome } => {
-                    let outcome = outcome.map_err(|error| Fault::Link(error).into());
-                    (token, Posted::Finished(outcome))
+                    let outcome = outcome.map(Content::Remote).map_err(Fault::Link);
+                    (token, Posted::ended(outcome))
                 }
             };
             own = caller.tell(posted).or(own);
@@ -180,7 +188,7 @@ impl Channel {
                     .lock()
                     .record(self.link.listens_at(), machine.dialect());
             }
-            Err(fault) => _ = (machine.abandon(token)).tell(Posted::Finished(Err(fault.into()))),
+            Err(fault) => _ = (machine.abandon(token)).tell(Posted::ended(Err(fault))),
         }
         self.carry_out(machine);
     }
@@ -214,21 +222,26 @@ impl Caller {
 }
 
 impl Posted {
-    /// The body of the response, which for a send is empty.
-    pub(super) async fn outcome(mut self) -> Result<Bytes, Fault> {
-        loop {
-            self = match self {
-                Self::Send(queued) => {
-                    return queued
-                        .await
-                        .map(|()| Bytes::new())
-                        .map_err(Fault::Transport);
-                }
-                Self::Ask(response) => return response.await.map_err(Fault::Transport),
-                Self::Finished(outcome) => return outcome.map_err(|fault| *fault),
-                Self::Held(released) => (released.await)
-                    .map_err(|_| Fault::Transport(ConnectionError::LocallyClosed.into()))?,
-            };
-        }
+    pub(super) fn ended(outcome: Result<Content, Fault>) -> Self {
+        Self::Other(ready(outcome).boxed())
+    }
+}
+
+impl Future for Posted {
+    /// The response, which for a send is empty.
+    type Output = Result<Content, Fault>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let response = match &mut *self {
+            Self::Send(queued) => queued.poll_unpin(cx).map_ok(|()| Content::EMPTY),
+            Self::Ask(response) => response.poll_unpin(cx).map_ok(Content::Remote),
+            Self::Other(outcome) => return outcome.poll_unpin(cx),
+            Self::Held(released) => {
+                let closed = |_| Fault::Transport(ConnectionError::LocallyClosed.into());
+                *self = task::ready!(released.poll_unpin(cx)).map_err(closed)?;
+                return self.poll(cx);
+            }
+        };
+        response.map_err(Fault::Transport)
     }
 }

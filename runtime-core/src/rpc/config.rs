@@ -38,22 +38,22 @@ pub(super) struct Timeout {
     pub(super) setting: &'static str,
 }
 
+impl Timeout {
+    fn new(duration: Duration, setting: &'static str) -> Self {
+        Self { duration, setting }
+    }
+}
+
 impl RpcConfig {
     /// Reads the keys that the setters name.
     pub fn from_spark(conf: &SparkConf) -> Result<Self, ConfError> {
         let defaults = Self::default();
         let timeout = |default: Timeout| {
             for setting in [default.setting, NETWORK_TIMEOUT] {
-                match conf.duration(setting, SECOND)? {
-                    // As for the transport, zero turns a timeout off.
-                    Some(Duration::ZERO) => {
-                        return Ok(Timeout {
-                            duration: Duration::MAX,
-                            setting,
-                        });
-                    }
-                    Some(duration) => return Ok(Timeout { duration, setting }),
-                    None => {}
+                // As for the transport, zero turns a timeout off.
+                let or_never = |time: Duration| if time.is_zero() { Duration::MAX } else { time };
+                if let Some(duration) = conf.duration(setting, SECOND)?.map(or_never) {
+                    return Ok(Timeout { duration, setting });
                 }
             }
             Ok::<_, ConfError>(default)
@@ -74,20 +74,14 @@ impl RpcConfig {
     /// `spark.rpc.askTimeout`, or else `spark.network.timeout`; 120 seconds by default.
     #[must_use]
     pub fn ask_timeout(mut self, duration: Duration) -> Self {
-        self.ask_timeout = Timeout {
-            duration,
-            setting: ASK_TIMEOUT,
-        };
+        self.ask_timeout = Timeout::new(duration, ASK_TIMEOUT);
         self
     }
 
     /// The same for a look-up: `spark.rpc.lookupTimeout`.
     #[must_use]
     pub fn lookup_timeout(mut self, duration: Duration) -> Self {
-        self.lookup_timeout = Timeout {
-            duration,
-            setting: LOOKUP_TIMEOUT,
-        };
+        self.lookup_timeout = Timeout::new(duration, LOOKUP_TIMEOUT);
         self
     }
 
@@ -132,16 +126,9 @@ impl RpcConfig {
 
 impl Default for RpcConfig {
     fn default() -> Self {
-        let duration = 120 * SECOND;
         Self {
-            ask_timeout: Timeout {
-                duration,
-                setting: ASK_TIMEOUT,
-            },
-            lookup_timeout: Timeout {
-                duration,
-                setting: LOOKUP_TIMEOUT,
-            },
+            ask_timeout: Timeout::new(120 * SECOND, ASK_TIMEOUT),
+            lookup_timeout: Timeout::new(120 * SECOND, LOOKUP_TIMEOUT),
             ask_attempts: 3,
             retry_wait: 3 * SECOND,
             advertised_host: None,

@@ -25,19 +25,21 @@ pub(super) enum Content {
 }
 
 pub(super) trait LocalValue: Any + Send {
-    fn encode_to(&self, out: &mut Vec<u8>) -> Result<(), PayloadError>;
+    fn to_bytes(&self) -> Result<Bytes, PayloadError>;
 }
 
 impl<T: Payload> LocalValue for T {
-    fn encode_to(&self, out: &mut Vec<u8>) -> Result<(), PayloadError> {
-        self.encode(&Dialect::default(), out)
+    fn to_bytes(&self) -> Result<Bytes, PayloadError> {
+        let mut out = Vec::new();
+        self.encode(&Dialect::default(), &mut out)?;
+        Ok(out.into())
     }
 }
 
 impl Content {
     pub(super) const EMPTY: Self = Self::Remote(Bytes::new());
 
-    /// A small message is a slice of the buffer that it was read into, and keeps all of that alive.
+    /// A message can be a slice of the buffer that it was read into, and keep all of that alive.
     pub(super) fn detach(&mut self) {
         if let Self::Remote(bytes) = self
             && bytes.len() < LARGE
@@ -46,19 +48,21 @@ impl Content {
         }
     }
 
+    pub(super) fn into_bytes(self) -> Result<Bytes, PayloadError> {
+        match self {
+            Self::Remote(bytes) => Ok(bytes),
+            Self::Local(value) => value.to_bytes(),
+        }
+    }
+
     pub(super) fn read<T: Payload>(self, limits: &JavaLimits) -> Result<T, PayloadError> {
         match self {
-            Self::Remote(bytes) => T::decode(&bytes, limits),
             Self::Local(value) if (&*value as &dyn Any).is::<T>() => {
                 let value: Box<dyn Any> = value;
                 Ok(*value.downcast().expect("its type was just checked"))
             }
-            // Two types that agree on the wire must agree here too.
-            Self::Local(value) => {
-                let mut bytes = Vec::new();
-                value.encode_to(&mut bytes)?;
-                T::decode(&bytes, limits)
-            }
+            // Two types that agree on the wire must agree locally too.
+            content => T::decode(&content.into_bytes()?, limits),
         }
     }
 }

@@ -9,6 +9,7 @@ use flintwire_protocol::rpc::{Link, Outgoing, RouteError, Routed, RpcAddress};
 use futures::channel::oneshot;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
+use rustix::system::uname;
 use tracing::warn;
 
 use super::channel::{Channel, LinkState, SharedLink};
@@ -31,20 +32,11 @@ impl RpcEnv {
         let bound = listener.local_addr()?;
         let host = match &config.advertised_host {
             Some(host) => host.clone(),
-            None if bound.ip().is_unspecified() => rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned(),
-            None => address
-                .rsplit_once(':')
-                .map_or(&*address, |(host, _)| host)
-                .to_owned(),
+            None if bound.ip().is_unspecified() => uname().nodename().to_string_lossy().into(),
+            None => (address.rsplit_once(':').map_or(&*address, |(host, _)| host)).to_owned(),
         };
-        let env = Self::new(
-            transport,
-            Some((RpcAddress::new(host.trim(), bound.port()), bound)),
-            config,
-        );
+        let advertised = RpcAddress::new(host.trim(), bound.port());
+        let env = Self::new(transport, Some((advertised, bound)), config);
         let server = transport.listen_on(listener, Dispatcher::new(&env, None))?;
         env.state.server.get_or_init(|| server.into());
         Ok(env)
@@ -119,7 +111,7 @@ impl Dispatcher {
     ) -> Result<Dispatched, Failure> {
         let (env, channel) = (self.env()?, self.channel(client)?);
         let mut state = channel.link.state.lock();
-        let routed = state.machine.route(&body, |name| env.mailbox(name));
+        let routed = state.machine.route(body, |name| env.mailbox(name));
         let is_news = |_: &&_| channel.link.advertised.get().is_none();
         let introduced = state.machine.advertised_address().filter(is_news).cloned();
         drop(state);
@@ -150,8 +142,8 @@ impl Dispatcher {
         let timeout = self.env()?.state.config.ask_timeout.duration;
         let posted =
             (self.channel(client)?).call(timeout, |link, caller| link.reply(reply, caller));
-        let body = posted.outcome().await;
-        body.map_err(|fault| Failure::new(format_args!("cannot write the reply: {fault}")))
+        let unwritten = |fault| Failure::new(format_args!("cannot write the reply: {fault}"));
+        Ok(posted.await.map_err(unwritten)?.into_bytes()?)
     }
 }
 

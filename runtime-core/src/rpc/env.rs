@@ -56,10 +56,7 @@ impl RpcEnv {
 
     /// The address that it gives to others, if it listens.
     pub fn address(&self) -> Option<&RpcAddress> {
-        self.state
-            .addresses
-            .as_ref()
-            .map(|(advertised, _)| advertised)
+        Some(&self.state.addresses.as_ref()?.0)
     }
 
     /// The address of its listener.
@@ -69,14 +66,8 @@ impl RpcEnv {
 
     /// Its open connections in both directions, oldest first, to read their counters.
     pub fn connections(&self) -> Vec<Client> {
-        let mut connections = self.dialled();
-        connections.extend(
-            self.state
-                .server
-                .get()
-                .into_iter()
-                .flat_map(|server| server.connections()),
-        );
+        let accepted = self.state.server.get().map(|server| server.connections());
+        let mut connections = [self.dialled(), accepted.unwrap_or_default()].concat();
         connections.retain(|client| !client.is_closed());
         connections.sort_unstable_by_key(Client::id);
         connections
@@ -239,7 +230,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// Where the sender listens, or else the address of its socket. [`Endpoint::on_disconnected`]
+    /// Where the sender listens, or else the address of its socket. `on_disconnected`
     /// will name it. Only a local sender that does not listen has none.
     pub fn address(&self) -> Option<&RpcAddress> {
         match self.channel.as_deref() {

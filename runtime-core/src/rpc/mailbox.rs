@@ -186,11 +186,8 @@ impl<P> PlaceInLine<P> {
         let mailbox = &self.mailbox;
         loop {
             let handled = mailbox.stats.lock().finished();
-            if transport
-                .timeout(mailbox.patience, self.admitted())
-                .await
-                .is_some()
-            {
+            let admitted = transport.timeout(mailbox.patience, self.admitted());
+            if admitted.await.is_some() {
                 return Ok(());
             }
             if mailbox.stats.lock().finished() == handled {

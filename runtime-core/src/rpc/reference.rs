@@ -10,7 +10,6 @@ use flintwire_protocol::rpc::{
 };
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::channel::{Channel, Posted};
@@ -64,17 +63,6 @@ pub(super) enum Route {
     Back(Arc<Channel>),
 }
 
-/// A message that has its place in the order, and the connection that it is on.
-enum Started {
-    /// The connection keeps the time itself, with one timer for all its requests.
-    OnTheWire(Arc<Channel>, Posted),
-    Timed(
-        Option<Arc<Channel>>,
-        BoxFuture<'static, Result<Content, Fault>>,
-    ),
-    Delivered,
-}
-
 impl<M: Payload, R: Payload> EndpointRef<M, R> {
     /// Sends a message that is not answered. Success means that it is queued on an open connection,
     /// or in a local inbox; nothing says whether it arrives.
@@ -82,8 +70,12 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
         &self,
         message: M,
     ) -> impl Future<Output = Result<(), RpcError>> + Send + use<M, R> {
-        let (this, started) = (self.clone(), self.start(message, false));
-        async move { this.finish(started).await.map(drop) }
+        let (this, (channel, posted)) = (self.clone(), self.start(message, false));
+        posted.map(move |response| {
+            // The connection stays open for as long as the message waits.
+            drop(channel);
+            this.finish(response).map(drop)
+        })
     }
 
     /// Sends a message, and gives the reply.
@@ -122,32 +114,35 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
         &self,
         message: M,
     ) -> impl Future<Output = Result<T, RpcError>> + Send + use<M, R, T> {
-        let (this, started) = (self.clone(), self.start(message, true));
-        async move {
-            let (content, channel) = this.finish(started).await?;
+        let (this, (channel, posted)) = (self.clone(), self.start(message, true));
+        posted.map(move |response| {
+            let content = this.finish(response)?;
             let (env, is_local) = (this.env().clone(), channel.is_none());
             let reply: T = Peer { env, channel }.read(content)?;
             match (reply.as_java().filter(|_| is_local)).and_then(RemoteException::from_reply) {
                 Some(exception) => Err(RpcError::Failed(exception.into())),
                 None => Ok(reply),
             }
-        }
+        })
     }
 
-    fn start(&self, message: M, is_ask: bool) -> Result<Started, Fault> {
-        let Some((channel, may_move)) = self.channel()? else {
-            return self.start_locally(Content::Local(Box::new(message)), is_ask);
+    /// Gives the message its place in the order, and says which connection it is on.
+    fn start(&self, message: M, is_ask: bool) -> (Option<Arc<Channel>>, Posted) {
+        let start = || {
+            let Some((channel, may_move)) = self.channel()? else {
+                let content = Content::Local(Box::new(message));
+                return Ok((None, self.start_locally(content, is_ask)?));
+            };
+            let recipient = self.target.recipient.as_ref().map_err(Clone::clone)?;
+            let verb = if is_ask { Link::ask } else { Link::send };
+            let (message, timeout) = (recipient.message(message)?, self.timeout.duration);
+            // Once the session has a message it keeps the time, with one timer for all of them.
+            Ok(match channel.post(verb, message, timeout, may_move) {
+                (channel, held @ Posted::Held(_)) => (Some(channel), self.in_time(held)),
+                (channel, posted) => (Some(channel), posted),
+            })
         };
-        let recipient = self.target.recipient.as_ref().map_err(Clone::clone)?;
-        let verb = if is_ask { Link::ask } else { Link::send };
-        let (message, timeout) = (recipient.message(message)?, self.timeout.duration);
-        Ok(match channel.post(verb, message, timeout, may_move) {
-            (channel, held @ Posted::Held(_)) => {
-                let response = held.outcome().map(|body| body.map(Content::Remote));
-                Started::Timed(Some(channel), self.in_time(response))
-            }
-            (channel, posted) => Started::OnTheWire(channel, posted),
-        })
+        start().unwrap_or_else(|fault| (None, Posted::ended(Err(fault))))
     }
 }
 
@@ -229,7 +224,7 @@ impl<M, R> EndpointRef<M, R> {
         Ok(Some((channel.clone(), false)))
     }
 
-    fn start_locally(&self, content: Content, is_ask: bool) -> Result<Started, Fault> {
+    fn start_locally(&self, content: Content, is_ask: bool) -> Result<Posted, Fault> {
         let (env, (reply_to, endpoint)) = (self.env(), is_ask.then(oneshot::channel).unzip());
         let place = env.mailbox(self.address().name())?.post(Letter::Message {
             content,
@@ -241,67 +236,41 @@ impl<M, R> EndpointRef<M, R> {
             posted: env.transport().now(),
         })?;
         if place.is_none() && !is_ask {
-            return Ok(Started::Delivered);
+            return Ok(Posted::ended(Ok(Content::EMPTY)));
         }
         let target = self.target.clone();
-        Ok(Started::Timed(
-            None,
-            self.in_time(async move {
-                if let Some(place) = place {
-                    place.wait_or_refuse(target.env.transport()).await?;
-                }
-                let Some(endpoint) = endpoint else {
-                    return Ok(Content::EMPTY);
-                };
-                let reply = reply_from(endpoint).await;
-                Ok(reply.map_err(|text| LinkError::from_trace(&text, target.endpoint.name()))?)
-            }),
-        ))
-    }
-
-    /// The reply, which for a send is empty, and the connection that it came on.
-    async fn finish(
-        &self,
-        started: Result<Started, Fault>,
-    ) -> Result<(Content, Option<Arc<Channel>>), RpcError> {
-        let (channel, response) = match started {
-            Ok(Started::OnTheWire(channel, posted)) => {
-                (Some(channel), posted.outcome().await.map(Content::Remote))
+        Ok(self.in_time(async move {
+            if let Some(place) = place {
+                place.wait_or_refuse(target.env.transport()).await?;
             }
-            Ok(Started::Timed(channel, response)) => (channel, response.await),
-            Ok(Started::Delivered) => (None, Ok(Content::EMPTY)),
-            Err(fault) => (None, Err(fault)),
-        };
-        let reply = self.read_reply(response);
-        Ok((
-            reply.map_err(|fault| fault.about(self.address(), self.timeout))?,
-            channel,
-        ))
+            let Some(endpoint) = endpoint else {
+                return Ok(Content::EMPTY);
+            };
+            let reply = reply_from(endpoint).await;
+            Ok(reply.map_err(|text| LinkError::from_trace(&text, target.endpoint.name()))?)
+        }))
     }
 
-    fn read_reply(&self, response: Result<Content, Fault>) -> Result<Content, Fault> {
+    /// The reply in `response`, or the failure that it stands for.
+    fn finish(&self, response: Result<Content, Fault>) -> Result<Content, RpcError> {
+        let explain = |fault: Fault| fault.about(self.address(), self.timeout);
         let outcome = match response {
             Ok(Content::Remote(body)) => Ok(body),
-            Err(Fault::Transport(error)) => answer(Err(error))?,
-            local_or_failed => return local_or_failed,
+            Err(Fault::Transport(error)) => answer(Err(error)).map_err(explain)?,
+            local_or_failed => return local_or_failed.map_err(explain),
         };
-        let (name, limits) = (
-            self.address().name(),
-            &self.env().state.config.payload_limits,
-        );
-        Ok(Content::Remote(LinkError::read_reply(
-            outcome, name, limits,
-        )?))
+        let limits = &self.env().state.config.payload_limits;
+        let reply = LinkError::read_reply(outcome, self.address().name(), limits);
+        reply.map(Content::Remote).map_err(|e| explain(e.into()))
     }
 
     /// `work`, under a timeout that runs from now.
-    fn in_time<T: 'static>(
+    fn in_time(
         &self,
-        work: impl Future<Output = Result<T, Fault>> + Send + 'static,
-    ) -> BoxFuture<'static, Result<T, Fault>> {
-        let timer = self.env().transport().sleep(self.timeout.duration);
-        let outcome = until(timer, work);
-        (outcome.map(|outcome| outcome.unwrap_or(Err(Fault::TIMED_OUT)))).boxed()
+        work: impl Future<Output = Result<Content, Fault>> + Send + 'static,
+    ) -> Posted {
+        let outcome = until(self.env().transport().sleep(self.timeout.duration), work);
+        Posted::Other((outcome.map(|outcome| outcome.unwrap_or(Err(Fault::TIMED_OUT)))).boxed())
     }
 }
 
@@ -325,17 +294,15 @@ impl<M, R> fmt::Debug for EndpointRef<M, R> {
 impl RpcEnv {
     /// A reference to `spark://name@host:port`, once its environment has said that it exists.
     pub async fn lookup<M, R>(&self, uri: &str) -> Result<EndpointRef<M, R>, RpcError> {
-        let (reference, timeout) = (
-            self.endpoint(uri.parse()?),
-            self.state.config.lookup_timeout,
-        );
+        let reference = self.endpoint(uri.parse()?);
+        let timeout = self.state.config.lookup_timeout;
         let name = reference.address().name();
         let check = async {
             let Some((channel, _)) = reference.channel()? else {
                 return Ok(self.mailbox(name).map(drop)?);
             };
             let posted = channel.call(Duration::MAX, |link, caller| link.look_up(name, caller));
-            posted.outcome().await.map(drop)
+            posted.await.map(drop)
         };
         let checked = self.transport().timeout(timeout.duration, check).await;
         let checked = checked.unwrap_or(Err(Fault::TIMED_OUT));

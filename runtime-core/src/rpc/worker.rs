@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use flintwire_protocol::Printable;
@@ -52,11 +53,11 @@ impl<E: Endpoint> Worker<E> {
                     Letter::Message { posted, .. } => Some(*posted),
                     _ => None,
                 };
-                let handled = contain(self.handle(letter, &slot)).await;
-                let has_failed = handled
-                    .as_ref()
-                    .inspect_err(|error| slot.fail(error))
-                    .is_err();
+                let handled = contain(pin!(self.handle(letter, &slot))).await;
+                let has_failed = handled.is_err();
+                if let Err(error) = &handled {
+                    slot.fail(error);
+                }
                 slot.reset();
                 self.report(handled).await;
                 let ended = self.transport.now();

@@ -173,4 +173,17 @@ fn serde_bytes_costs_one_byte_for_each_and_agrees_with_a_plain_vector() {
     assert!(marked.len() <= data.len() + 16 && plain.len() > data.len() * 14 / 10);
     assert!(Plain::decode(&marked, &limits).unwrap().data == data);
     assert!(Marked::decode(&plain, &limits).unwrap().data == data);
+
+    // Serde buffers an untagged value, and a buffer of bytes is no sequence to it.
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Untagged<T> {
+        Only(T),
+    }
+    let [plain, marked] = [
+        encode(Plain { data: vec![7] }),
+        encode(Marked { data: vec![7] }),
+    ];
+    assert!(Untagged::<Marked>::decode(&plain, &limits).is_ok());
+    assert!(Untagged::<Plain>::decode(&marked, &limits).is_err());
 }

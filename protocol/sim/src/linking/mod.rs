@@ -239,9 +239,9 @@ impl LinkRun {
             SessionEvent::Request {
                 id,
                 request: Request::Rpc(body),
-            } => self.handle_message(side, Some(id), &body),
+            } => self.handle_message(side, Some(id), body),
             SessionEvent::OneWay { id, body } => {
-                self.handle_message(side, None, &body);
+                self.handle_message(side, None, body);
                 self.pair[side].connection.finish_one_way(id);
             }
             SessionEvent::Closed(cause) => assert!(self.is_closed, "it closed: {cause}"),
@@ -249,10 +249,10 @@ impl LinkRun {
         }
     }
 
-    fn handle_message(&mut self, side: Side, id: Option<InboundId>, body: &Bytes) {
+    fn handle_message(&mut self, side: Side, id: Option<InboundId>, body: Bytes) {
         let env = &mut self.environments[side as usize];
         let session = &mut self.pair[side].connection;
-        if let Some(refusal) = env.jvm.and_then(|jvm| jvm.refusal(body)) {
+        if let Some(refusal) = env.jvm.and_then(|jvm| jvm.refusal(&body)) {
             // Were it a message, its caller would get this failure, or it would stay undelivered.
             self.tally.corrections += 1;
             _ = session.fail(id.expect("a JVM refused a send"), &refusal);

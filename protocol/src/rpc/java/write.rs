@@ -2,7 +2,6 @@
 //! came in.
 
 use bytes::BufMut;
-use simd_cesu8::mutf8;
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{
@@ -77,7 +76,7 @@ impl Writer<'_> {
     }
 
     fn string(&mut self, text: &str) {
-        let bytes = mutf8::encode(text);
+        let bytes = utf::encode(text);
         if let Ok(len) = u16::try_from(bytes.len()) {
             self.out.put_u8(tag::STRING);
             self.out.put_u16(len);

@@ -165,6 +165,10 @@ fn write_briefly(value: &serde_json::Value, tag: &str, line: &mut Clipped) -> fm
             }
             line.write_char(')')
         }
+        // Most are serialized tasks and results, which would crowd out the other fields.
+        serde_json::Value::Array(items) if items.len() > 8 && items[0].is_number() => {
+            write!(line, "[{} numbers]", items.len())
+        }
         serde_json::Value::Array(items) => {
             line.write_char('[')?;
             for (index, item) in items.iter().enumerate() {

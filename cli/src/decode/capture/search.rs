@@ -26,7 +26,7 @@ pub(super) fn first_frame(
             Ok(Header::Unchecked(len, chunk)) => match rest.get(len..) {
                 Some(next) => may_be_frame(next),
                 None if at == segment_start => true,
-                None => chunk.is_some_and(|chunk| was_requested(chunk) || is_like_sparks(chunk)),
+                None => chunk.is_some_and(|chunk| was_requested(chunk) || is_typical(chunk)),
             },
         };
         if is_frame {
@@ -98,7 +98,7 @@ fn may_be_frame(bytes: &[u8]) -> bool {
     !matches!(Header::read(bytes), Err(Unreadable::Impossible))
 }
 
-/// Spark numbers its streams from a random `int` times 1,000.
-fn is_like_sparks(chunk: ChunkId) -> bool {
-    (1 << 32..1 << 41).contains(&chunk.stream_id) && (0..1 << 16).contains(&chunk.chunk_index)
+/// Spark and flintwire give streams large random ids.
+fn is_typical(chunk: ChunkId) -> bool {
+    chunk.stream_id >= 1 << 32 && (0..1 << 16).contains(&chunk.chunk_index)
 }

@@ -79,6 +79,21 @@ fn a_long_chunk_is_found_mid_stream_if_its_request_was_seen() {
 }
 
 #[test]
+fn a_long_chunk_of_a_stream_with_a_random_id_needs_no_request() {
+    let (chunk, body) = (
+        ChunkId::new(535_141_758_289_704_512, 0),
+        vec![0; 5000].into(),
+    );
+    let bytes = [
+        vec![0; 100],
+        wire([Message::ChunkFetchSuccess { chunk, body }]),
+    ]
+    .concat();
+    let packets = Flow::new(1).send_all(SERVER, &bytes, 1448);
+    assert_eq!(outline(&packets), "skipped ChunkFetchSuccess");
+}
+
+#[test]
 fn a_lost_packet_costs_only_its_frames_and_keeps_the_times() {
     for is_acknowledged in [true, false] {
         let (mut flow, mut other) = (Flow::new(1), Flow::new(2));

@@ -88,6 +88,7 @@ fn finalizing_fails_when_stale_or_repeated_and_is_empty_when_nothing_came() {
     assert_eq!(node.finalize(at(1)), Ok(vec![]));
     assert_eq!(node.finalize(at(1)), Err(TooLate));
     assert_eq!(node.finalize(at(0)), Err(Stale(1)));
+    assert_eq!(node.finalize(at(2)), Err(TooLate));
     node.push(at(2), 0, b"a").unwrap();
     assert_eq!(node.finalize(at(3)), Ok(vec![]));
     assert_eq!(node.file_count(), 0);

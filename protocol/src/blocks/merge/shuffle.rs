@@ -136,6 +136,12 @@ impl Shuffle {
         merge_id: i32,
         answers: &mut Answers,
     ) -> Result<Ticket, MergeError> {
+        self.check_not_stale(merge_id)?;
+        // As in Spark, only a push opens a finalized shuffle again.
+        let is_open = (self.merge.as_ref()).is_some_and(|merge| merge.finalization.is_none());
+        if !is_open && self.merge_id != NO_MERGE {
+            return Err(MergeError::TooLate);
+        }
         let merge = self.open(merge_id, answers)?;
         Ok(*merge.finalization.insert(answers.ticket()))
     }

@@ -143,12 +143,9 @@ impl BlockClient {
                 && sizes.iter().all(|&size| size >= 0) =>
             {
                 let rows = reduce_ids.into_iter().zip(bitmaps).zip(sizes);
-                let mut partitions =
-                    Vec::from_iter(rows.map(|((reduce_id, maps), size)| MergedPartition {
-                        reduce_id,
-                        maps,
-                        len: size.unsigned_abs(),
-                    }));
+                let mut partitions = Vec::from_iter(rows.map(|((reduce_id, maps), size)| {
+                    MergedPartition::new(reduce_id, maps, size.unsigned_abs())
+                }));
                 partitions.sort_unstable_by_key(|partition| partition.reduce_id);
                 Ok(partitions)
             }

@@ -152,3 +152,17 @@ fn set_note(
 
 const ATTEMPT_KEY: &str = "merge";
 const FINALIZED_PREFIX: &str = "merge/";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_notes_of_format_2_are_read() {
+        assert_eq!([ATTEMPT_KEY, FINALIZED_PREFIX], ["merge", "merge/"]);
+        let note: AttemptNote = serde_json::from_str(r#"{"attempt":2,"sub_dirs":64}"#).unwrap();
+        assert_eq!((note.attempt, note.sub_dirs), (2, 64));
+        let note: FinalizedNote = serde_json::from_str(r#"{"attempt":2,"merge_id":7}"#).unwrap();
+        assert_eq!((note.attempt, note.merge_id), (2, 7));
+    }
+}

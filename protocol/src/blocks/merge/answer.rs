@@ -14,6 +14,7 @@ pub type Answer = Result<Vec<MergedPartition>, MergeError>;
 
 /// What a finalized partition holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct MergedPartition {
     /// The partition.
     pub reduce_id: i32,
@@ -21,6 +22,17 @@ pub struct MergedPartition {
     pub maps: Bitmap,
     /// The length of those blocks together.
     pub len: u64,
+}
+
+impl MergedPartition {
+    /// One row of a `MergeStatuses`.
+    pub fn new(reduce_id: i32, maps: Bitmap, len: u64) -> Self {
+        Self {
+            reduce_id,
+            maps,
+            len,
+        }
+    }
 }
 
 /// Why a request was refused. Where Spark has a text for the cause, this is Spark's.

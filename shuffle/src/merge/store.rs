@@ -148,8 +148,9 @@ impl Merging for MergeStore {
     }
 }
 
-/// How long the answer to a push waits for the disk, and so holds up the fetches behind it.
-const MAX_WAIT_FOR_WRITE: Duration = Duration::from_millis(500);
+/// How long the answer to a push waits for the disk, and so holds up the requests behind it on its
+/// connection. After that blocks may be refused, so it must outlast the pauses of a healthy disk.
+const MAX_WAIT_FOR_WRITE: Duration = Duration::from_secs(2);
 
 /// A connection asks for many at once, and each has two files open.
 const MAX_META_READS: usize = 4;

@@ -1,6 +1,7 @@
 //! Push-based shuffle.
 
 mod confinement;
+mod live;
 mod program;
 mod serving;
 

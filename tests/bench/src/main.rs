@@ -5,6 +5,7 @@ mod bounds;
 mod chart;
 mod contender;
 mod counts;
+mod merging;
 mod meter;
 mod raw;
 mod results;
@@ -93,6 +94,7 @@ fn main() -> anyhow::Result<()> {
     };
     speed::run(&mut bench)?;
     counts::run(&mut bench)?;
+    merging::run(&mut bench)?;
     bounds::run(&mut bench)?;
     scaling::run(&mut bench)?;
     println!("{}", bench.results);

@@ -1,10 +1,13 @@
 //! Any bytes as a block message, a block name and an index file. Whatever is accepted encodes to
 //! something that reads back the same, and an index never points backwards.
 
-use flintwire_protocol::blocks::{BlockId, BlockMessage, DirLayout, ShuffleIndex};
+use flintwire_protocol::blocks::{BlockCommand, BlockId, BlockMessage, DirLayout, ShuffleIndex};
 
 /// Checks one input.
 pub fn run(input: &[u8]) {
+    if BlockCommand::decode(input, None).is_ok() {
+        BlockMessage::decode(input).expect("a command comes from a whole message");
+    }
     if let Ok(message) = BlockMessage::decode(input) {
         check_message(&message);
         let padded = [input, b"\xff"].concat();

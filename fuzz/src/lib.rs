@@ -1,6 +1,7 @@
 //! The bodies of the fuzz targets. Each module has a `run` that panics if a property fails for its
 //! input, and a test that replays its seeds.
 
+pub mod block_fetch;
 pub mod block_message;
 pub mod connection;
 pub mod envelope;
@@ -8,6 +9,7 @@ pub mod frame_decoder;
 pub mod gcm_records;
 pub mod handshake;
 pub mod interceptor;
+pub mod java_mapping;
 pub mod java_reader;
 pub mod link;
 pub mod merge;

@@ -1,4 +1,4 @@
-"""Runs one executor that holds a shuffle, for tests of its block port.
+"""Runs one executor that holds a shuffle and a broadcast, for tests of its block port.
 
 Usage: executor_blocks.py VERSION
 
@@ -42,6 +42,7 @@ def main(version: str, work: Path) -> None:
     settings = SETTINGS | {
         "spark.master": "local-cluster[1,1,1024]",
         "spark.shuffle.service.enabled": "false",
+        "spark.broadcast.compress": "false",
         "spark.local.dir": str(work),
         "spark.sql.warehouse.dir": str(work / "warehouse"),
     }
@@ -54,6 +55,8 @@ def main(version: str, work: Path) -> None:
             .partitionBy(3)
         )
         shuffled.count()
+        broadcast = context.broadcast("a broadcast value")
+        context.parallelize([0], 1).map(lambda _: broadcast.value).collect()
         # Not through SparkEnv, whose methods in 4.3.0 name a class that pyspark lacks.
         context._jsc.sc().listenerBus().waitUntilEmpty()
         executor = context._jsc.sc().statusStore().executorSummary("0")
@@ -61,6 +64,7 @@ def main(version: str, work: Path) -> None:
             "app_id": context.applicationId,
             "port": int(executor.hostPort().rpartition(":")[2]),
             "dir": str(next(work.glob("**/shuffle_0_0_0.data")).parents[1]),
+            "broadcast_id": broadcast._jbroadcast.id(),
             "metadata": list(upload_metadata(jvm, version)),
         }
         print("executor:", json.dumps(description), flush=True)

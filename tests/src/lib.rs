@@ -22,3 +22,7 @@ pub const PATIENCE: Duration = Duration::from_secs(300);
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct ReadmeExamples;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/jvm-values.md")]
+struct JvmValuesExamples;

@@ -5,6 +5,7 @@
 //! sets two sessions asking and answering at once, and checks that they make progress.
 
 mod duel;
+mod fetching;
 mod ledger;
 mod linking;
 mod machine;
@@ -15,6 +16,7 @@ mod script;
 mod transcript;
 
 pub use duel::{Duel, Ending};
+pub use fetching::{FetchOp, FetchScript, FetchTally};
 pub use linking::{LinkScript, LinkTally};
 pub use machine::Machine;
 pub use merging::{Fault, MergeDisk, MergeScript, MergeTally};

@@ -1,6 +1,8 @@
 //! The block layer against bytes that Spark wrote, and against input that it never would.
 
+mod fetching;
 mod read_ahead;
+mod serving;
 
 use std::collections::HashSet;
 

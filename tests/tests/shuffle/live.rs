@@ -4,7 +4,7 @@ use std::process::Command;
 
 use flintwire_runtime::Config;
 use flintwire_shuffle::*;
-use flintwire_tests::{Adapter, Process, Spark, flintwire, noise, on_each_spark};
+use flintwire_tests::{Adapter, Process, Spark, example, flintwire, noise, on_each_spark};
 
 use crate::support::*;
 
@@ -84,6 +84,34 @@ fn client_of_sparks_service(spark: Spark) {
             read_output_without_data(&client, address, &layout).await;
         });
     }
+
+    let blocks = [
+        "shuffle_1_2_4",
+        "shuffle_1_2_1",
+        "shuffle_2_0_0_3",
+        "shuffle_1_9_0",
+    ];
+    let (lines, errors) = fetch_blocks(&[&address.to_string(), APP, EXEC], &blocks);
+    assert_eq!(
+        lines,
+        [
+            "shuffle_1_2_4 1048576",
+            "shuffle_1_2_1 0",
+            "shuffle_2_0_0_3 4106"
+        ]
+    );
+    assert!(
+        errors.starts_with("fetch_blocks: cannot fetch shuffle_1_9_0: "),
+        "{errors}"
+    );
+}
+
+/// Runs the example, and gives its lines and its errors.
+fn fetch_blocks(source: &[&str], blocks: &[&str]) -> (Vec<String>, String) {
+    let mut process = Process::spawn(example("fetch_blocks").args(source).args(blocks));
+    let ((status, lines), errors) = (process.finish(), process.log());
+    assert_eq!(status.success(), errors.is_empty(), "{errors}");
+    (lines, errors)
 }
 
 fn client_of_an_executor(spark: Spark) {
@@ -93,6 +121,10 @@ fn client_of_an_executor(spark: Spark) {
     let metadata: Vec<u8> = serde_json::from_value(executor["metadata"].clone()).unwrap();
     let layout = DirLayout::new(executor["dir"].as_str(), 64).unwrap();
     let map = MapOutputId::new(0, 1);
+    let piece = BlockId::BroadcastPiece {
+        broadcast_id: executor["broadcast_id"].as_i64().unwrap(),
+        piece: 0,
+    };
     let data = fs::read(layout.path(&map.data_file())).unwrap();
 
     for (split, adapter) in (0..).zip(Adapter::ALL) {
@@ -124,7 +156,28 @@ fn client_of_an_executor(spark: Spark) {
             let mut saved = client.fetch_to_dir(&address, "0", [(rdd, 1)], dir.path());
             let saved = saved.next_block().await.unwrap().unwrap();
             assert!(fs::read(saved.path()).unwrap() == content);
+
+            // A driver deletes a task's result as soon as it has it, so this one is stored here.
+            let result = BlockId::TaskResult {
+                task_id: (1 << 40) + i64::from(split),
+            };
+            let stored = client.upload(&address, result, metadata.clone(), "a result");
+            stored.await.unwrap();
+            let blocks = contents(client.fetch(&address, "0", [(piece, 1), (result, 1)]));
+            let blocks = blocks.await.unwrap();
+            assert!(String::from_utf8_lossy(&blocks[0]).contains("a broadcast value"));
+            assert_eq!(blocks[1], b"a result");
         });
     }
+
+    let source = [&address, executor["app_id"].as_str().unwrap(), "0"];
+    let (lines, _) = fetch_blocks(&source, &["shuffle_0_1_0_3", "rdd_99_0"]);
+    assert_eq!(
+        lines,
+        [
+            format!("shuffle_0_1_0_3 {}", data.len()),
+            "rdd_99_0 3145728".into()
+        ]
+    );
     assert!(process.finish().0.success());
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::mpsc;
 
 use flintwire_runtime::protocol::blocks::BlockMessage;
-use flintwire_runtime::{ChunkId, Config, Error, MergedBlockId};
+use flintwire_runtime::{ChunkId, Config, Error, MergedBlockId, SparkConf};
 use flintwire_shuffle::*;
 use flintwire_tests::{Adapter, on_each_adapter};
 
@@ -22,6 +22,7 @@ on_each_adapter!(
     local_dirs_are_given_as_registered,
     corruption_is_diagnosed,
     too_many_streams_close_the_connection_and_delete_nothing,
+    opened_blocks_share_one_budget,
 );
 
 async fn every_kind_of_block_is_served(adapter: Adapter) {
@@ -353,6 +354,27 @@ async fn too_many_streams_close_the_connection_and_delete_nothing(adapter: Adapt
     assert_eq!(
         node.read("rdd_1_1".parse().unwrap()).await.unwrap(),
         b"kept"
+    );
+}
+
+async fn opened_blocks_share_one_budget(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    let conf = SparkConf::from_iter([("spark.flintwire.shuffle.maxStreamMemory", "100k")]);
+    node.restart(node.config().with_spark(&conf).unwrap()).await;
+    write(&node.layout, "rdd_1_1", b"served");
+    let mut holders = Vec::new();
+    for _ in 0..30 {
+        let peer = node.connect().await;
+        match open(&peer, &["rdd_1_1"; 1000]).await {
+            Ok(_) => holders.push(peer),
+            Err(error) => assert!(error.is_transient(), "{error}"),
+        }
+        assert!(node.metric("stream_memory_bytes") <= 100 << 10);
+    }
+    assert!((2..10).contains(&holders.len()));
+    assert_eq!(
+        node.read("rdd_1_1".parse().unwrap()).await.unwrap(),
+        b"served"
     );
 }
 

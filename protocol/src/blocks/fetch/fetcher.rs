@@ -22,6 +22,7 @@ use std::time::Instant;
 
 use super::{FetchConfig, FetchFailure, FetchRequest, FetchStep, FetchTicket, batch};
 use crate::blocks::{BlockId, BlockMessage, ExecutorId};
+use crate::connection::{RequestError, Response};
 use crate::wire::ChunkId;
 
 /// Fetches blocks of one executor: each once, in the order asked for, within a window.
@@ -205,7 +206,7 @@ impl<B, E> Fetcher<B, E> {
     }
 
     /// A step has failed. A failure to connect is transient, and for a request
-    /// [`RequestError::is_transient`](crate::connection::RequestError::is_transient) tells.
+    /// [`RequestError::is_transient`] tells.
     pub fn handle_error(
         &mut self,
         ticket: FetchTicket,
@@ -218,6 +219,27 @@ impl<B, E> Fetcher<B, E> {
             FetchFailure::Request(error),
             is_transient.then_some(now),
         );
+    }
+
+    /// Takes the outcome of the [`Session`](crate::connection::Session) call for any step, in place
+    /// of the three methods above. If a block has arrived, `block` makes the `B` for it.
+    pub fn handle_outcome(
+        &mut self,
+        ticket: FetchTicket,
+        outcome: Result<Response, RequestError>,
+        block: impl FnOnce(Response) -> B,
+        now: Instant,
+    ) where
+        E: From<RequestError>,
+    {
+        match outcome {
+            Ok(Response::Rpc(answer)) => self.handle_opened(ticket, &answer),
+            Ok(response) => self.handle_block(ticket, block(response)),
+            Err(error) => {
+                let is_transient = error.is_transient();
+                self.handle_error(ticket, error.into(), is_transient, now);
+            }
+        }
     }
 
     /// The connection of the latest [`FetchStep::Connect`] has ended. The errors of its requests

@@ -2,6 +2,7 @@ use bytes::Bytes;
 use thiserror::Error;
 
 use crate::blocks::{BlockDecodeError, BlockId};
+use crate::connection::Call;
 use crate::wire::ChunkId;
 
 /// What a [`Fetcher`](super::Fetcher) wants done.
@@ -66,6 +67,16 @@ impl FetchRequest {
             len if streams_only || len > Self::CHUNK_UP_TO => Self::Stream(chunk.to_string()),
             len if len > Self::WHOLE_UP_TO => Self::ChunkInPieces(chunk),
             _ => Self::Chunk(chunk),
+        }
+    }
+}
+
+impl<P> From<FetchRequest> for Call<P> {
+    fn from(request: FetchRequest) -> Self {
+        match request {
+            FetchRequest::Chunk(chunk) => Self::Chunk(chunk),
+            FetchRequest::ChunkInPieces(chunk) => Self::ChunkInPieces(chunk),
+            FetchRequest::Stream(name) => Self::Stream(name),
         }
     }
 }

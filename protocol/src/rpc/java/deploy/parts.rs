@@ -82,7 +82,7 @@ classes! {
         web_ui_address: String,
     }
     /// An application that has registered, without the Master's own counts. Its start is in
-    /// milliseconds since 1970.
+    /// milliseconds since 1970. It is for reading: a JVM refuses one that has no `defaultProfile`.
     ApplicationInfo = "org.apache.spark.deploy.master.ApplicationInfo" {
         id: String,
         start_time: i64,

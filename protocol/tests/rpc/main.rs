@@ -6,6 +6,7 @@ mod linking;
 mod mapping;
 mod payloads;
 mod queueing;
+mod sockets;
 mod vectors;
 
 use flintwire_protocol::rpc::{Dialect, JavaLimits, JavaValue, Payload};

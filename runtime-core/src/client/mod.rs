@@ -13,7 +13,7 @@ use flintwire_protocol::connection::{Call, SendError};
 
 pub use self::response::ResponseFuture;
 pub(crate) use self::response::{Answer, Caller};
-pub(crate) use self::shared::{ConnectionGuard, Identity, SharedConnection};
+pub(crate) use self::shared::{ConnectionGuard, Identity, SharedConnection, UnderWay};
 use crate::payload::PayloadToken;
 use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stats, Transport};
 

@@ -4,8 +4,8 @@
 //! runs under that lock: no socket, no handler, no waker.
 
 use std::net::SocketAddr;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -41,8 +41,26 @@ pub(crate) struct ConnectionState {
     pub(crate) is_stopping: bool,
     /// When to close regardless.
     pub(crate) stop_deadline: Option<Instant>,
+    /// How many [`UnderWay`]s there are.
+    pub(crate) under_way: usize,
     socket_released: bool,
     on_close: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+/// Stands for messages that the session has yet to be given. A graceful stop waits until it is dropped.
+pub(crate) struct UnderWay(Arc<SharedConnection>);
+
+impl UnderWay {
+    pub(crate) fn on(connection: &Arc<SharedConnection>) -> Self {
+        connection.lock().under_way += 1;
+        Self(connection.clone())
+    }
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.update(|state| state.under_way -= 1);
+    }
 }
 
 /// What the handshake established.
@@ -60,6 +78,7 @@ impl SharedConnection {
             driver: None,
             is_stopping: false,
             stop_deadline: None,
+            under_way: 0,
             socket_released: false,
             on_close: Vec::new(),
         };

@@ -248,7 +248,7 @@ impl Driver {
         was_dry: bool,
         now: Instant,
     ) -> bool {
-        let is_quiet = state.session.is_quiet();
+        let is_quiet = state.under_way == 0 && state.session.is_quiet();
         self.drained |= is_quiet && was_dry;
         if self.drained || state.stop_deadline.is_some_and(|deadline| deadline <= now) {
             state.session.close();

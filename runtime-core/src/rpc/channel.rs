@@ -15,6 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::content::Content;
 use super::error::{Fault, answer};
+use crate::client::UnderWay;
 use crate::pool::Pooled;
 use crate::sync::until;
 use crate::{Client, ConnectionError, ResponseFuture};
@@ -106,12 +107,13 @@ impl Channel {
             state.successor = Arc::downgrade(self);
             other.hold(state, Duration::MAX, Link::flush)
         }));
-        let this = self.clone();
+        let (this, line) = (self.clone(), UnderWay::on(&self.client.shared));
         self.client.transport().spawn(async move {
             until(async { drop(this.client.closed().await) }, flushes).await;
             let machine = &mut this.link.state.lock().machine;
             machine.resume();
             this.carry_out(machine);
+            drop(line);
         });
     }
 
@@ -147,8 +149,10 @@ impl Channel {
                     continue;
                 }
                 LinkAction::Rpc { body, token } if token.is_probe() => {
+                    let line = UnderWay::on(&self.client.shared);
                     let response = client(token.get()).rpc(body);
-                    (self.client.transport()).spawn(self.clone().await_probe(token, response));
+                    let probe = self.clone().await_probe(token, response);
+                    self.client.transport().spawn(probe.map(|()| drop(line)));
                     continue;
                 }
                 LinkAction::Rpc { body, token } => {

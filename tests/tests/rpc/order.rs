@@ -1,27 +1,29 @@
 //! One order for all messages to a peer, whichever way its references were come by.
 
-use flintwire_runtime::rpc::{BoxError, Endpoint, Peer, RpcEnv};
-use flintwire_tests::{Adapter, on_each_adapter};
+use flintwire_runtime::rpc::{BoxError, Endpoint, JavaValue, Payload, Peer, RpcEnv};
+use flintwire_tests::{Adapter, PATIENCE, on_each_adapter};
 use futures::StreamExt;
 use futures::channel::mpsc;
 use futures::future::try_join_all;
 
-use crate::support::{ActorRef, Order, from, server, spawn};
+use crate::support::{ActorRef, Order, client, from, server, spawn};
 
 on_each_adapter!(
     a_received_reference_keeps_its_order_with_one_that_is_dialled_later,
     a_received_reference_keeps_its_order_with_one_that_was_dialled_before,
+    shutdown_waits_for_messages_whose_classes_are_being_tried_out,
+    shutdown_waits_for_messages_that_are_changing_connections,
 );
 
-/// Hands the references that it is sent to the test.
-struct Collector(mpsc::UnboundedSender<ActorRef>);
+/// Hands what it is sent to the test.
+struct Collector<M>(mpsc::UnboundedSender<M>);
 
-impl Endpoint for Collector {
-    type Message = ActorRef;
+impl<M: Payload> Endpoint for Collector<M> {
+    type Message = M;
     type Reply = ();
 
-    async fn receive(&mut self, reference: ActorRef, _: &Peer) -> Result<(), BoxError> {
-        Ok(self.0.unbounded_send(reference)?)
+    async fn receive(&mut self, message: M, _: &Peer) -> Result<(), BoxError> {
+        (self.0.unbounded_send(message)).map_err(|_| "the test has ended".into())
     }
 }
 
@@ -61,4 +63,31 @@ async fn check_order(adapter: Adapter, dials_first: bool) {
         watch.expect(&[format!("Echo({n})")]).await;
     }
     assert_eq!(env.connections().len(), 2);
+}
+
+async fn shutdown_waits_for_messages_whose_classes_are_being_tried_out(adapter: Adapter) {
+    let (env, remote) = (client(adapter), server(adapter).await);
+    let (sender, mut messages) = mpsc::unbounded::<JavaValue>();
+    let collector = remote.register("collector", Collector(sender)).unwrap();
+    let collector = from(&env, &collector);
+
+    let classes = ["com.example.First", "com.example.Second"];
+    let sends = classes.map(|class| collector.send(JavaValue::case_object(class)));
+    env.shutdown(PATIENCE).await;
+    try_join_all(sends).await.unwrap();
+    for class in classes {
+        let message = messages.next().await.unwrap();
+        assert_eq!(message.root().as_case_object(), Some(class));
+    }
+}
+
+async fn shutdown_waits_for_messages_that_are_changing_connections(adapter: Adapter) {
+    let env = server(adapter).await;
+    let (actor, mut watch) = spawn(&server(adapter).await).await;
+    let (received, dialled) = (received_by(&env, &actor).await, from(&env, &actor));
+
+    let sends = [received.send(Order::Echo(0)), dialled.send(Order::Echo(1))];
+    env.shutdown(PATIENCE).await;
+    try_join_all(sends).await.unwrap();
+    watch.expect(&["Echo(0)", "Echo(1)"]).await;
 }

@@ -3,10 +3,12 @@
 
 mod queue;
 
-use std::{env, io};
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::panic::{self, PanicHookInfo};
+use std::{env, io, thread};
 
 use anyhow::{Context, Result};
-use tracing::Level;
+use tracing::{Level, error};
 use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
@@ -33,10 +35,12 @@ impl Args {
         // A connection's span names the peer on each of its lines, whatever their level.
         let spans = filter_fn(|site| site.is_span() && *site.level() <= Level::INFO)
             .with_max_level_hint(Level::INFO);
-        let filter = levels.with_target(queue::TARGET, Level::WARN).or(spans);
+        // Panics, and the counts of what was left out, are logged whatever `RUST_LOG` says.
+        let filter = levels.with_target(module_path!(), Level::WARN).or(spans);
         let (writer, flush) = queue::start().context("cannot start the log")?;
         log.with(lines.with_writer(writer).with_filter(filter))
             .init();
+        panic::set_hook(Box::new(log_panic));
         Ok(Some(flush))
     }
 
@@ -53,5 +57,43 @@ impl Args {
             (2, _) => everything_at(Level::DEBUG),
             _ => everything_at(Level::TRACE),
         })
+    }
+}
+
+/// A listener outlives a panic in a handler, and Rust's own report would wait for standard error.
+fn log_panic(panic: &PanicHookInfo<'_>) {
+    error!(thread = thread::current().name(), "{panic}");
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        error!(target: queue::TARGET, "{backtrace}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    /// The log and the hook belong to the whole process, so the test starts itself again.
+    #[test]
+    fn panics_are_cut_and_summed_up_like_warnings() {
+        const IS_CHILD: &str = "FLINTWIRE_TEST_PANICS";
+        if env::var_os(IS_CHILD).is_some() {
+            let _log = Args { verbose: 0 }.init(true).unwrap();
+            for _ in 0..100 {
+                panic::catch_unwind(|| panic!("{} is wrong", "x".repeat(5000))).unwrap_err();
+            }
+            return;
+        }
+        let child = Command::new(env::current_exe().unwrap())
+            .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+            .env_clear()
+            .envs([(IS_CHILD, "1"), ("RUST_LOG", "off")])
+            .output();
+        let log = String::from_utf8(child.unwrap().stderr).unwrap();
+        let is_fit = |line: &str| line.len() < 1500 && line.contains("x is wrong");
+        assert!(log.lines().all(is_fit), "{log}");
+        assert!(log.contains("left out 90 similar lines"), "{log}");
     }
 }

@@ -163,7 +163,7 @@ fn cut(line: &[u8]) -> String {
     format!("{head}[{omitted} bytes left out]{tail}")
 }
 
-/// Of the lines that tell what was left out.
+/// Of the lines that tell what was left out, and of backtraces.
 pub(super) const TARGET: &str = module_path!();
 /// Of the lines that record what the shuffle service has deleted.
 const DELETIONS: &str = "flintwire_shuffle::retention";

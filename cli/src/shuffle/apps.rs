@@ -1,4 +1,4 @@
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::{self, PathBuf};
 use std::time::SystemTime;
 
@@ -24,14 +24,17 @@ pub(crate) enum Args {
         #[arg(long)]
         no_secret: bool,
     },
-    /// List the applications, with their times and directories
+    /// List the applications and how many executors each has
     List {
         #[command(flatten)]
         state: State,
         /// Print one JSON object a line, with the executors' ids
         #[arg(long)]
         json: bool,
-        /// Also add up the files in each one's directories
+        /// Also show times and directories, as is the default on a terminal
+        #[arg(long)]
+        long: bool,
+        /// Also add up the files in each one's directories; implies --long
         #[arg(long)]
         disk_use: bool,
     },
@@ -72,12 +75,15 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Args::List {
             state,
             json,
+            long,
             disk_use,
         } => {
+            // Scripts rely on a line having exactly two fields.
+            let is_long = long || disk_use || io::stdout().is_terminal();
             for app in Admin::new(state.state_dir).describe_applications(disk_use)? {
                 output::line(match json {
                     true => output::json(&as_json(&app))?,
-                    false => as_text(&app),
+                    false => as_text(&app, is_long),
                 })?;
             }
             Ok(())
@@ -120,22 +126,21 @@ fn remove(admin: &Admin, app_id: &str, delete_files: bool) -> Result<()> {
 }
 
 /// One line, with a tab between fields.
-fn as_text(app: &AppInfo) -> String {
+fn as_text(app: &AppInfo, is_long: bool) -> String {
     let mut fields = vec![
         app.app_id.clone(),
         count(app.executors.len() as u64, "executor"),
-        format!("first seen {}", time(app.first_seen)),
-        format!("last used {}", time(app.last_used)),
     ];
-    fields.extend(
-        app.disk_use
-            .iter()
-            .map(|used| match used.faults.is_empty() {
-                true => amount(used),
-                false => format!("{}, without {}", amount(used), used.faults.join("; ")),
-            }),
-    );
-    fields.extend(app.dirs.iter().cloned());
+    if is_long {
+        fields.push(format!("first seen {}", time(app.first_seen)));
+        fields.push(format!("last used {}", time(app.last_used)));
+        let disk_use = app.disk_use.iter();
+        fields.extend(disk_use.map(|used| match used.faults.is_empty() {
+            true => amount(used),
+            false => format!("{}, without {}", amount(used), used.faults.join("; ")),
+        }));
+        fields.extend(app.dirs.iter().cloned());
+    }
     let fields = fields.iter().map(|field| Printable(field).to_string());
     fields.collect::<Vec<_>>().join("\t")
 }

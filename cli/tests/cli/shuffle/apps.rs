@@ -20,7 +20,14 @@ fn registrations_outlive_a_kill_and_an_operator_can_list_and_remove_them() {
     service.register("app", &[root]).unwrap();
     service.register("odd\nname", &[root]).unwrap();
     drop(service);
-    let listed = apps(&["list"]);
+    assert_eq!(
+        success(&apps(&["list"])),
+        "app\t1 executor\nodd\\nname\t1 executor\n"
+    );
+    let listed = apps(&["list", "--long"]);
+    let mut by_hand = flintwire(&["shuffle-apps", "list", "--state-dir"]);
+    let shown = on_terminal(by_hand.arg(state), 80);
+    assert_eq!(shown.replace('\r', ""), success(&listed));
     let lines = Vec::from_iter(success(&listed).lines());
     assert_eq!(lines.len(), 2);
     for (line, app_id) in lines.iter().zip(["app", "odd\\nname"]) {

@@ -141,6 +141,14 @@ impl Registry {
         self.note_save(written)
     }
 
+    /// For a registration, which is accepted either way: an executor exits if it is refused or kept
+    /// waiting. While the store is failing, each try rewrites all of it, so only the upkeep tries.
+    pub(super) fn save_unless_failing(&self) {
+        if self.store_fault().is_none() {
+            let _ = self.save();
+        }
+    }
+
     fn note_save(&self, outcome: Result<(), ServiceError>) -> Result<(), ServiceError> {
         let mut fault = self.store_fault.lock();
         match (&outcome, &*fault) {

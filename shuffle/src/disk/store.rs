@@ -128,9 +128,7 @@ impl BlockStore for DiskStore {
         let registry = self.registry.clone();
         let job = move || {
             registry.register(&registration)?;
-            // An executor whose registration fails exits, which is worse than one that a restart
-            // may forget.
-            let _ = registry.save();
+            registry.save_unless_failing();
             Ok(())
         };
         let job = self.registrars.admit(job).await;

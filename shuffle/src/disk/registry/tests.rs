@@ -280,3 +280,18 @@ fn retention_spares_what_was_fetched_or_written_and_remembers_across_a_restart()
     assert_eq!(left_after(false, later + HOUR), ["fetched", "written"]);
     assert_eq!(left_after(false, later + 3 * HOUR), [""; 0]);
 }
+
+#[test]
+fn registrations_stop_waiting_for_a_store_that_hangs() {
+    let host = Host::new();
+    let registry = host.start();
+    let hanging_write = registry.state_dir.lock();
+    registry.enrol("late", with_secret("hush"));
+    (0..3).for_each(|_| registry.save_unless_failing());
+    assert_eq!(registry.counters.failed_saves.get(), 1);
+
+    drop(hanging_write);
+    assert!(registry.needs_saving());
+    registry.save().unwrap();
+    assert!(registry.store_fault().is_none() && host.store_holds("late"));
+}

@@ -33,7 +33,7 @@ spec:
             - {name: shuffle, containerPort: 7337}
             - {name: http, containerPort: 7338}
           readinessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /ready, port: http}
           # No limit on memory, since the page cache of the files that it reads would count.
           resources:
             requests: {cpu: 100m, memory: 256Mi}

@@ -98,6 +98,10 @@ async fn converse(
 fn respond(method: &Method, uri: &Uri, service: &ShuffleService, evicted: u64) -> Response<String> {
     const TEXT: &str = "text/plain; charset=utf-8";
     const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    let probe = |passes| match passes {
+        true => (StatusCode::OK, TEXT, condition(service)),
+        false => (StatusCode::SERVICE_UNAVAILABLE, TEXT, condition(service)),
+    };
     let (status, content_type, body) = match uri.path() {
         _ if !matches!(*method, Method::GET | Method::HEAD) => (
             StatusCode::METHOD_NOT_ALLOWED,
@@ -105,14 +109,12 @@ fn respond(method: &Method, uri: &Uri, service: &ShuffleService, evicted: u64) -
             "this port is read-only\n".into(),
         ),
         "/metrics" => (StatusCode::OK, METRICS, metrics(service, evicted)),
-        "/health" | "/healthz" => {
-            let (status, body) = health(service, uri.query() == Some("strict"));
-            (status, TEXT, body)
-        }
+        "/health" | "/healthz" => probe(service.problem().is_none()),
+        "/ready" => probe(service.is_serving()),
         _ => (
             StatusCode::NOT_FOUND,
             TEXT,
-            "try /health or /metrics\n".into(),
+            "try /health, /ready or /metrics\n".into(),
         ),
     };
     Response::builder()
@@ -144,16 +146,14 @@ fn metrics(service: &ShuffleService, evicted: u64) -> String {
     counters.concat() + &service.metrics()
 }
 
-/// A degraded service still serves, so a readiness probe must keep it. Only `is_strict` fails it.
-fn health(service: &ShuffleService, is_strict: bool) -> (StatusCode, String) {
-    if let Some(problem) = service.problem() {
-        return (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n"));
-    }
-    let line = |warning: &String| format!("degraded: {}\n", Printable(warning));
-    match String::from_iter(service.warnings().iter().map(line)) {
-        lines if lines.is_empty() => (StatusCode::OK, "ok\n".into()),
-        lines if is_strict => (StatusCode::SERVICE_UNAVAILABLE, lines),
-        lines => (StatusCode::OK, lines),
+/// A line for each fault, or `ok`.
+fn condition(service: &ShuffleService) -> String {
+    let warnings = service.warnings().into_iter();
+    let faults = (service.problem().into_iter())
+        .chain(warnings.map(|warning| format!("degraded: {warning}")));
+    match String::from_iter(faults.map(|fault| format!("{}\n", Printable(&fault)))) {
+        lines if lines.is_empty() => "ok\n".into(),
+        lines => lines,
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// all others; needs spark.authenticate=true
     #[arg(long)]
     per_app_secrets: bool,
-    /// Serve /health and /metrics at this HOST:PORT
+    /// Serve /health, /ready and /metrics at this HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = address::listen)]
     http: Option<RpcAddress>,
     /// For the YARN plug-in: take settings and applications from standard input, and stop at its end

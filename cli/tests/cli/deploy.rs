@@ -18,7 +18,9 @@ fn the_command_lines_of_the_unit_and_the_daemon_set_start_a_healthy_service() {
     let lines = after_args.split_once("ports:").unwrap().0.lines();
     let container_args = lines.filter_map(|line| line.trim().strip_prefix("- "));
     for args in [unit_args(), container_args.map(Into::into).collect()] {
-        assert!(page_of(&args, "/health").ends_with("\r\n\r\nok\n"));
+        for path in ["/health", "/ready"] {
+            assert!(page_of(&args, path).ends_with("\r\n\r\nok\n"));
+        }
     }
 }
 

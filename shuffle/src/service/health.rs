@@ -10,11 +10,11 @@ use super::upkeep::StateKeeper;
 use crate::disk::Registry;
 use crate::metrics::Page;
 
-/// What is wrong with a service that still serves.
+/// The faults of the roots and of the state directory.
 pub(super) fn warnings(keeper: &StateKeeper) -> Vec<String> {
     let registry = &keeper.desk.registry;
     let unsaved = (registry.store_fault())
-        .map(|fault| format!("the store cannot be written, so a restart loses changes: {fault}"));
+        .map(|fault| format!("a restart would lose the latest changes: {fault}"));
     let set_aside = (keeper.set_aside().into_iter())
         .map(|path| format!("a damaged store was set aside as {path:?}; delete it to clear this"));
     let mut warnings = registry.roots.faults();

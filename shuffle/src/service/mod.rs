@@ -136,18 +136,29 @@ impl ShuffleService {
         self.handler.metrics()
     }
 
-    /// Why it cannot serve, if it cannot: it is shutting down, or none of its roots is usable.
+    /// Why it is not healthy, if it is not: it is shutting down, none of its roots is usable, or its
+    /// store cannot be written. In the last case it [still serves](Self::is_serving).
     pub fn problem(&self) -> Option<String> {
-        if self.is_draining.load(Relaxed) {
-            return Some("shutting down".into());
-        }
-        let roots = &self.keeper.desk.registry.roots;
-        let faults = roots.faults();
-        (faults.len() == roots.len()).then(|| format!("no root is usable: {}", faults.join("; ")))
+        let store_fault = self.keeper.desk.registry.store_fault();
+        let problem = (self.outage()).or(store_fault.map(|_| "the store cannot be written"));
+        problem.map(Into::into)
     }
 
-    /// What is wrong although it serves, a sentence each: a root that is unavailable, a store that
-    /// cannot be written, or a damaged one that has been set aside.
+    /// Whether it accepts registrations and can serve blocks, which is what a readiness probe asks.
+    pub fn is_serving(&self) -> bool {
+        self.outage().is_none()
+    }
+
+    fn outage(&self) -> Option<&'static str> {
+        if self.is_draining.load(Relaxed) {
+            return Some("shutting down");
+        }
+        let roots = &self.keeper.desk.registry.roots;
+        (roots.faults().len() == roots.len()).then_some("no root is usable")
+    }
+
+    /// The faults of its disks, a sentence each: a root that is unavailable, a store that cannot be
+    /// written, or a damaged one that has been set aside.
     pub fn warnings(&self) -> Vec<String> {
         health::warnings(&self.keeper)
     }

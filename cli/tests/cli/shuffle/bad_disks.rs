@@ -20,7 +20,7 @@ fn good_roots_are_served_and_a_missing_one_is_taken_up() {
     service.register("app", &[&good]).unwrap();
     service.assert_serves();
     assert!(service.degradation().contains("missing\": No such file"));
-    assert_eq!(service.http("GET /health?strict").0, 503);
+    assert_eq!(service.http("GET /health"), service.http("GET /ready"));
     assert_eq!(service.metric("unavailable_roots"), 2);
 
     write_outputs(&missing.join("blockmgr"), 1, 5);
@@ -59,6 +59,7 @@ fn only_the_blocks_on_a_disk_that_has_gone_fail() {
 
     fs::remove_dir_all(&good).unwrap();
     wait_until(|| service.http("GET /health").0 == 503);
+    assert_eq!(service.http("GET /ready").0, 503);
     assert!(service.stop().contains("a root has become unavailable"));
 }
 
@@ -89,17 +90,16 @@ fn a_store_that_cannot_be_written_degrades_the_service_until_it_can() {
     service.register("app", &[root]).unwrap();
     service.assert_serves();
     wait_until(|| service.metric("store_write_failures_total") >= 3);
-    assert!(
-        service
-            .degradation()
-            .contains("the store cannot be written")
-    );
+    assert!(service.degradation().contains("a restart would lose"));
+    let (status, body) = service.http("GET /health");
+    assert_eq!(status, 503);
+    assert!(body.starts_with("the store cannot be written\n"), "{body}");
     assert_eq!(service.metric("store_writable"), 0);
     let added = apps(state, &["add", "added"], "secret");
     assert_failure(&added, 1, "in force, but a restart would undo it");
 
     limit_files(&service, getrlimit(Resource::Fsize).maximum);
-    wait_until(|| service.degradation().is_empty());
+    wait_until(|| service.http("GET /health") == (200, "ok\n".into()));
     drop(service);
     let service = Service::start_after("trap '' XFSZ; ulimit -Sf 0", root, state, &[]);
     assert_eq!(service.metric("registered_applications"), 3);

@@ -72,9 +72,9 @@ impl Service {
     /// Checks that a readiness probe would keep the service, and gives what is wrong with it.
     #[track_caller]
     pub(super) fn degradation(&self) -> String {
-        let (status, body) = self.http("GET /health");
+        let (status, body) = self.http("GET /ready");
         assert_eq!(status, 200, "{body}");
-        body.strip_prefix("degraded: ").unwrap_or_default().into()
+        body.split_once("degraded: ").unwrap_or_default().1.into()
     }
 
     pub(super) fn metric(&self, name: &str) -> u64 {

@@ -26,6 +26,7 @@ pub struct Config {
     pub(crate) connections_per_peer: usize,
     pub(crate) fast_fail_window: Duration,
     pub(crate) max_connections: usize,
+    pub(crate) max_large_frames: usize,
     pub(crate) backlog: u32,
     pub(crate) socket_receive_buffer: Option<usize>,
     pub(crate) socket_send_buffer: Option<usize>,
@@ -88,6 +89,14 @@ impl Config {
         self
     }
 
+    /// How many of the transport's connections may be receiving a frame of over 1 MiB at once. The
+    /// others stop reading after that much, until it is their turn. By default there is no limit.
+    #[must_use]
+    pub fn max_large_frames(mut self, count: usize) -> Self {
+        self.max_large_frames = count.max(1);
+        self
+    }
+
     /// How many connections may wait to be accepted. The default is 4,096, which the system may cut.
     #[must_use]
     pub fn backlog(mut self, count: u32) -> Self {
@@ -134,6 +143,7 @@ impl Default for Config {
             connections_per_peer: 1,
             fast_fail_window: Duration::from_millis(4750),
             max_connections: 65_536,
+            max_large_frames: usize::MAX,
             backlog: 4096,
             socket_receive_buffer: None,
             socket_send_buffer: None,

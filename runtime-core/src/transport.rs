@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use async_lock::Semaphore;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, pending};
@@ -39,22 +40,25 @@ use crate::sync::{lock, until};
 pub struct Transport {
     runtime: Arc<dyn Runtime>,
     config: Arc<Config>,
+    pub(crate) large_frames: Arc<Semaphore>,
 }
 
 impl Transport {
     /// A transport on a runtime for which there is no adapter.
     pub fn new(runtime: impl Runtime, config: Config) -> Self {
-        Self {
-            runtime: Arc::new(runtime),
-            config: Arc::new(config),
-        }
+        Self::on(Arc::new(runtime), config)
     }
 
     /// A transport on the same runtime with other settings.
     #[must_use]
     pub fn with_config(&self, config: Config) -> Self {
+        Self::on(self.runtime.clone(), config)
+    }
+
+    fn on(runtime: Arc<dyn Runtime>, config: Config) -> Self {
         Self {
-            runtime: self.runtime.clone(),
+            runtime,
+            large_frames: Arc::new(Semaphore::new(config.max_large_frames)),
             config: Arc::new(config),
         }
     }

@@ -295,6 +295,12 @@ impl<T, P> Session<T, P> {
         self.is_connected && self.closed.is_none() && has_room
     }
 
+    /// How many bytes are held of a frame that is still arriving. A server with many connections can
+    /// bound their total by reading only some of them.
+    pub fn incomplete_frame_len(&self) -> usize {
+        self.input.incomplete_frame_len()
+    }
+
     /// Whether nothing is under way in either direction, so that closing would lose nothing.
     pub fn is_quiet(&self) -> bool {
         !self.depends_on_peer()

@@ -122,6 +122,10 @@ impl Decoder {
         matches!(self.state, State::Frame) && self.partial.bytes().is_empty()
     }
 
+    pub(crate) fn incomplete_frame_len(&self) -> usize {
+        self.partial.bytes().len()
+    }
+
     pub(crate) fn set_limits(&mut self, limits: FrameLimits) {
         self.limits = limits;
     }

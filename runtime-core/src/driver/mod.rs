@@ -5,6 +5,7 @@ mod alarm;
 mod bound_handler;
 mod callers;
 mod handler_calls;
+mod large_frame;
 mod read_buffer;
 mod turn;
 mod wire;

@@ -12,6 +12,7 @@ use super::alarm::Alarm;
 use super::bound_handler::BoundHandler;
 use super::callers::Callers;
 use super::handler_calls::HandlerCalls;
+use super::large_frame::LargeFramePermit;
 use super::wire::{Input, Wire};
 use crate::ConnectionError;
 use crate::client::{Caller, ConnectionGuard, Identity, SharedConnection};
@@ -37,6 +38,7 @@ pub(super) struct Driver {
     /// Whether the connection closed in good order, and so should see its last bytes off.
     pub(super) drained: bool,
     callers: Callers,
+    large_frame: LargeFramePermit,
     alarm: Alarm,
     alarm_has_rung: bool,
     /// What the session said at the end of the latest turn.
@@ -69,6 +71,7 @@ impl Driver {
             calls: HandlerCalls::new(handler),
             drained: false,
             callers: Callers::default(),
+            large_frame: LargeFramePermit::default(),
             alarm: Alarm::default(),
             alarm_has_rung: false,
             wants_read: false,
@@ -134,7 +137,9 @@ impl Driver {
             state.driver = Some(cx.waker().clone());
         }
         let deadlines = [state.session.poll_timeout(), state.stop_deadline];
+        let frame_len = state.session.incomplete_frame_len();
         drop(guard);
+        self.wants_read &= (self.large_frame).poll(cx, &shared.transport.large_frames, frame_len);
         self.finish_turn(cx, shared, deadlines, now, next)
     }
 

@@ -39,7 +39,7 @@ fn serve(listener: &TcpListener) {
     loop {
         match session.poll_event() {
             Some(SessionEvent::OneWay { id, body }) => {
-                if let Routed::Deliver { content, .. } = link.route(&body, |n| router.route(n)) {
+                if let Routed::Deliver { content, .. } = link.route(body, |n| router.route(n)) {
                     latest = Some(content);
                 }
                 session.finish_one_way(id);
@@ -47,7 +47,7 @@ fn serve(listener: &TcpListener) {
             Some(SessionEvent::Request {
                 id,
                 request: Request::Rpc(body),
-            }) => match (link.route(&body, |name| router.route(name)), &latest) {
+            }) => match (link.route(body, |name| router.route(name)), &latest) {
                 (Routed::Deliver { .. }, Some(latest)) => {
                     link.reply(Outgoing::reply(read(latest)).unwrap(), id);
                 }

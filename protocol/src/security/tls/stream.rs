@@ -5,7 +5,7 @@ use std::io::{BufRead, Write};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use rustls::{AlertDescription as Alert, CertificateError, Connection, Error, InvalidMessage};
 
-use crate::connection::seam::Cipher;
+use crate::connection::seam::{COPY_BELOW, Cipher};
 use crate::connection::{SecurityError, SecurityErrorKind};
 
 pub(super) struct TlsStream {
@@ -26,6 +26,18 @@ impl TlsStream {
             failure: None,
             inbound: RecordPosition::default(),
             is_established: false,
+        }
+    }
+
+    fn seal(&mut self, plaintext: &[u8]) -> Result<(), SecurityError> {
+        let written = self.connection.writer().write_all(plaintext);
+        written.map_err(|error| super::failure(format!("{error} ({KEY_EXHAUSTED})")))
+    }
+
+    fn write_records(&mut self, out: impl BufMut) {
+        let mut out = out.writer();
+        while self.connection.wants_write() {
+            (self.connection.write_tls(&mut out)).expect("memory takes every write");
         }
     }
 
@@ -56,12 +68,25 @@ impl Cipher for TlsStream {
         plaintext: Bytes,
         emit: &mut dyn FnMut(Bytes),
     ) -> Result<(), SecurityError> {
-        if let Err(error) = self.connection.writer().write_all(&plaintext) {
-            return Err(super::failure(format!("{error} ({KEY_EXHAUSTED})")));
+        if plaintext.len() < COPY_BELOW {
+            self.seal(&plaintext)?;
+            let mut records = BytesMut::new();
+            self.write_records(&mut records);
+            emit(records.freeze());
+            return Ok(());
         }
-        let mut records = BytesMut::new();
-        self.flush(&mut records);
-        emit(records.freeze());
+        // The records take the plaintext's place, a few at a time. With a second large buffer, the
+        // allocator would return pages to the system after every write and fault them in again.
+        let mut text = BytesMut::from(plaintext);
+        while !text.is_empty() {
+            let (mut piece, mut excess) = (text.split_to(text.len().min(PIECE)), BytesMut::new());
+            self.seal(&piece)?;
+            let room = piece.len();
+            piece.clear();
+            self.write_records((&mut piece).limit(room).chain_mut(&mut excess));
+            let parts = [piece, excess].into_iter().filter(|part| !part.is_empty());
+            parts.for_each(|part| emit(part.freeze()));
+        }
         Ok(())
     }
 
@@ -101,9 +126,7 @@ impl Cipher for TlsStream {
     }
 
     fn flush(&mut self, out: &mut BytesMut) {
-        while self.connection.wants_write() {
-            (self.connection.write_tls(&mut out.writer())).expect("memory takes every write");
-        }
+        self.write_records(out);
     }
 
     fn close(&mut self) {
@@ -186,6 +209,9 @@ fn explain(error: &Error, is_handshaking: bool) -> SecurityError {
     };
     SecurityError::new(kind, format!("TLS: {error} ({hint})"))
 }
+
+/// Four records, which stay in the CPU's cache between rustls's buffers and ours.
+const PIECE: usize = 64 * 1024;
 
 /// How much rustls may have taken beyond the record that it has just opened.
 const READ_AHEAD: usize = 4096;

@@ -68,8 +68,8 @@ impl ConnectionConfig {
     }
 
     /// How much output may queue up: this much for this end's own messages, which then wait, and as
-    /// much for its answers, which then hold back the peer's requests. A session looks up the next
-    /// chunk or stream while less than half this much of them is unsent.
+    /// much for its answers, which then hold back the peer's requests. A session looks up chunks
+    /// and streams in batches of half this much, each once the one before has been written.
     ///
     /// The default, 256 KiB, fills a batch for the socket. A payload counts as 16 KiB.
     #[must_use]

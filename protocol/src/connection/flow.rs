@@ -84,8 +84,8 @@ impl<T, P> Session<T, P> {
     /// Half the send buffer fills a write, and is all that a peer that does not read can make this
     /// end look up.
     pub(super) fn may_look_up(&self) -> bool {
-        let unsent = self.look_ahead.unsent(self.output_position());
-        unsent < self.config.send_buffer.div_ceil(2) as u64
+        let batch_len = self.look_ahead.batch_len(self.output_position());
+        batch_len < self.config.send_buffer.div_ceil(2) as u64
     }
 
     pub(super) fn output_position(&self) -> OutputPosition {

@@ -1,7 +1,10 @@
 //! Measures how much of the output consists of chunks and streams.
 
-/// The looked-up answers that are still unsent. They are counted apart from the rest of the output,
-/// or this end's own messages could keep the peer's chunks waiting for ever.
+/// The batch of looked-up answers that is being sent. They are counted apart from the rest of the
+/// output, or this end's own messages could keep the peer's chunks waiting for ever.
+///
+/// A batch counts in full until all of it has gone. Topping it up would make a peer that stops
+/// reading hold a whole batch, and not the half that is left on average.
 #[derive(Default)]
 pub(super) struct LookAhead {
     /// The bytes of such answers queued since the output last held none.
@@ -21,12 +24,14 @@ impl LookAhead {
     /// Notes an answer by the positions before and after it was queued.
     pub(super) fn add(&mut self, before: OutputPosition, after: OutputPosition) {
         let len = after.unsent.saturating_sub(before.unsent);
-        self.queued = self.unsent(before).saturating_add(len);
+        self.queued = self.batch_len(before).saturating_add(len);
         self.end = after.sent.saturating_add(after.unsent);
     }
 
-    pub(super) fn unsent(&self, now: OutputPosition) -> u64 {
-        let ahead = self.end.saturating_sub(now.sent);
-        self.queued.min(ahead).min(now.unsent)
+    pub(super) fn batch_len(&self, now: OutputPosition) -> u64 {
+        match now.sent < self.end && now.unsent > 0 {
+            true => self.queued,
+            false => 0,
+        }
     }
 }

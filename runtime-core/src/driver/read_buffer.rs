@@ -1,4 +1,8 @@
-//! The buffers that sockets are read into. A thread keeps one, and an idle connection none.
+//! The buffers that sockets are read into. A thread keeps one of each size, and an idle connection
+//! none.
+//!
+//! Reads are small until one fills its buffer and the session takes all of it at once. What the
+//! session has no room for stays in memory, so a peer's backlog of requests is best left in the socket.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -7,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes, BytesMut};
 
 const SIZE: usize = 256 * 1024;
+const SMALL_SIZE: usize = 32 * 1024;
 
 /// Reads start this far in. Some AMD processors copy five times as slowly to an address just past
 /// the source's place in its page, which is where the allocator puts a large buffer.
@@ -23,6 +28,7 @@ const KEEP_FOR: Duration = Duration::from_millis(100);
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static SMALL_SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// Reuses the buffers that large reads were handed over in. The allocator would return their pages
@@ -34,11 +40,58 @@ pub(super) struct ReadBuffers {
     /// Whether one has been lent since the latest [`Self::tend`].
     has_lent: bool,
     keep_until: Option<Instant>,
+    next_read: ReadSize,
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+enum ReadSize {
+    #[default]
+    Small,
+    /// The latest read was small and full.
+    LargeUnlessHeldBack,
+    Large,
 }
 
 impl ReadBuffers {
     /// Gives what `read` appends to a buffer.
     pub(super) fn fill<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> (T, BytesMut) {
+        match self.next_read {
+            ReadSize::Small => self.fill_small(read),
+            _ => self.fill_large(read),
+        }
+    }
+
+    /// Notes that the session has no room for more input.
+    pub(super) fn hold_back(&mut self) {
+        if self.next_read == ReadSize::LargeUnlessHeldBack {
+            self.next_read = ReadSize::Small;
+        }
+    }
+
+    /// Lets the buffers go once they have not been used for a while, and says when that will be.
+    pub(super) fn tend(&mut self, now: Instant) -> Option<Instant> {
+        if std::mem::take(&mut self.has_lent) {
+            self.keep_until = Some(now + KEEP_FOR);
+        } else if self.keep_until.is_some_and(|until| until <= now) {
+            *self = Self::default();
+        }
+        self.keep_until
+    }
+
+    fn fill_small<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> (T, BytesMut) {
+        let mut buffer = SMALL_SPARE.take();
+        buffer.clear();
+        buffer.reserve_exact(SMALL_SIZE);
+        let filled = (read(&mut buffer), BytesMut::from(&buffer[..]));
+        if buffer.len() >= SMALL_SIZE {
+            self.next_read = ReadSize::LargeUnlessHeldBack;
+        }
+        SMALL_SPARE.set(buffer);
+        filled
+    }
+
+    fn fill_large<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> (T, BytesMut) {
+        self.next_read = ReadSize::Large;
         let mut buffer = match SPARE.take() {
             spare if spare.capacity() > 0 => spare,
             _ => (self.reclaim()).unwrap_or_else(|| Vec::with_capacity(LEAD + SIZE)),
@@ -51,16 +104,6 @@ impl ReadBuffers {
         let content = BytesMut::from(&buffer[LEAD..]);
         SPARE.set(buffer);
         (outcome, content)
-    }
-
-    /// Lets the buffers go once they have not been used for a while, and says when that will be.
-    pub(super) fn tend(&mut self, now: Instant) -> Option<Instant> {
-        if std::mem::take(&mut self.has_lent) {
-            self.keep_until = Some(now + KEEP_FOR);
-        } else if self.keep_until.is_some_and(|until| until <= now) {
-            *self = Self::default();
-        }
-        self.keep_until
     }
 
     fn lend(&mut self, buffer: Vec<u8>) -> BytesMut {
@@ -87,9 +130,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn reads_grow_only_if_the_session_keeps_up() {
+        fn read_all(buffers: &mut ReadBuffers) -> usize {
+            let (_, bytes) = buffers.fill(|buffer| buffer.resize(buffer.capacity(), 1));
+            bytes.len()
+        }
+        let buffers = &mut ReadBuffers::default();
+        assert_eq!(read_all(buffers), SMALL_SIZE);
+        buffers.hold_back();
+        assert_eq!([read_all(buffers), read_all(buffers)], [SMALL_SIZE, SIZE]);
+        buffers.hold_back();
+        assert_eq!(read_all(buffers), SIZE);
+
+        let until = buffers.tend(Instant::now()).unwrap();
+        buffers.tend(until);
+        assert_eq!(read_all(buffers), SMALL_SIZE);
+    }
+
+    #[test]
     fn a_buffer_is_used_again_only_once_its_content_has_gone_and_not_kept_for_long() {
         let (mut buffers, now) = (ReadBuffers::default(), Instant::now());
-        let mut read = |byte| buffers.fill(|buffer| buffer.extend([byte; LEND_FROM])).1;
+        let mut read = |byte| {
+            buffers
+                .fill_large(|buffer| buffer.extend([byte; LEND_FROM]))
+                .1
+        };
         let (first, mut second) = (read(1), read(2));
         let (address, kept) = (first.as_ptr(), second.split_to(1));
         drop((first, second));

@@ -88,6 +88,7 @@ impl Wire {
 
     pub(super) fn read(&mut self, cx: &mut Context<'_>, has_room: bool) -> Input {
         if !has_room && !self.peer_has_gone {
+            self.buffers.hold_back();
             return Input::HeldBack;
         }
         let (read, bytes) = (self.buffers).fill(|buffer| self.socket.poll_read(cx, buffer));

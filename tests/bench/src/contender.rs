@@ -24,6 +24,26 @@ pub(crate) const GCM: &[(&str, &str)] = &[
     ("spark.network.crypto.cipher", "AES/GCM/NoPadding"),
 ];
 
+macro_rules! certificate {
+    ($name:literal) => {
+        concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../protocol/tests/certificates/",
+            $name
+        )
+    };
+}
+
+/// With OpenSSL, which is the faster of Spark's two providers.
+pub(crate) const TLS: &[(&str, &str)] = &[
+    ("spark.ssl.rpc.enabled", "true"),
+    ("spark.ssl.rpc.openSslEnabled", "true"),
+    ("spark.ssl.rpc.certChain", certificate!("node.pem")),
+    ("spark.ssl.rpc.privateKey", certificate!("node.key")),
+    ("spark.ssl.rpc.trustStore", certificate!("authority.p12")),
+    ("spark.ssl.rpc.trustStorePassword", "test-only"),
+];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(crate) enum Contender {
     Spark,
@@ -82,7 +102,7 @@ impl Bench {
         let state = TempDir::new()?;
         let serves_blocks = matches!(
             work,
-            Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks
+            Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks | Work::TlsBlocks
         );
         let command = match contender {
             Contender::Spark if work == Work::Ask => spark("SparkBench", work, ["endpoint".into()]),
@@ -153,7 +173,10 @@ impl Bench {
                     Work::Rpc | Work::Stream | Work::Chunk => {
                         spark("SparkBench", work, ["rpc".into(), format!("size={size}")])
                     }
-                    Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks => {
+                    Work::Blocks
+                    | Work::ScatteredBlocks
+                    | Work::EncryptedBlocks
+                    | Work::TlsBlocks => {
                         let Shuffle {
                             id,
                             maps,

@@ -1,6 +1,7 @@
 //! The side-by-side benchmark. `tests/bench/run` builds and starts it, and it starts every client and
 //! server as a process of its own: JVMs, the `flintwire` program, or itself in a [role](roles).
 
+mod blocks;
 mod bounds;
 mod chart;
 mod contender;
@@ -93,6 +94,7 @@ fn main() -> anyhow::Result<()> {
         results: Results::default(),
     };
     speed::run(&mut bench)?;
+    blocks::run(&mut bench)?;
     counts::run(&mut bench)?;
     merging::run(&mut bench)?;
     bounds::run(&mut bench)?;

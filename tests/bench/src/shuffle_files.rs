@@ -1,4 +1,4 @@
-//! The map outputs that every service serves, from the page cache.
+//! The map outputs that every service serves.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -47,7 +47,26 @@ impl Shuffle {
         partitions: 1,
         block_size: 4 << 10,
     };
-    const ALL: [Self; 4] = [Self::SMALL, Self::MEDIUM, Self::LARGE, Self::SCATTERED];
+    pub(crate) const HUGE: Self = Self {
+        id: 4,
+        maps: 8,
+        partitions: 4,
+        block_size: 4 << 20,
+    };
+    /// Written only by the rows that need it.
+    pub(crate) const COLD: Self = Self {
+        id: 5,
+        maps: 1500,
+        partitions: 4,
+        block_size: 32 << 10,
+    };
+    const ALL: [Self; 5] = [
+        Self::SMALL,
+        Self::MEDIUM,
+        Self::LARGE,
+        Self::SCATTERED,
+        Self::HUGE,
+    ];
 
     pub(crate) fn with_block_size(size: usize) -> Result<Self> {
         Self::ALL
@@ -69,6 +88,10 @@ impl Shuffle {
     pub(crate) fn data_file(self, local_dir: &Path, map: u32) -> PathBuf {
         locate(local_dir, &self.output(map).data_file())
     }
+
+    pub(crate) fn index_file(self, local_dir: &Path, map: u32) -> PathBuf {
+        locate(local_dir, &self.output(map).index_file())
+    }
 }
 
 pub(crate) struct ShuffleFiles(TempDir);
@@ -76,23 +99,24 @@ pub(crate) struct ShuffleFiles(TempDir);
 impl ShuffleFiles {
     pub(crate) fn write() -> Result<Self> {
         let files = Self(TempDir::new()?);
-        for shuffle in Shuffle::ALL {
-            let data = noise(1, shuffle.partitions as usize * shuffle.block_size);
-            let offsets = (0..=u64::from(shuffle.partitions))
-                .map(|partition| partition * shuffle.block_size as u64);
-            let index: Vec<u8> = offsets.flat_map(u64::to_be_bytes).collect();
-            for output in (0..shuffle.maps).map(|map| shuffle.output(map)) {
-                for (name, content) in [(output.data_file(), &data), (output.index_file(), &index)]
-                {
-                    let path = locate(&files.local_dir(), &name);
-                    fs::create_dir_all(path.parent().context("no directory")?)?;
-                    fs::write(path, content)?;
-                }
+        (Shuffle::ALL.into_iter()).try_for_each(|shuffle| files.add(shuffle))?;
+        Ok(files)
+    }
+
+    pub(crate) fn add(&self, shuffle: Shuffle) -> Result<()> {
+        let data = noise(1, shuffle.partitions as usize * shuffle.block_size);
+        let offsets = (0..=u64::from(shuffle.partitions))
+            .map(|partition| partition * shuffle.block_size as u64);
+        let index: Vec<u8> = offsets.flat_map(u64::to_be_bytes).collect();
+        for output in (0..shuffle.maps).map(|map| shuffle.output(map)) {
+            for (name, content) in [(output.data_file(), &data), (output.index_file(), &index)] {
+                let path = locate(&self.local_dir(), &name);
+                fs::create_dir_all(path.parent().context("no directory")?)?;
+                fs::write(path, content)?;
             }
         }
-        // Writing them back must not overlap with the first measurement.
-        rustix::fs::sync();
-        Ok(files)
+        // Writing them back must not overlap with a measurement.
+        Ok(rustix::fs::syncfs(fs::File::open(self.root())?)?)
     }
 
     pub(crate) fn root(&self) -> &Path {

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use rustix::buffer::spare_capacity;
 
 use super::Load;
 use crate::meter::Meter;
@@ -48,6 +49,25 @@ pub(super) fn serve_blocks(local_dir: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Keeps each block in memory of its own until it is whole, as a client must.
+pub(super) fn fetch_blocks(load: &Load) -> Result<()> {
+    let mut socket = TcpStream::connect(load.server)?;
+    socket.set_nodelay(true)?;
+    socket.write_all(&vec![0; HEADER * load.in_flight])?;
+    let (mut meter, start) = (Meter::new(load.seconds), Instant::now());
+    while meter.finished(start, 1).is_some() {
+        // It starts half a page in, for the reason given in `ask`.
+        let mut block = Vec::with_capacity(PAGE / 2 + load.size);
+        block.resize(PAGE / 2, 0);
+        while block.len() < block.capacity() {
+            let len = rustix::io::read(&socket, spare_capacity(&mut block))?;
+            ensure!(len > 0, "the server closed");
+        }
+        socket.write_all(&[0; HEADER])?;
+    }
+    meter.report()
 }
 
 /// Sends as many requests, in one write, as the latest read answered.

@@ -19,7 +19,7 @@ use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use flintwire_tokio::{Config, Module, SparkConf, Transport};
 
-use crate::contender::{Contender, GCM};
+use crate::contender::{Contender, GCM, TLS};
 use crate::meter::Meter;
 use crate::shuffle_files::Shuffle;
 
@@ -57,6 +57,7 @@ pub(crate) enum Work {
     Blocks,
     ScatteredBlocks,
     EncryptedBlocks,
+    TlsBlocks,
 }
 
 #[derive(Debug, Clone, Copy, Args)]
@@ -102,7 +103,7 @@ fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
             transport::echo(transport, local_dir)
         }),
         (_, Work::Ask) => on(contender, work, endpoint::echo),
-        (_, Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks) => {
+        (_, Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks | Work::TlsBlocks) => {
             on(contender, work, |transport| {
                 blocks::serve(transport, local_dir)
             })
@@ -118,7 +119,7 @@ fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
         (Contender::Bare, Work::Rpc) => {
             bare::ask(&load, bare::HEADER + load.size, bare::HEADER + load.size)
         }
-        (Contender::Bare, _) => bare::ask(&load, bare::HEADER, load.size),
+        (Contender::Bare, _) => bare::fetch_blocks(&load),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::rpc(load)),
         (_, Work::Rpc) => on(contender, work, |transport| transport::rpc(transport, load)),
@@ -129,7 +130,7 @@ fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
         (_, Work::Stream) => on(contender, work, |transport| {
             transport::stream(transport, load)
         }),
-        (_, Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks) => {
+        (_, Work::Blocks | Work::ScatteredBlocks | Work::EncryptedBlocks | Work::TlsBlocks) => {
             on(contender, work, |transport| {
                 blocks::fetch(transport, work, load)
             })
@@ -166,6 +167,7 @@ impl Work {
     pub(crate) fn settings(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::EncryptedBlocks => GCM,
+            Self::TlsBlocks => TLS,
             _ => &[],
         }
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use flintwire_tokio::Client;
-use flintwire_tokio::rpc::{AddressError, EndpointAddress, EndpointRef, RpcAddress, RpcEnv};
+use flintwire_tokio::rpc::{EndpointAddress, EndpointRef, RpcAddress, RpcEnv};
 
 use crate::identify::{self, Service};
 use crate::{address, endpoint, output};
@@ -92,7 +92,7 @@ fn time(elapsed: Duration) -> String {
 }
 
 impl Target {
-    fn parse(text: &str) -> Result<Self, AddressError> {
+    fn parse(text: &str) -> Result<Self> {
         Ok(match text.contains('@') {
             true => Self::Endpoint(text.trim().parse()?),
             false => Self::Port {

@@ -54,10 +54,16 @@ fn ping_says_whether_the_endpoint_or_the_host_is_missing() {
         1,
         "cannot find endpoint",
     );
-    for port in [uri.replace("box@", ""), uri.replace("spark://box@", "")] {
+    for port in [
+        uri.replace("box@", ""),
+        uri.replace("spark://box@", ""),
+        uri.replace("spark://box@", "SPARK://"),
+    ] {
         assert!(success(&run(&["ping", &port])).contains(" is an RPC environment: no credentials"));
     }
     assert_failure(&run(&["ping", "localhost"]), 2, "it has no port");
+    let web_ui = uri.replace("spark://box@", "http://");
+    assert_failure(&run(&["ping", &web_ui]), 2, "HOST:PORT or spark://");
     runtime.block_on(env.shutdown(std::time::Duration::ZERO));
     assert_failure(&run(&["ping", &uri]), 1, "cannot connect to 127.0.0.1:");
 }

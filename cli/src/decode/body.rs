@@ -116,16 +116,20 @@ fn header(envelope: &Envelope<'_>) -> Field<'static> {
 }
 
 fn content(bytes: &[u8]) -> Field<'static> {
-    let limits = JavaLimits::default();
-    let content = match JavaValue::decode(bytes, &limits) {
-        // A typed payload names its fields and variants, so it reads without its type.
-        Err(PayloadError::ExpectedJava) => {
-            serde_json::Value::decode(bytes, &limits).map(Value::Json)
-        }
-        java => java.map(Value::Java),
+    let content = match JavaValue::decode(bytes, &JavaLimits::default()) {
+        Err(PayloadError::ExpectedJava) => typed(bytes).map(Value::Typed),
+        java => java.map(Value::Java).map_err(Into::into),
     };
     match content {
         Ok(content) => ("content", content),
         Err(error) => ("content_error", Value::Json(error.to_string().into())),
     }
+}
+
+/// A typed payload names its fields and variants, so it reads without its type.
+fn typed(bytes: &[u8]) -> anyhow::Result<rmpv::Value> {
+    let value = rmpv::Value::decode(bytes, &JavaLimits::default())?;
+    // A key that JSON cannot have must not be found halfway through a line.
+    serde_json::to_writer(std::io::sink(), &value)?;
+    Ok(value)
 }

@@ -1,8 +1,6 @@
 use std::io::{self, Write};
 use std::mem;
 
-use serde_json::json;
-
 use super::BUFFER_SIZE;
 use super::raw::Listing;
 use super::record::{Record, Value};
@@ -41,10 +39,9 @@ impl<W: Write> Listing for Json<W> {
         for (name, value) in &record.fields {
             write!(self.out, r#","{name}":"#)?;
             match value {
-                Value::Json(value) => self.out.write_all(output::json(value)?.as_bytes())?,
-                Value::Java(value) => self
-                    .out
-                    .write_all(output::json(&json!(value))?.as_bytes())?,
+                Value::Json(value) => output::write_json(&mut self.out, value)?,
+                Value::Java(value) => output::write_json(&mut self.out, value)?,
+                Value::Typed(value) => output::write_json(&mut self.out, value)?,
                 Value::Bytes(bytes) => {
                     self.out.write_all(b"\"")?;
                     self.hex(bytes)?;

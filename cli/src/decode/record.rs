@@ -15,6 +15,8 @@ pub(super) enum Value<'a> {
     /// A number, text or structure, shown as JSON in either listing.
     Json(serde_json::Value),
     Java(JavaValue),
+    /// The message or reply of a typed Rust endpoint, which is known to have a JSON form.
+    Typed(rmpv::Value),
     Bytes(&'a [u8]),
 }
 

@@ -1,8 +1,6 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use serde_json::json;
-
 use super::raw::Listing;
 use super::record::{Record, Value};
 use crate::output;
@@ -31,7 +29,8 @@ impl<W: Write> Listing for Text<W> {
         for (name, value) in &record.fields {
             match value {
                 Value::Json(value) => write!(self.out, " {name}={}", output::json(value)?)?,
-                Value::Java(value) => write!(self.out, " {name}={}", output::json(&json!(value))?)?,
+                Value::Java(value) => write!(self.out, " {name}={}", output::json(value)?)?,
+                Value::Typed(value) => write!(self.out, " {name}={}", output::json(value)?)?,
                 Value::Bytes(bytes) => write!(self.out, " {}", Preview::of(name, bytes))?,
             }
         }

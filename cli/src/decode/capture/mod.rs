@@ -8,6 +8,7 @@ mod conversation;
 mod event;
 mod framing;
 mod latency;
+mod line;
 mod packets;
 mod print;
 mod reassembly;

@@ -12,6 +12,7 @@ use super::super::record::{Record, Value};
 use super::super::text::Preview;
 use super::super::{BUFFER_SIZE, body};
 use super::event::{Data, Event, Finding, Frame};
+use super::line::Line;
 use crate::output;
 
 pub(super) enum Style {
@@ -34,10 +35,10 @@ impl Style {
         match *self {
             Self::Json => print_json(event, out),
             Self::Text { columns } => {
-                let mut line = Clipped::new(columns);
+                let mut line = Line::new(columns);
                 // An error says only that the line is full.
                 let _ = write_text(&event, &mut line);
-                writeln!(out, "{}", line.text)
+                writeln!(out, "{}", line.text())
             }
         }
     }
@@ -89,7 +90,7 @@ fn record<'a>(frame: &'a Frame, data: Option<&Data>) -> Record<'a> {
 }
 
 /// The most telling parts come first, since the end may be cut.
-fn write_text(event: &Event, line: &mut Clipped) -> fmt::Result {
+fn write_text(event: &Event, line: &mut Line) -> fmt::Result {
     let Event {
         stamp, from, to, ..
     } = event;
@@ -132,94 +133,13 @@ fn write_text(event: &Event, line: &mut Clipped) -> fmt::Result {
                 let endpoint = envelope["endpoint"].as_str().unwrap_or_default();
                 write!(line, "{}:", Printable(endpoint))
             }
-            ("block", Value::Json(value)) => write_briefly(value, "type", line),
-            ("content", Value::Json(value)) => write_briefly(value, "@class", line),
-            (_, Value::Java(value)) => write_briefly(&json!(value.root().plain()), "@class", line),
-            (_, Value::Json(value)) => {
-                write!(
-                    line,
-                    "{name}={}",
-                    output::json(value).map_err(|_| fmt::Error)?
-                )
-            }
+            ("block", Value::Json(block)) => line.block(block),
+            (_, Value::Java(value)) => line.java(value.root(), 0),
+            (_, Value::Typed(value)) => line.json(value),
+            (_, Value::Json(value)) => write!(line, "{name}=").and_then(|()| line.json(value)),
             (_, Value::Bytes(bytes)) => write!(line, "{}", Preview::of(name, bytes)),
         }
     })
 }
 
-/// Writes an object as `Class(field=value, ..)`, with the class that its key `tag` names.
-fn write_briefly(value: &serde_json::Value, tag: &str, line: &mut Clipped) -> fmt::Result {
-    let separator = |index| if index == 0 { "" } else { ", " };
-    match value {
-        serde_json::Value::Object(fields) => {
-            let class = fields.get(tag).and_then(|class| class.as_str());
-            write!(
-                line,
-                "{}(",
-                Printable(simple_name(class.unwrap_or_default()))
-            )?;
-            for (index, (name, value)) in fields.iter().filter(|(name, _)| *name != tag).enumerate()
-            {
-                write!(line, "{}{}=", separator(index), Printable(name))?;
-                write_briefly(value, tag, line)?;
-            }
-            line.write_char(')')
-        }
-        // Most are serialized tasks and results, which would crowd out the other fields.
-        serde_json::Value::Array(items) if items.len() > 8 && items[0].is_number() => {
-            write!(line, "[{} numbers]", items.len())
-        }
-        serde_json::Value::Array(items) => {
-            line.write_char('[')?;
-            for (index, item) in items.iter().enumerate() {
-                line.write_str(separator(index))?;
-                write_briefly(item, tag, line)?;
-            }
-            line.write_char(']')
-        }
-        // A case object.
-        serde_json::Value::String(name) if name.starts_with("org.apache.spark.") => {
-            write!(line, "{}", Printable(simple_name(name)))
-        }
-        other => line.write_str(&output::json(other).map_err(|_| fmt::Error)?),
-    }
-}
-
-fn simple_name(class: &str) -> &str {
-    let mut parts = class.rsplit(['.', '$']);
-    parts.find(|part| !part.is_empty()).unwrap_or(class)
-}
-
-/// A line that refuses text beyond its width, and then ends in `...`.
-struct Clipped {
-    text: String,
-    columns_left: usize,
-}
-
-impl Clipped {
-    fn new(columns: usize) -> Self {
-        Self {
-            text: String::new(),
-            columns_left: columns.saturating_sub(ELLIPSIS.len()),
-        }
-    }
-}
-
-impl fmt::Write for Clipped {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for c in text.chars() {
-            // No character is wider than two columns.
-            let width = if c.is_ascii() { 1 } else { 2 };
-            let Some(left) = self.columns_left.checked_sub(width) else {
-                self.text.push_str(ELLIPSIS);
-                return Err(fmt::Error);
-            };
-            self.columns_left = left;
-            self.text.push(c);
-        }
-        Ok(())
-    }
-}
-
 const COLUMNS_IN_A_PIPE: usize = 120;
-const ELLIPSIS: &str = "...";

@@ -4,9 +4,10 @@ mod damage;
 mod tap;
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use flintwire_protocol::blocks::BlockMessage;
+use flintwire_protocol::rpc::{JavaObject, JavaValue, Payload};
 use flintwire_protocol::wire::{ChunkId, Message};
 use pcap_file::pcap::PcapTsResolution;
 use pcap_file::{DataLink, Endianness};
@@ -187,6 +188,63 @@ fn text_lines_say_what_a_message_is_and_fit() {
         screen.lines().map(|line| line.chars().count()).max(),
         Some(60)
     );
+}
+
+fn reply_as_text(body: &[u8]) -> String {
+    let capture = pcap(&[Flow::new(1).send(SERVER, &response(1, body))]);
+    let output = run_with_input(&["decode"], &capture);
+    let (_, text) = success(&output).split_once("RpcResponse ").unwrap();
+    text.trim_end().into()
+}
+
+#[test]
+fn a_jvm_value_is_shown_briefly() {
+    let value = JavaObject::new("a.B$C")
+        .field("a", JavaValue::seq(0..9))
+        .field("b", JavaValue::map([("k", JavaValue::seq([1, 2]))]))
+        .field(
+            "c",
+            JavaValue::option(Some(JavaValue::case_object("a.Stop"))),
+        )
+        .field("d", JavaValue::seq(0..0))
+        .field("e", vec![0_u8; 9]);
+    assert_eq!(
+        reply_as_text(&java_bytes(value.into())),
+        r#"C(a=[9 numbers], b={"k": [1, 2]}, c=Stop, d=[], e=[9 bytes])"#
+    );
+    let its_own_cause =
+        b"\xac\xed\0\x05sr\0\x01E12345678\x02\0\x01L\0\x05causet\0\x03LE;xpq\0\x7e\0\x02";
+    assert_eq!(reply_as_text(its_own_cause), "E()");
+}
+
+fn java_bytes(value: JavaValue) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    value.encode(&Default::default(), &mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn a_typed_message_may_hold_bytes_and_numbers_as_keys() {
+    let body = b"\xf1\x17\0\x01\x81\x07\xc4\x02\x01\x02";
+    assert_eq!(reply_as_text(body), r#"{"7":[1,2]}"#);
+    let array_as_key = b"\xf1\x17\0\x01\x81\x90\x01";
+    let frames = [response(1, body), response(2, array_as_key)].concat();
+    let lines = decode(&pcap(&[Flow::new(1).send(SERVER, &frames)]));
+    assert_eq!(lines[0]["content"], json!({"7": [1, 2]}));
+    assert_eq!(lines[1]["content_error"], "key must be a string");
+}
+
+#[test]
+fn a_large_byte_array_takes_little_more_memory_than_its_size() {
+    let reply = response(1, &java_bytes(vec![7_u8; 8 << 20].into()));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, pcap(&Flow::new(1).send_all(SERVER, &reply, 60_000))).unwrap();
+    for (flag, expected) in [("", "[8388608 bytes]"), ("--json", r#""content":[7,7,"#)] {
+        let script = format!(r#"ulimit -d 131072 && exec "$0" decode "$1" {flag}"#);
+        let mut command = Command::new("sh");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_flintwire")]);
+        assert!(success(&command.arg(file.path()).output().unwrap()).contains(expected));
+    }
 }
 
 #[test]

@@ -89,7 +89,8 @@ impl BlockClient {
     /// Pushes blocks of one map, each with its partition, and gives an outcome for each in order.
     ///
     /// `map_index` is the map's partition number, not its task attempt. Nothing is retried. After
-    /// an error, any of the blocks may have been taken, and pushing them again is safe.
+    /// an error, any of the blocks may have been taken, and pushing them again is safe. An empty
+    /// block is accepted, but not merged.
     pub async fn push(
         &self,
         address: impl ToString,

@@ -6,6 +6,7 @@
 //! | `store` | Takes the handler's calls |
 //! | `engine` | Shares the merger between connections, and runs its jobs on blocking threads |
 //! | `write`, `read` | The merged files |
+//! | `unsent` | The limit on meta files that wait to be sent |
 //! | `registration` | Which applications merge, and where |
 //! | `records` | Attempts and finalized shuffles, in the registry |
 //! | `settings`, `metrics` | What an operator sets and sees |
@@ -17,6 +18,7 @@ mod records;
 mod registration;
 mod settings;
 mod store;
+mod unsent;
 mod write;
 
 pub(crate) use self::settings::from_spark;

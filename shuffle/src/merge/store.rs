@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use super::engine::Engine;
 use super::metrics::Metrics;
 use super::read::FinalizedPartition;
+use super::unsent::Unsent;
 use super::{records, registration};
 use crate::disk::Registry;
 use crate::handler::Merging;
@@ -21,6 +22,7 @@ pub(crate) struct MergeStore {
     engine: Arc<Engine>,
     buffers: Buffers,
     meta_reads: Semaphore,
+    unsent_meta: Unsent,
     metrics: Metrics,
 }
 
@@ -40,6 +42,7 @@ impl MergeStore {
             engine,
             buffers,
             meta_reads: Semaphore::new(MAX_META_READS),
+            unsent_meta: Unsent::default(),
             metrics: Metrics::new(page),
         }
     }
@@ -111,7 +114,8 @@ impl Merging for MergeStore {
     fn meta(&self, block: MergedBlockId) -> BoxFuture<'_, Result<MergedBlockMeta, Failure>> {
         Box::pin(async move {
             let (start, _turn) = (Instant::now(), self.meta_reads.acquire().await);
-            let meta = self.finalized(&block)?.meta().await?;
+            let mut meta = self.finalized(&block)?.meta().await?;
+            meta.bitmaps = self.unsent_meta.admit(meta.bitmaps)?;
             self.metrics.meta_latency.observe_since(start);
             Ok(meta)
         })

@@ -45,8 +45,13 @@ impl PartitionFiles<'_> {
             (file, found) if found > len => file.set_len(len),
             _ => Ok(()),
         };
-        let fill =
-            |file, content| self.with(file, "write", |path| reopen(path, 0)?.0.write_all(content));
+        let fill = |file, content| {
+            self.with(file, "write", |path| match reopen(path, 0)? {
+                (mut file, 0) => file.write_all(content),
+                // What lay beyond the new content would pass for more chunks.
+                _ => Err(io::Error::other("something else has written to it")),
+            })
+        };
         (self.with(MergedFile::Data, "truncate", cut))
             .and_then(|()| fill(MergedFile::Meta, meta))
             .and_then(|()| fill(MergedFile::Index, index))

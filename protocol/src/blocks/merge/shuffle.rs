@@ -251,7 +251,8 @@ impl Shuffle {
     fn open(&mut self, merge_id: i32, answers: &mut Answers) -> Result<&mut Merge, MergeError> {
         if merge_id > self.merge_id {
             self.abandon(MergeError::Stale(merge_id), answers);
-            if self.merge_id != NO_MERGE {
+            // Even if no lower id is known: one that was open at a restart has left its files.
+            if merge_id > 0 {
                 self.to_delete = self.to_delete.max(Some(merge_id - 1));
             }
             (self.merge_id, self.merge) = (merge_id, Some(Box::default()));

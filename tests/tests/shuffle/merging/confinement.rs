@@ -12,6 +12,7 @@ on_each_adapter!(
     a_merge_directory_must_lie_where_the_application_may_write,
     nothing_is_written_through_what_was_planted_before_a_push,
     a_file_that_is_swapped_while_merging_is_neither_written_nor_reported,
+    a_partition_whose_index_or_meta_file_has_gained_content_is_not_reported,
     a_link_in_place_of_a_finalized_file_is_neither_read_nor_deleted_through,
     a_missing_or_linked_subdirectory_fails_the_push,
     an_authenticated_peer_reaches_only_its_own_merges,
@@ -93,6 +94,17 @@ async fn a_file_that_is_swapped_while_merging_is_neither_written_nor_reported(ad
     pusher.push_map(MERGE, 1, 10, 10).await;
     assert_eq!(pusher.finalize(MERGE).await, [(9, vec![0, 1])]);
     assert_intact(&target);
+}
+
+async fn a_partition_whose_index_or_meta_file_has_gained_content_is_not_reported(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let pusher = Pusher::of(&node).await;
+    pusher.push_map(MERGE, 0, 3, 10).await;
+    node.until_metric("merge_written_bytes_total", 30).await;
+    for (reduce_id, file) in [(0, MergedFile::Index), (1, MergedFile::Meta)] {
+        fs::write(pusher.path(MERGE, reduce_id, file), [0; 64]).unwrap();
+    }
+    assert_eq!(pusher.finalize(MERGE).await, [(2, vec![0])]);
 }
 
 async fn a_link_in_place_of_a_finalized_file_is_neither_read_nor_deleted_through(adapter: Adapter) {

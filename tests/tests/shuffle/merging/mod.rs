@@ -2,6 +2,7 @@
 
 mod confinement;
 mod live;
+mod manual;
 mod program;
 mod serving;
 

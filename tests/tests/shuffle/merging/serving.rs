@@ -1,9 +1,9 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use flintwire_runtime::SparkConf;
 use flintwire_runtime::protocol::blocks::BlockMessage;
 use flintwire_runtime::protocol::wire::Message;
+use flintwire_runtime::{MergedBlockId, SparkConf};
 use flintwire_tests::{Adapter, on_each_adapter};
 use futures::future::join_all;
 
@@ -19,6 +19,7 @@ on_each_adapter!(
     a_higher_attempt_replaces_the_lower_for_good,
     an_application_that_ends_takes_its_merges_with_it,
     blocks_past_a_limit_are_refused_and_the_rest_are_merged,
+    meta_files_do_not_pile_up_for_a_peer_that_reads_no_answer,
     a_setting_turns_merging_off,
 );
 
@@ -290,6 +291,40 @@ async fn blocks_past_a_limit_are_refused_and_the_rest_are_merged(adapter: Adapte
         [(0, vec![0, 2]), (1, vec![0])]
     );
     assert_eq!(node.metric("merge_collisions_total"), 2);
+}
+
+async fn meta_files_do_not_pile_up_for_a_peer_that_reads_no_answer(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let pusher = Pusher::of(&node).await;
+    pusher.push_map(MERGE, 0, 2, 10).await;
+    pusher.finalize(MERGE).await;
+    fs::write(pusher.path(MERGE, 0, MergedFile::Meta), vec![0; 4 << 20]).unwrap();
+    let large = MergedBlockId {
+        app_id: APP.into(),
+        shuffle_id: MERGE.shuffle_id,
+        shuffle_merge_id: MERGE.merge_id,
+        reduce_id: 0,
+    };
+    // A burst is taken on whole, before any answer can fill the connection's send buffer.
+    let mut burst = Vec::new();
+    for request_id in 0..32 {
+        let block = large.clone();
+        let request = Message::MergedBlockMetaRequest { request_id, block };
+        request.encode(&mut burst).unwrap();
+    }
+    let (peer, mut stalled, mut refused) = (node.connect().await, Vec::new(), Ok(()));
+    while refused.is_ok() && stalled.len() < 16 {
+        let mut socket = TcpStream::connect(node.address()).unwrap();
+        socket.write_all(&burst).unwrap();
+        stalled.push(socket);
+        refused = peer.fetch_merged_block_meta(large.clone()).await.map(drop);
+    }
+    assert_fails(refused, "waiting to be sent");
+    assert_eq!(pusher.read(MERGE, 1).await, [0]);
+    drop(stalled);
+    while peer.fetch_merged_block_meta(large.clone()).await.is_err() {
+        node.transport.sleep(POLL).await;
+    }
 }
 
 async fn a_setting_turns_merging_off(adapter: Adapter) {

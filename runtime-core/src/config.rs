@@ -26,7 +26,7 @@ pub struct Config {
     pub(crate) connections_per_peer: usize,
     pub(crate) fast_fail_window: Duration,
     pub(crate) max_connections: usize,
-    pub(crate) max_large_frames: usize,
+    pub(crate) max_partial_frame_bytes: usize,
     pub(crate) backlog: u32,
     pub(crate) socket_receive_buffer: Option<usize>,
     pub(crate) socket_send_buffer: Option<usize>,
@@ -89,11 +89,12 @@ impl Config {
         self
     }
 
-    /// How many of the transport's connections may be receiving a frame of over 1 MiB at once. The
-    /// others stop reading after that much, until it is their turn. By default there is no limit.
+    /// The memory that a server gives to large frames that have arrived only in part, over all its
+    /// connections. Beyond it, the connection whose frame has not grown for longest is closed. The
+    /// default is 1 GiB, which is eight of Spark's largest RPCs.
     #[must_use]
-    pub fn max_large_frames(mut self, count: usize) -> Self {
-        self.max_large_frames = count.max(1);
+    pub fn max_partial_frame_bytes(mut self, bytes: usize) -> Self {
+        self.max_partial_frame_bytes = bytes;
         self
     }
 
@@ -143,7 +144,7 @@ impl Default for Config {
             connections_per_peer: 1,
             fast_fail_window: Duration::from_millis(4750),
             max_connections: 65_536,
-            max_large_frames: usize::MAX,
+            max_partial_frame_bytes: 1 << 30,
             backlog: 4096,
             socket_receive_buffer: None,
             socket_send_buffer: None,

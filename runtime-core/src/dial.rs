@@ -65,7 +65,7 @@ impl Transport {
 
     fn start(&self, origin: Origin, handler: impl Handler) -> Client {
         let client = Client::new(self.clone());
-        driver::spawn(&client, origin, Arc::new(handler), || {});
+        driver::spawn(&client, origin, Arc::new(handler), |_| {}, || {});
         client
     }
 }

@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use async_lock::Semaphore;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, pending};
@@ -40,25 +39,22 @@ use crate::sync::{lock, until};
 pub struct Transport {
     runtime: Arc<dyn Runtime>,
     config: Arc<Config>,
-    pub(crate) large_frames: Arc<Semaphore>,
 }
 
 impl Transport {
     /// A transport on a runtime for which there is no adapter.
     pub fn new(runtime: impl Runtime, config: Config) -> Self {
-        Self::on(Arc::new(runtime), config)
+        Self {
+            runtime: Arc::new(runtime),
+            config: Arc::new(config),
+        }
     }
 
     /// A transport on the same runtime with other settings.
     #[must_use]
     pub fn with_config(&self, config: Config) -> Self {
-        Self::on(self.runtime.clone(), config)
-    }
-
-    fn on(runtime: Arc<dyn Runtime>, config: Config) -> Self {
         Self {
-            runtime,
-            large_frames: Arc::new(Semaphore::new(config.max_large_frames)),
+            runtime: self.runtime.clone(),
             config: Arc::new(config),
         }
     }

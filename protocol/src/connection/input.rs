@@ -88,8 +88,8 @@ impl Input {
         self.raw.is_empty() && self.plain.is_empty()
     }
 
-    pub(super) fn incomplete_frame_len(&self) -> usize {
-        self.decoder.incomplete_frame_len()
+    pub(super) fn partial_frame_len(&self) -> usize {
+        self.decoder.partial_frame_len()
     }
 
     pub(super) fn is_between_messages(&self) -> bool {

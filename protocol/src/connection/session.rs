@@ -295,12 +295,6 @@ impl<T, P> Session<T, P> {
         self.is_connected && self.closed.is_none() && has_room
     }
 
-    /// How many bytes are held of a frame that is still arriving. A server with many connections can
-    /// bound their total by reading only some of them.
-    pub fn incomplete_frame_len(&self) -> usize {
-        self.input.incomplete_frame_len()
-    }
-
     /// Whether nothing is under way in either direction, so that closing would lose nothing.
     pub fn is_quiet(&self) -> bool {
         !self.depends_on_peer()
@@ -318,6 +312,12 @@ impl<T, P> Session<T, P> {
     /// Whether a cipher is in force.
     pub fn is_encrypted(&self) -> bool {
         self.cipher.is_some()
+    }
+
+    /// How many bytes it holds of a frame whose end is still to come. A listener adds these up, to
+    /// bound the memory that peers can take by never finishing their requests.
+    pub fn partial_frame_len(&self) -> usize {
+        self.input.partial_frame_len()
     }
 
     /// When input last arrived, or else when the session was made.

@@ -122,7 +122,7 @@ impl Decoder {
         matches!(self.state, State::Frame) && self.partial.bytes().is_empty()
     }
 
-    pub(crate) fn incomplete_frame_len(&self) -> usize {
+    pub(crate) fn partial_frame_len(&self) -> usize {
         self.partial.bytes().len()
     }
 

@@ -50,7 +50,7 @@ impl Config {
                 .map_or(defaults.fast_fail_window, fast_fail_window),
             max_connections: count(conf, "spark.flintwire.maxConnections")?
                 .unwrap_or(defaults.max_connections),
-            max_large_frames: defaults.max_large_frames,
+            max_partial_frame_bytes: defaults.max_partial_frame_bytes,
             backlog: size("io.backLog")?.unwrap_or(defaults.backlog),
             socket_receive_buffer: size("io.receiveBuffer")?.map(|size| size as usize),
             socket_send_buffer: size("io.sendBuffer")?.map(|size| size as usize),

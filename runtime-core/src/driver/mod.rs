@@ -5,7 +5,6 @@ mod alarm;
 mod bound_handler;
 mod callers;
 mod handler_calls;
-mod large_frame;
 mod read_buffer;
 mod turn;
 mod wire;
@@ -42,15 +41,18 @@ pub(crate) enum Origin {
 }
 
 /// Starts the task of `client`'s connection. It calls `on_release` once the socket is closed, and
-/// drops it once the handler's last call has ended too.
+/// drops it once the handler's last call has ended too. `on_partial_frame` is told how much it holds
+/// of a large frame that is still arriving.
 pub(crate) fn spawn(
     client: &Client,
     origin: Origin,
     handler: Arc<impl Handler>,
+    on_partial_frame: impl FnMut(usize) + Send + 'static,
     mut on_release: impl FnMut() + Send + 'static,
 ) {
     let peer = client.clone();
-    let mut driver = Driver::new(Arc::new(HandlerAndPeer { handler, peer }));
+    let handler = Arc::new(HandlerAndPeer { handler, peer });
+    let mut driver = Driver::new(handler, Box::new(on_partial_frame));
     let lifeline = Lifeline(client.shared.clone());
     let span = info_span!("connection", id = %client.id(), peer = field::Empty);
     let task = async move {

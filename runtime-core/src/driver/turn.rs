@@ -12,7 +12,6 @@ use super::alarm::Alarm;
 use super::bound_handler::BoundHandler;
 use super::callers::Callers;
 use super::handler_calls::HandlerCalls;
-use super::large_frame::LargeFramePermit;
 use super::wire::{Input, Wire};
 use crate::ConnectionError;
 use crate::client::{Caller, ConnectionGuard, Identity, SharedConnection};
@@ -31,6 +30,9 @@ const MAX_EVENTS: usize = 128;
 /// The same for requests that other tasks answer, which makes a pipeline of more stages.
 const MAX_DEFERRED: usize = 64;
 
+/// A partial frame is reported in whole steps of this size, so small frames cost nothing.
+const PARTIAL_FRAME_STEP: usize = 64 * 1024;
+
 pub(super) struct Driver {
     /// `None` while the socket is connecting.
     pub(super) wire: Option<Wire>,
@@ -38,11 +40,13 @@ pub(super) struct Driver {
     /// Whether the connection closed in good order, and so should see its last bytes off.
     pub(super) drained: bool,
     callers: Callers,
-    large_frame: LargeFramePermit,
     alarm: Alarm,
     alarm_has_rung: bool,
     /// What the session said at the end of the latest turn.
     wants_read: bool,
+    /// What `on_partial_frame` was last told.
+    partial_frame_len: usize,
+    on_partial_frame: Box<dyn FnMut(usize) + Send>,
     spent: Spent,
     closed: Option<ConnectionError>,
 }
@@ -65,16 +69,20 @@ enum Next {
 }
 
 impl Driver {
-    pub(super) fn new(handler: Arc<dyn BoundHandler>) -> Self {
+    pub(super) fn new(
+        handler: Arc<dyn BoundHandler>,
+        on_partial_frame: Box<dyn FnMut(usize) + Send>,
+    ) -> Self {
         Self {
             wire: None,
             calls: HandlerCalls::new(handler),
             drained: false,
             callers: Callers::default(),
-            large_frame: LargeFramePermit::default(),
             alarm: Alarm::default(),
             alarm_has_rung: false,
             wants_read: false,
+            partial_frame_len: 0,
+            on_partial_frame,
             spent: Spent::default(),
             closed: None,
         }
@@ -137,9 +145,11 @@ impl Driver {
             state.driver = Some(cx.waker().clone());
         }
         let deadlines = [state.session.poll_timeout(), state.stop_deadline];
-        let frame_len = state.session.incomplete_frame_len();
+        let partial = state.session.partial_frame_len() / PARTIAL_FRAME_STEP * PARTIAL_FRAME_STEP;
         drop(guard);
-        self.wants_read &= (self.large_frame).poll(cx, &shared.transport.large_frames, frame_len);
+        if std::mem::replace(&mut self.partial_frame_len, partial) != partial {
+            (self.on_partial_frame)(partial);
+        }
         self.finish_turn(cx, shared, deadlines, now, next)
     }
 

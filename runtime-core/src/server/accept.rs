@@ -7,7 +7,9 @@ use std::sync::Arc;
 use rustix::process::{Resource, getrlimit};
 use tracing::{debug, warn};
 
-use super::eviction::{Eligible, Evictor, SURVEY_LIFE, Throttle, WARNING_INTERVAL};
+use super::eviction::{
+    Eligible, Evictor, SURVEY_LIFE, Throttle, WARNING_INTERVAL, make_room_for_frame,
+};
 use super::roster::Roster;
 use crate::driver::{self, Origin};
 use crate::runtime::Listener;
@@ -61,7 +63,16 @@ async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: 
             return;
         };
         let origin = Origin::Accepted(socket, Some(peer_addr));
-        driver::spawn(&client, origin, handler.clone(), move || entry.free_slot());
+        let (roster, id) = (roster.clone(), client.id());
+        let on_partial_frame = move |len| make_room_for_frame(&roster, id, len);
+        let on_release = move || entry.free_slot();
+        driver::spawn(
+            &client,
+            origin,
+            handler.clone(),
+            on_partial_frame,
+            on_release,
+        );
     }
 }
 
@@ -118,6 +129,7 @@ impl ConnectionEntry {
 impl Drop for ConnectionEntry {
     fn drop(&mut self) {
         (self.roster).update(|state| {
+            state.partial_frames.set(self.id, 0);
             [
                 state.open.remove(&self.id),
                 state.finishing.remove(&self.id),

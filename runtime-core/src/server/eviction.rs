@@ -80,6 +80,25 @@ impl Evictor {
     }
 }
 
+/// Records that connection `id` holds `len` bytes of a frame, and closes connections whose frames
+/// have stalled until all fit in the budget.
+pub(super) fn make_room_for_frame(roster: &Roster, id: ConnectionId, len: usize) {
+    let limit = roster.transport.config().max_partial_frame_bytes;
+    let (mut state, mut stalled) = (roster.lock(), Vec::new());
+    state.partial_frames.set(id, len);
+    while let Some(id) = state.partial_frames.evict(limit) {
+        stalled.extend(state.open.get(&id).cloned());
+    }
+    state.evicted += stalled.len() as u64;
+    drop(state);
+    for client in stalled {
+        (client.shared).update(|state| state.session.abort(ConnectionError::Idle));
+        let peer = client.peer_addr().map(tracing::field::display);
+        // The current span names the peer that needed the room.
+        warn!(parent: None, peer, limit, "short of memory for unfinished requests: closing the longest stalled");
+    }
+}
+
 /// When something was last done.
 #[derive(Default)]
 pub(super) struct Throttle(Option<Instant>);

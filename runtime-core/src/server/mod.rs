@@ -2,6 +2,7 @@
 
 mod accept;
 mod eviction;
+mod partial_frames;
 mod roster;
 
 use std::net::{SocketAddr, TcpListener};

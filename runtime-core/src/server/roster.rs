@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use event_listener::Event;
 use rustc_hash::FxHashMap;
 
+use super::partial_frames::PartialFrames;
 use crate::sync::{lock, wait_for};
 use crate::{Client, ConnectionId, Transport};
 
@@ -20,6 +21,7 @@ pub(super) struct RosterState {
     pub(super) open: FxHashMap<ConnectionId, Client>,
     /// Closed connections whose handler calls are still running.
     pub(super) finishing: FxHashMap<ConnectionId, Client>,
+    pub(super) partial_frames: PartialFrames<ConnectionId>,
     pub(super) evicted: u64,
     pub(super) stopping: bool,
     pub(super) listener_closed: bool,

@@ -250,8 +250,9 @@ impl Budget {
 
 /// A peer that asks for much and reads nothing should leave its requests in its own socket.
 fn limited(transport: &Transport, max_connections: usize) -> Transport {
-    let config = transport.config().clone();
-    let config = config.max_connections(max_connections).max_large_frames(4);
+    let config = (transport.config().clone())
+        .max_connections(max_connections)
+        .max_partial_frame_bytes(64 << 20);
     transport.with_config(config.connection(|connection| {
         connection
             .close_when_idle(true)

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use flintwire_runtime::protocol::wire::Message;
-use flintwire_runtime::{Bytes, ChunkId, Config, ConnectionError};
+use flintwire_runtime::{ChunkId, Config, ConnectionError};
 use flintwire_tests::{Adapter, on_each_adapter};
 use futures::poll;
 use socket2::SockRef;
@@ -17,7 +17,6 @@ on_each_adapter!(
     a_full_server_closes_the_longest_idle,
     a_server_full_of_busy_connections_leaves_new_ones_waiting,
     a_peer_that_goes_while_a_lookup_hangs_frees_its_slot,
-    large_frames_take_turns_and_small_ones_do_not_wait,
 );
 
 async fn a_full_server_closes_silent_connections_before_one_in_use(adapter: Adapter) {
@@ -89,33 +88,4 @@ async fn a_peer_that_goes_while_a_lookup_hangs_frees_its_slot(adapter: Adapter) 
         eventually(|| server.connections().is_empty()).await;
         hung.ok("too late");
     }
-}
-
-async fn large_frames_take_turns_and_small_ones_do_not_wait(adapter: Adapter) {
-    const MIB: usize = 1 << 20;
-    let server = serve(adapter, Config::default().max_large_frames(1), Echo).await;
-    let received = || -> usize {
-        let connections = server.connections();
-        let each = connections.iter().map(|peer| peer.stats().bytes_received);
-        each.sum::<u64>() as usize
-    };
-    let body = Bytes::from(vec![7; 4 * MIB]);
-    let mut frame = Vec::new();
-    let request = Message::RpcRequest {
-        request_id: 1,
-        body: body.clone(),
-    };
-    request.encode(&mut frame).unwrap();
-    let mut stalled = TcpStream::connect(server.local_addr()).unwrap();
-    let writer = std::thread::spawn(move || stalled.write_all(&frame[..3 * MIB]).map(|()| stalled));
-    eventually(|| received() == 3 * MIB).await;
-
-    let waiting = connect(adapter, &server).await.rpc(body.clone());
-    eventually(|| received() > 4 * MIB).await;
-    assert!(plateau(received).await < 5 * MIB);
-    let small = connect(adapter, &server).await;
-    assert_eq!(small.rpc("small").await.unwrap(), "small");
-
-    drop(writer.join().unwrap().unwrap());
-    assert!(waiting.await.unwrap() == body);
 }

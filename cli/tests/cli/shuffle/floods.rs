@@ -67,6 +67,32 @@ fn open_blocks_and_registrations_keep_to_their_budgets() {
 }
 
 #[test]
+fn requests_that_are_never_finished_make_way_for_one_that_is() {
+    let dir = tempfile::tempdir().unwrap();
+    let service = Service::start(dir.path(), &[]);
+    let body = bytes::Bytes::from(vec![99; 7 << 20]);
+    let request = wire([Message::RpcRequest {
+        request_id: 1,
+        body: body.clone(),
+    }]);
+    let stalled = [(); 12].map(|()| {
+        let mut socket = connect(&service.address);
+        socket.write_all(&request[..request.len() - 1]).unwrap();
+        socket
+    });
+    // Nine of them fit in 64 MiB.
+    wait_until(|| service.metric("evicted_connections_total") >= 3);
+    let refusal = ask(&mut connect(&service.address), body).unwrap_err();
+    assert!(refusal.contains("Unknown message type"), "{refusal}");
+    drop(stalled);
+    assert!(
+        service
+            .stop()
+            .contains("closing the longest stalled peer=127.0.0.1:")
+    );
+}
+
+#[test]
 fn a_flood_of_bad_requests_makes_a_short_log_that_names_the_peer() {
     let dir = tempfile::tempdir().unwrap();
     let service = Service::start(dir.path(), &[]);

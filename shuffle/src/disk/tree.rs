@@ -51,7 +51,12 @@ impl Tally {
     ) -> Result<(), Errno> {
         let stat = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
         self.last_written = self.last_written.max(modified(&stat));
-        let is_dir = FileType::from_raw_mode(stat.st_mode).is_dir();
+        let file_type = FileType::from_raw_mode(stat.st_mode);
+        let is_dir = file_type.is_dir();
+        // A file that was registered as a directory may be anyone's, such as another application's.
+        if depth == 0 && !is_dir && !file_type.is_symlink() {
+            return Err(Errno::NOTDIR);
+        }
         if is_dir {
             self.visit_entries(parent, name, walk, depth)?;
         }

@@ -194,6 +194,22 @@ fn an_application_that_floods_the_registry_leaves_room_for_others() {
 }
 
 #[test]
+fn a_file_that_is_registered_as_a_directory_is_not_deleted() {
+    let host = Host::new();
+    let registry = host.start();
+    let block = "root/owner/00/shuffle_0_0_0.data";
+    host.register(&registry, ("owner", "0"), &["root/owner"])
+        .unwrap();
+    host.register(&registry, ("other", "0"), &[block]).unwrap();
+    fs::remove_dir(host.path(block)).unwrap();
+    let block = host.write(block);
+
+    let deleted = registry.remove("other", true).unwrap().deleted;
+    assert!(block.exists());
+    assert_eq!((deleted.files, deleted.faults.len()), (0, 1));
+}
+
+#[test]
 fn a_sweep_drops_deleted_directories_but_waits_for_a_missing_disk() {
     let host = Host::new();
     let (root, away, registry) = (host.path("root"), host.path("away"), host.start());

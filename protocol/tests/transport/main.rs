@@ -3,10 +3,14 @@
 mod answering;
 mod backpressure;
 mod closing;
+mod counters;
 mod decoder;
+mod flow;
+mod idleness;
 mod limits;
 mod matching;
 mod memory;
+mod output;
 mod properties;
 mod scripted;
 mod session;

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use flintwire_protocol::connection::*;
 use flintwire_protocol::wire::{ChunkId, Decoded, Decoder, MergedBlockId, Message};
-use flintwire_sim::{Token, Transcript, encode};
+use flintwire_sim::{Machine, Token, Transcript, encode};
 
 pub(crate) const CHUNK: ChunkId = ChunkId::new(7, 0);
 
-pub(crate) struct Scripted {
-    pub(crate) connection: Connection<Token>,
+pub(crate) struct Scripted<M = Connection<Token>> {
+    pub(crate) connection: M,
     pub(crate) now: Instant,
 }
 
@@ -20,35 +20,18 @@ impl Default for Scripted {
     }
 }
 
-impl Scripted {
-    pub(crate) fn new(config: ConnectionConfig) -> Self {
-        let now = Instant::now();
-        let mut connection = Connection::new(config, now);
-        assert_eq!(connection.poll_event(), Some(Event::Established));
-        Self { connection, now }
-    }
-
+impl<M: Machine> Scripted<M> {
     /// Hands over input without polling for what comes of it.
     pub(crate) fn push(&mut self, bytes: &[u8]) {
-        self.connection.handle_input(bytes, self.now);
+        self.connection.handle_input(bytes.into(), self.now);
     }
 
-    pub(crate) fn receive(&mut self, bytes: &[u8]) -> Vec<Event> {
+    pub(crate) fn receive(&mut self, bytes: &[u8]) -> Vec<M::Event> {
         self.push(bytes);
         self.events()
     }
 
-    /// Receives exactly `N` requests.
-    #[track_caller]
-    pub(crate) fn requests<const N: usize>(&mut self, bytes: &[u8]) -> [InboundId; N] {
-        let ids = self.receive(bytes).into_iter().map(|event| match event {
-            Event::Request { id, .. } => id,
-            other => panic!("{other:?} is not a request"),
-        });
-        ids.collect::<Vec<_>>().try_into().unwrap()
-    }
-
-    pub(crate) fn events(&mut self) -> Vec<Event> {
+    pub(crate) fn events(&mut self) -> Vec<M::Event> {
         std::iter::from_fn(|| self.connection.poll_event()).collect()
     }
 
@@ -76,7 +59,7 @@ impl Scripted {
     }
 
     /// Lets time pass as a driver would: the timers fire only if they asked to.
-    pub(crate) fn wait(&mut self, seconds: u64) -> Vec<Event> {
+    pub(crate) fn wait(&mut self, seconds: u64) -> Vec<M::Event> {
         self.connection.poll_transmit(self.now);
         self.now += Duration::from_secs(seconds);
         if self
@@ -87,6 +70,25 @@ impl Scripted {
             self.connection.handle_timeout(self.now);
         }
         self.events()
+    }
+}
+
+impl Scripted {
+    pub(crate) fn new(config: ConnectionConfig) -> Self {
+        let now = Instant::now();
+        let mut connection = Connection::new(config, now);
+        assert_eq!(connection.poll_event(), Some(Event::Established));
+        Self { connection, now }
+    }
+
+    /// Receives exactly `N` requests.
+    #[track_caller]
+    pub(crate) fn requests<const N: usize>(&mut self, bytes: &[u8]) -> [InboundId; N] {
+        let ids = self.receive(bytes).into_iter().map(|event| match event {
+            Event::Request { id, .. } => id,
+            other => panic!("{other:?} is not a request"),
+        });
+        ids.collect::<Vec<_>>().try_into().unwrap()
     }
 
     /// Checks that the connection still works, and holds nothing.
@@ -102,6 +104,31 @@ impl Scripted {
             [answered(id, "pong")]
         );
         assert!(self.connection.is_quiet());
+    }
+}
+
+pub(crate) type ScriptedSession = Scripted<Session<u32, Token>>;
+
+impl ScriptedSession {
+    pub(crate) fn session(config: ConnectionConfig) -> Self {
+        let now = Instant::now();
+        let mut connection = Session::new(config, now);
+        assert_eq!(connection.poll_event(), Some(SessionEvent::Established));
+        Self { connection, now }
+    }
+
+    /// Receives input from which exactly `N` requests or one-way messages are handed out.
+    #[track_caller]
+    pub(crate) fn handed_out<const N: usize>(&mut self, bytes: &[u8]) -> [InboundId; N] {
+        let ids = self.receive(bytes).into_iter().map(|event| match event {
+            SessionEvent::Request { id, .. } | SessionEvent::OneWay { id, .. } => id,
+            other => panic!("{other:?} is not the peer's"),
+        });
+        ids.collect::<Vec<_>>().try_into().unwrap()
+    }
+
+    pub(crate) fn call(&mut self, body: impl Into<Bytes>) -> RequestId {
+        self.connection.submit(Call::Rpc(body.into()), 0).unwrap()
     }
 }
 
@@ -163,6 +190,10 @@ pub(crate) fn rpc_failure(request_id: i64, error: &str) -> Vec<u8> {
 
 pub(crate) fn one_way(body: impl Into<Bytes>) -> Vec<u8> {
     encode(&Message::OneWayMessage { body: body.into() })
+}
+
+pub(crate) fn chunk_request() -> Vec<u8> {
+    encode(&Message::ChunkFetchRequest { chunk: CHUNK })
 }
 
 pub(crate) fn chunk_success(chunk: ChunkId, body: impl Into<Bytes>) -> Vec<u8> {

@@ -1,0 +1,197 @@
+//! The rules of flow control, one at a time: who waits, and when waiting counts as a deadlock.
+
+use std::time::Duration;
+
+use flintwire_protocol::connection::*;
+use flintwire_sim::pattern;
+
+use crate::scripted::*;
+
+const KIB: usize = 1024;
+
+/// A session that awaits an answer, and so parks what it has no room for.
+fn awaiting_an_answer(config: ConnectionConfig) -> ScriptedSession {
+    let mut end = Scripted::session(config);
+    end.call("");
+    end.written();
+    end
+}
+
+/// Leaves a chunk of `len` bytes unsent, and the request for another behind it.
+fn hold_up_a_lookup(end: &mut ScriptedSession, len: usize) {
+    let [id] = end.handed_out(&chunk_request().repeat(2));
+    end.connection.respond(id, pattern(0, len)).unwrap();
+    assert_eq!(end.events(), []);
+}
+
+#[test]
+fn calls_give_way_to_a_lookup_only_behind_a_backlog() {
+    for (has_lookup, has_backlog) in [(false, true), (true, false), (true, true)] {
+        let config = config().send_buffer(KIB).max_parked_bytes(40 * KIB);
+        let mut end = awaiting_an_answer(config.max_pending_requests(2));
+        if has_lookup {
+            hold_up_a_lookup(&mut end, 2 * KIB);
+        }
+        if has_backlog {
+            end.receive(&one_way(pattern(0, 11 * KIB)).repeat(3));
+        }
+        assert_eq!(end.connection.has_room(), !(has_lookup && has_backlog));
+    }
+}
+
+#[test]
+fn a_backlog_starts_at_a_quarter_of_the_parking() {
+    let mut end = Scripted::new(config().max_parked_bytes(40 * KIB));
+    end.connection.send_rpc("").unwrap();
+    end.connection.pause_requests(true);
+    end.receive(&one_way(pattern(0, 9 * KIB)));
+    assert!(!end.connection.is_backlogged());
+    end.receive(&one_way(pattern(0, KIB)));
+    assert!(end.connection.is_backlogged());
+
+    let tiny = Scripted::new(config().max_parked_bytes(1));
+    assert!(!tiny.connection.is_backlogged());
+}
+
+#[test]
+fn one_request_may_follow_a_lone_one_that_is_larger_than_the_peers_parking() {
+    let mut end = Scripted::session(config().max_parked_bytes(KIB));
+    let [_] = end.handed_out(&rpc_request(1, ""));
+    for _ in 0..3 {
+        end.call(pattern(0, 2 * KIB));
+    }
+    assert_eq!(end.sent().len(), 2);
+    end.receive(&rpc_response(1, ""));
+    assert_eq!(end.sent().len(), 1);
+}
+
+#[test]
+fn a_stream_name_counts_twice_against_the_peers_parking_and_a_one_way_message_is_no_request() {
+    for (from_peer, sent) in [(rpc_request(1, ""), 5), (one_way(""), 20)] {
+        let mut end = Scripted::session(config().max_parked_bytes(10 * KIB));
+        let [_] = end.handed_out(&from_peer);
+        for _ in 0..20 {
+            let call = Call::Stream("n".repeat(KIB));
+            end.connection.submit(call, 0).unwrap();
+        }
+        assert_eq!(end.sent().len(), sent);
+    }
+}
+
+#[test]
+fn a_peer_that_fills_the_parking_has_its_answers_queued_up_to_the_same_amount() {
+    let mut end = awaiting_an_answer(config().send_buffer(KIB).max_parked_bytes(40 * KIB));
+    let request = rpc_request(1, pattern(0, 15 * KIB));
+    let answer = pattern(0, 10 * KIB - rpc_response(1, "").len());
+    let [id] = end.handed_out(&request);
+    end.connection.respond(id, answer.clone()).unwrap();
+    let [] = end.handed_out(&request.repeat(2));
+    for _ in 0..3 {
+        let [id] = end.handed_out(&request);
+        end.connection.respond(id, answer.clone()).unwrap();
+    }
+    let [] = end.handed_out(&request);
+}
+
+#[test]
+fn one_way_messages_hold_credit_by_their_size_too() {
+    let mut end = Scripted::session(config().max_pending_bytes(20));
+    let [first, _] = end.handed_out(&one_way(pattern(0, 10)).repeat(4));
+    for _ in 0..2 {
+        end.connection.finish_one_way(first);
+    }
+    let [_] = end.handed_out(b"");
+}
+
+#[test]
+fn a_one_way_message_that_needs_no_outcome_is_sent_at_once_or_refused() {
+    let mut end = Scripted::session(config());
+    assert_eq!(end.connection.try_send_one_way("now".into()), Ok(()));
+    assert_eq!((end.written(), end.events()), (one_way("now"), vec![]));
+    end.connection.close();
+    assert_eq!(
+        end.connection.try_send_one_way("late".into()),
+        Err(SendError::Closed(ConnectionError::LocallyClosed))
+    );
+    assert!(!end.connection.has_room());
+}
+
+#[test]
+fn a_batch_of_chunks_counts_until_all_of_it_has_gone_and_no_longer() {
+    let mut end = Scripted::session(config().send_buffer(2 * KIB));
+    let chunk = chunk_success(CHUNK, pattern(0, KIB));
+    hold_up_a_lookup(&mut end, KIB);
+    end.call("behind the chunk");
+    end.connection.poll_transmit(end.now);
+    end.connection.handle_written(chunk.len() - 1, end.now);
+    let [] = end.handed_out(b"");
+    end.connection.handle_written(1, end.now);
+    let [_] = end.handed_out(b"");
+}
+
+#[test]
+fn other_answers_neither_start_a_lookup_nor_delay_one() {
+    let mut end = Scripted::session(config().send_buffer(4 * KIB));
+    let [chunk, rpc] =
+        end.handed_out(&[chunk_request(), chunk_request(), rpc_request(1, "")].concat());
+    end.connection.respond(rpc, pattern(0, 3 * KIB)).unwrap();
+    let [] = end.handed_out(b"");
+    end.connection.respond(chunk, "small").unwrap();
+    let [_] = end.handed_out(b"");
+}
+
+/// How long the peer may now be silent.
+fn patience(end: &mut ScriptedSession) -> Option<Duration> {
+    end.connection.poll_transmit(end.now);
+    end.connection.poll_timeout().map(|due| due - end.now)
+}
+
+#[test]
+fn a_full_parking_is_a_deadlock_only_if_it_takes_the_peer_to_empty_it() {
+    type Obstacle = fn(&mut ScriptedSession);
+    let slow_handler: Obstacle = |_| {};
+    let slow_lookup: Obstacle = |end| _ = end.handed_out::<1>(&chunk_request());
+    let unread_chunk: Obstacle = |end| hold_up_a_lookup(end, 3 * KIB);
+    let unread_last_chunk: Obstacle = |end| {
+        let [id] = end.handed_out(&chunk_request());
+        end.connection.respond(id, pattern(0, 3 * KIB)).unwrap();
+    };
+    let unread_answer: Obstacle = |end| {
+        let [id] = end.handed_out(&rpc_request(1, ""));
+        end.connection.respond(id, pattern(0, 1024 * KIB)).unwrap();
+    };
+    for (obstacle, seconds) in [
+        (slow_handler, 120),
+        (slow_lookup, 120),
+        (unread_last_chunk, 120),
+        (unread_chunk, 1),
+        (unread_answer, 1),
+    ] {
+        let config = config().send_buffer(4 * KIB).max_parked_bytes(8 * KIB);
+        let mut end = awaiting_an_answer(config.max_pending_requests(2));
+        obstacle(&mut end);
+        assert_eq!(patience(&mut end), Some(Duration::from_secs(120)));
+        end.receive(&one_way(pattern(0, 8 * KIB)).repeat(5));
+        assert!(!end.connection.wants_read());
+        assert_eq!(patience(&mut end), Some(Duration::from_secs(seconds)));
+    }
+}
+
+#[test]
+fn a_deadlock_ends_at_the_earlier_of_its_timeout_and_the_idle_timeout() {
+    let after = |seconds| Some(Duration::from_secs(seconds));
+    let timed_out = ConnectionError::TimedOut(Duration::from_secs(5));
+    for (deadlock_timeout, seconds, cause) in [
+        (after(2), 2, ConnectionError::Deadlock),
+        (after(9), 5, ConnectionError::Deadlock),
+        (None, 5, timed_out),
+    ] {
+        let config = config().send_buffer(KIB).max_parked_bytes(KIB);
+        let config = config.idle_timeout(after(5));
+        let mut end = awaiting_an_answer(config.deadlock_timeout(deadlock_timeout));
+        hold_up_a_lookup(&mut end, 1024 * KIB);
+        end.receive(&one_way(pattern(0, KIB)).repeat(3));
+        assert_eq!(end.wait(seconds - 1), []);
+        assert_eq!(end.wait(1).pop(), Some(SessionEvent::Closed(cause)));
+    }
+}

@@ -1,0 +1,68 @@
+//! How output is cut into writes, and what it costs in memory.
+
+use allocation_counter::measure;
+use flintwire_protocol::connection::*;
+use flintwire_sim::pattern;
+
+use crate::scripted::*;
+
+const KIB: usize = 1024;
+
+/// Writes all that is offered at once, and gives its length.
+fn write_once(end: &mut Scripted) -> usize {
+    let Some(Transmit::Bytes { segments, .. }) = end.connection.poll_transmit(end.now) else {
+        return 0;
+    };
+    let len = segments.iter().map(|segment| segment.len()).sum();
+    end.connection.handle_written(len, end.now);
+    len
+}
+
+/// Queues this many small messages, and writes them.
+fn send_burst(end: &mut Scripted, messages: usize) {
+    for _ in 0..messages {
+        end.connection.send_one_way("a small message").unwrap();
+    }
+    while write_once(end) > 0 {}
+}
+
+#[test]
+fn a_large_body_is_offered_a_quarter_of_a_mebibyte_at_a_time() {
+    let mut end = Scripted::default();
+    end.connection.send_one_way(pattern(0, 768 * KIB)).unwrap();
+    let head = one_way("").len();
+    let writes = [(); 4].map(|()| write_once(&mut end));
+    assert_eq!(writes, [head + 256 * KIB, 256 * KIB, 256 * KIB, 0]);
+}
+
+#[test]
+fn lone_messages_allocate_nothing() {
+    let mut end = Scripted::default();
+    let mut send = || (0..100).for_each(|_| send_burst(&mut end, 1));
+    send();
+    assert_eq!(measure(send).count_total, 0);
+}
+
+#[test]
+fn a_burst_takes_one_buffer_of_about_its_size_and_an_idle_connection_keeps_none() {
+    let mut end = Scripted::default();
+    let len = one_way("a small message").len() as u64;
+    let first = measure(|| send_burst(&mut end, 1000));
+    assert!(first.bytes_current < 1024, "{first:?}");
+
+    // The buffer, and the count of its references.
+    let next = measure(|| send_burst(&mut end, 1100));
+    assert!(
+        next.count_total <= 2 && next.bytes_max < 1200 * len,
+        "{next:?}"
+    );
+}
+
+#[test]
+fn an_abort_drops_what_is_unsent() {
+    let mut end = Scripted::session(config());
+    end.connection.try_send_one_way("unsent".into()).unwrap();
+    end.connection.abort(ConnectionError::Idle);
+    assert_eq!(end.written(), b"");
+    assert_eq!(end.events(), [SessionEvent::Closed(ConnectionError::Idle)]);
+}

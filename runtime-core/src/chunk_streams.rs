@@ -1,12 +1,12 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use flintwire_protocol::blocks::{StreamLimits, StreamOwner, StreamTable};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
-use crate::sync::lock;
 use crate::{Body, ChunkId, Client, ConnectionId, Failure, Handler};
 
 /// The stock source of chunks: an RPC registers a stream, and its peer then fetches the chunks.
@@ -98,7 +98,7 @@ impl ChunkStreams {
         let source: Source = Arc::new(move |index| open(index).boxed());
         // The sources are users' code, so they outlive the lock.
         let (_kept, mut evicted) = (source.clone(), Vec::new());
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         if !table.knows(&owner.id()) && !self.forget_on_close(owner) {
             return Err(Failure::new("The connection has closed."));
         }
@@ -111,7 +111,7 @@ impl ChunkStreams {
 
     /// How many streams are open, on all connections.
     pub fn open_streams(&self) -> usize {
-        lock(&self.table).open_streams()
+        self.table.lock().open_streams()
     }
 
     /// Says false if the connection has closed already.
@@ -119,14 +119,14 @@ impl ChunkStreams {
         let (table, id) = (Arc::downgrade(&self.table), owner.id());
         owner.shared.on_close(move || {
             let Some(table) = table.upgrade() else { return };
-            let _sources = lock(&table).close(&id);
+            let _sources = table.lock().close(&id);
         })
     }
 }
 
 impl Handler for ChunkStreams {
     async fn chunk(&self, peer: &Client, chunk: ChunkId) -> Result<Body, Failure> {
-        let (source, index) = lock(&self.table).advance(&peer.id(), chunk)?;
+        let (source, index) = self.table.lock().advance(&peer.id(), chunk)?;
         source(index).await
     }
 

@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io};
 
 use bytes::{Buf, Bytes};
 use futures::{AsyncBufRead, AsyncRead, Stream};
+use parking_lot::Mutex;
 
 use crate::Error;
-use crate::sync::{lock, register, wake_unlocked};
+use crate::sync::{register, wake_unlocked};
 
 /// How much may wait unread before the connection stops reading: two reads' worth.
 const BUFFER: usize = 512 * 1024;
@@ -98,7 +99,7 @@ impl Incoming {
         if !self.current.is_empty() {
             return Poll::Ready(Ok(Some(std::mem::take(&mut self.current))));
         }
-        let mut pipe = lock(&self.pipe);
+        let mut pipe = self.pipe.lock();
         if let Some(piece) = pipe.pieces.pop_front() {
             pipe.weight -= piece.len() + PIECE_OVERHEAD;
             let driver = if pipe.weight < BUFFER {
@@ -159,7 +160,7 @@ impl AsyncRead for Incoming {
 
 impl Drop for Incoming {
     fn drop(&mut self) {
-        let mut pipe = lock(&self.pipe);
+        let mut pipe = self.pipe.lock();
         let driver = pipe.driver.take();
         *pipe = Pipe {
             abandoned: true,
@@ -180,7 +181,7 @@ impl fmt::Debug for Incoming {
 impl Feed {
     /// Says whether anybody still wants the data.
     pub(crate) fn push(&self, piece: Bytes) -> bool {
-        let mut pipe = lock(&self.0);
+        let mut pipe = self.0.lock();
         if pipe.abandoned {
             return false;
         }
@@ -192,7 +193,7 @@ impl Feed {
 
     /// If there is no room, the task is woken when there is.
     pub(crate) fn has_room(&self, cx: &Context<'_>) -> bool {
-        let mut pipe = lock(&self.0);
+        let mut pipe = self.0.lock();
         let has_room = pipe.weight < BUFFER;
         if !has_room {
             register(&mut pipe.driver, cx.waker());
@@ -202,7 +203,7 @@ impl Feed {
 
     /// The first end counts.
     pub(crate) fn end(&self, end: Result<(), Error>) {
-        let mut pipe = lock(&self.0);
+        let mut pipe = self.0.lock();
         pipe.end.get_or_insert(end);
         wake_unlocked(pipe.reader.take(), pipe);
     }

@@ -1,16 +1,17 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, pending};
+use parking_lot::Mutex;
 
 use crate::Config;
 use crate::runtime::Runtime;
-use crate::sync::{lock, until};
+use crate::sync::until;
 
 /// A runtime and a [`Config`]: the maker of clients, servers and pools. Cloning is cheap.
 ///
@@ -110,7 +111,7 @@ impl Transport {
         let runner = move || {
             let (unrun, (sender, receiver)) = (unrun.clone(), oneshot::channel());
             let run = move || {
-                let job = lock(&unrun).take().expect("a job has one runner at a time");
+                let job = unrun.lock().take().expect("a job has one runner at a time");
                 drop(sender.send(catch_unwind(AssertUnwindSafe(job))));
             };
             (run, receiver)

@@ -2,13 +2,13 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use flintwire_protocol::Printable;
+use parking_lot::Mutex;
 use tracing::warn;
 
 use crate::disk::{self, Dir};
-use crate::sync::lock;
 use crate::{Body, Client, Failure, Handler, Transport};
 
 /// Serves files, jars and directories as streams, under the names that Spark gives them.
@@ -76,7 +76,7 @@ impl FileServer {
             return Err(invalid("a directory's name must be one path segment"));
         }
         let dir = Dir::open(path)?;
-        let mut registry = lock(&self.0);
+        let mut registry = self.0.lock();
         let entry = registry.directories.entry(name.into());
         claimed(name, entry.or_insert(dir.clone()).path(), dir.path())
     }
@@ -89,14 +89,14 @@ impl FileServer {
         let file_name = path.file_name().and_then(|name| name.to_str());
         let file_name = file_name.ok_or_else(|| invalid("the file's name is not UTF-8"))?;
         let name = format!("{prefix}/{file_name}");
-        let mut registry = lock(&self.0);
+        let mut registry = self.0.lock();
         let entry = registry.files.entry(name.clone());
         claimed(&name, entry.or_insert(resolved.clone()), &resolved)
     }
 
     fn locate<'a>(&self, stream_name: &'a str) -> Option<Location<'a>> {
         let name = stream_name.strip_prefix('/').unwrap_or(stream_name);
-        let registry = lock(&self.0);
+        let registry = self.0.lock();
         if let Some(path) = registry.files.get(name) {
             return Some(Location::File(path.clone()));
         }

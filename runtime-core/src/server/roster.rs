@@ -1,12 +1,11 @@
 //! Which connections a server has.
 
-use std::sync::{Mutex, MutexGuard};
-
 use event_listener::Event;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::partial_frames::PartialFrames;
-use crate::sync::{lock, wait_for};
+use crate::sync::wait_for;
 use crate::{Client, ConnectionId, Transport};
 
 pub(super) struct Roster {
@@ -37,7 +36,7 @@ impl Roster {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, RosterState> {
-        lock(&self.state)
+        self.state.lock()
     }
 
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut RosterState) -> T) -> T {

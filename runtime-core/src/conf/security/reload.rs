@@ -3,16 +3,16 @@
 //! Contents are compared, not times, since a file may be rewritten in place, renamed over, or
 //! reached by a link that moves, as in a Kubernetes volume.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use flintwire_protocol::security::Tls;
+use parking_lot::Mutex;
 
 use super::tls::{NamedFile, Recipe};
 use super::{ConfError, TLS};
-use crate::sync::lock;
 
 pub(super) struct Reloader {
     recipe: Recipe,
@@ -57,7 +57,7 @@ impl Reloader {
             .map_err(|error| ConfError::invalid(TLS, format!("cannot watch its files: {error}")))?;
         Ok(Tls::from_fn(move || {
             let _held = &in_use;
-            lock(&current).clone()
+            current.lock().clone()
         }))
     }
 
@@ -89,7 +89,7 @@ impl Reloader {
             return Ok(false);
         }
         let tls = recipe.build()?;
-        *lock(&self.current) = tls;
+        *self.current.lock() = tls;
         Ok(true)
     }
 }

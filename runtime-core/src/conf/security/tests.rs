@@ -240,7 +240,7 @@ mod tls {
                 .reason()
                 .contains("cannot read")
         );
-        let kept = Security::tls(reloader.current.lock().unwrap().clone());
+        let kept = Security::tls(reloader.current.lock().clone());
         assert!(kept.server([0; 32]).is_ok());
         std::fs::write(&keys, KEYS).unwrap();
         assert_eq!(reloader.check(), Ok(true));

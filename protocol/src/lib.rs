@@ -9,6 +9,7 @@
 //! | Read one direction of a connection, as a proxy or a capture reader does | [`wire::Decoder`] |
 //! | Be either end of a connection, in your own event loop | [`connection::Session`] |
 //! | Authenticate and encrypt that connection | [`security::Security`] |
+//! | Configure both from Spark's `spark.*` keys | `conf::Settings` |
 //! | Read and write the messages of RPC endpoints | [`rpc`] |
 //! | Name a file on a file server | [`files::FileUri`] |
 //! | Read and write the messages of shuffle services | [`blocks`] |
@@ -21,6 +22,7 @@
 //! |---|---|
 //! | `auth` | SASL, and AES with a shared secret |
 //! | `tls` | TLS, with PEM files and PKCS#12 stores |
+//! | `conf` | The module `conf`: limits, timeouts and security from Spark's keys and `spark-defaults.conf` |
 //! | `serde` | Typed RPC payloads, Java values as your own types, and `Serialize` for block messages and Java values |
 //! | `deploy` | The messages of the standalone Master and Worker, as Rust types |
 //! | `bitmaps` | The block message `MergeStatuses`, and `blocks::merge`, the rules of push-based shuffle |
@@ -28,6 +30,8 @@
 #![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 pub mod blocks;
+#[cfg(feature = "conf")]
+pub mod conf;
 pub mod connection;
 pub mod files;
 pub mod rpc;

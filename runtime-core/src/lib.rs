@@ -34,11 +34,12 @@ pub use body::Body;
 pub use bytes::Bytes;
 pub use chunk_streams::ChunkStreams;
 pub use client::{Client, ConnectionId, ResponseFuture};
-pub use conf::{ConfError, Module, SparkConf};
+pub use conf::SparkConf;
 pub use config::Config;
 pub use error::{ConnectError, Error, Failure};
 pub use files::FileServer;
 pub use flintwire_protocol as protocol;
+pub use flintwire_protocol::conf::{ConfError, Module};
 pub use flintwire_protocol::connection::{
     ConnectionConfig, ConnectionError, MergedBlockMeta, Stats,
 };

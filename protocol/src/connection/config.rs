@@ -14,9 +14,9 @@ const MIB: usize = 1 << 20;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ConnectionConfig {
     pub(super) frame_limits: FrameLimits,
-    pub(super) idle_timeout: Option<Duration>,
+    pub(crate) idle_timeout: Option<Duration>,
     pub(super) close_when_idle: bool,
-    pub(super) handshake_timeout: Option<Duration>,
+    pub(crate) handshake_timeout: Option<Duration>,
     pub(super) deadlock_timeout: Option<Duration>,
     pub(super) send_buffer: usize,
     pub(super) max_outstanding_requests: usize,

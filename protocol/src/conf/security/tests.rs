@@ -1,24 +1,23 @@
 use super::*;
+use crate::conf::fake::Fake;
 
-/// `settings` are `key=value` pairs without `spark.`, or environment variables, between spaces.
-/// `@` is the directory of the test certificates.
-fn with_sources<T>(settings: &str, read: impl FnOnce(Sources<'_>) -> T) -> T {
-    let certificates = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../protocol/tests/certificates/"
-    );
-    let pairs = settings
-        .split_whitespace()
-        .filter_map(|pair| pair.split_once('='));
-    let conf = &pairs
-        .map(|(key, value)| (format!("spark.{key}"), value.replace('@', certificates)))
-        .collect::<SparkConf>();
-    let environment = &|name: &str| conf.get(&format!("spark.{name}")).map(String::from);
-    read(Sources { conf, environment })
+/// `pairs` are `key=value` without `spark.`, or environment variables, between spaces. `@` is the
+/// directory of the test certificates.
+fn settings(pairs: &str) -> Settings<Fake> {
+    let certificates = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/certificates/");
+    Settings::of(pairs.split_whitespace().map(|pair| {
+        let (name, value) = pair.split_once('=').unwrap();
+        let prefix = if name.contains(char::is_lowercase) {
+            "spark."
+        } else {
+            ""
+        };
+        (format!("{prefix}{name}"), value.replace('@', certificates))
+    }))
 }
 
-fn security(settings: &str) -> Result<Security, ConfError> {
-    with_sources(settings, |sources| sources.security())
+fn security(pairs: &str) -> Result<Security, ConfError> {
+    settings(pairs).security()
 }
 
 #[track_caller]
@@ -50,7 +49,11 @@ fn keys_that_spark_leaves_idle_turn_nothing_on() {
 
 #[test]
 fn a_secret_or_a_certificate_without_its_switch_is_pointed_out() {
-    let idle = |settings: &str| with_sources(settings, |s| s.without_effect().count());
+    let idle = |pairs: &str| {
+        let settings = settings(pairs);
+        drop(settings.security());
+        settings.environment.warnings.take().len()
+    };
     for (setting, switch) in [
         ("_SPARK_AUTH_SECRET", "authenticate"),
         ("authenticate.secret", "authenticate"),
@@ -74,39 +77,23 @@ fn a_missing_feature_is_an_error() {
 
 #[cfg(feature = "auth")]
 mod auth {
-    use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret};
-
     use super::*;
+    use crate::security::{Aes, AesMode, EngineVersion, Secret};
 
     const AES_ON: &str =
         "authenticate=true authenticate.secret=hunter2 network.crypto.enabled=true";
 
     #[test]
     fn the_secret_comes_from_the_environment_then_the_setting_then_a_file() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let secret = |conf: &SparkConf, variable: Option<&str>| {
-            let environment = &|name: &str| {
-                assert_eq!(name, "_SPARK_AUTH_SECRET");
-                variable.map(String::from)
-            };
-            Sources { conf, environment }.secret()
-        };
-        let mut conf = SparkConf::new();
-        conf.set(
-            "spark.authenticate.secret.executor.file",
-            file.path().to_str().unwrap(),
-        );
-        assert!(
-            secret(&conf, None)
-                .unwrap_err()
-                .reason()
-                .contains("is empty")
-        );
-        std::fs::write(&file, "abc\n").unwrap();
-        assert_eq!(secret(&conf, Some("")), Ok(Secret::new("YWJjCg==")));
+        let mut conf = settings("authenticate.secret.executor.file=secret _SPARK_AUTH_SECRET=");
+        conf.write_file("secret", "");
+        assert!(conf.secret().unwrap_err().reason().contains("is empty"));
+        conf.write_file("secret", "abc\n");
+        assert_eq!(conf.secret(), Ok(Secret::new("YWJjCg==")));
         conf.set("spark.authenticate.secret", "set");
-        assert_eq!(secret(&conf, None), Ok(Secret::new("set")));
-        assert_eq!(secret(&conf, Some("exported")), Ok(Secret::new("exported")));
+        assert_eq!(conf.secret(), Ok(Secret::new("set")));
+        let conf = settings("authenticate.secret=set _SPARK_AUTH_SECRET=exported");
+        assert_eq!(conf.secret(), Ok(Secret::new("exported")));
 
         assert_refused("authenticate=true", "authenticate", "there is no secret");
         let key = "authenticate.secret.file";
@@ -119,13 +106,15 @@ mod auth {
 
     #[test]
     fn a_path_that_is_the_secret_or_names_a_huge_file_is_refused() {
-        let huge = tempfile::NamedTempFile::new().unwrap();
-        huge.as_file().set_len(1 << 30).unwrap();
-        let huge = huge.path().to_str().unwrap();
         let key = "authenticate.secret.file";
-        for (path, words) in [("hunter2", "No such file"), (huge, "the limit")] {
-            assert_refused(&format!("authenticate=true {key}={path}"), key, words);
-        }
+        assert_refused(
+            &format!("authenticate=true {key}=hunter2"),
+            key,
+            "not found",
+        );
+        let mut conf = settings(&format!("{key}=huge"));
+        conf.write_file("huge", vec![0; 2 << 20]);
+        assert!(conf.secret().unwrap_err().reason().contains("the limit"));
     }
 
     #[test]
@@ -206,44 +195,43 @@ mod tls {
         }
     }
 
-    /// A reloader of copies of the two JKS stores, and the directory that holds them.
-    fn reloader(more: &str) -> (reload::Reloader, tempfile::TempDir) {
-        let dir = tempfile::tempdir().unwrap();
-        std::fs::write(dir.path().join("keys"), KEYS).unwrap();
-        std::fs::write(dir.path().join("trust"), TRUST).unwrap();
-        let settings = format!(
-            "ssl.rpc.keyStore={0}/keys ssl.rpc.trustStore={0}/trust ssl.rpc.keyPassword=test-only {more}",
-            dir.path().display()
-        );
-        (with_sources(&settings, |s| s.reloader()).unwrap(), dir)
+    /// A reloader of copies of the two JKS stores, and the settings whose environment holds them.
+    fn reloader(more: &str) -> (TlsReloader, Settings<Fake>) {
+        let mut conf = settings(&format!(
+            "ssl.rpc.keyStore=keys ssl.rpc.trustStore=trust ssl.rpc.keyPassword=test-only {more}"
+        ));
+        conf.write_file("keys", KEYS);
+        conf.write_file("trust", TRUST);
+        (conf.reloader().unwrap(), conf)
     }
 
-    const KEYS: &[u8] = include_bytes!("../../../../protocol/tests/certificates/node.jks");
-    const TRUST: &[u8] = include_bytes!("../../../../protocol/tests/certificates/authority.jks");
+    const KEYS: &[u8] = include_bytes!("../../../tests/certificates/node.jks");
+    const TRUST: &[u8] = include_bytes!("../../../tests/certificates/authority.jks");
 
     #[test]
     fn a_half_written_or_missing_file_is_reported_once_and_the_old_one_kept() {
-        let (mut reloader, dir) = reloader("");
-        let keys = dir.path().join("keys");
-        assert_eq!(reloader.check(), Ok(false));
-        std::fs::write(&keys, &KEYS[..1000]).unwrap();
+        let (mut reloader, mut conf) = reloader("");
+        assert_eq!(reloader.check(&conf.environment), Ok(false));
+        conf.write_file("keys", &KEYS[..1000]);
         assert_eq!(
-            reloader.check().unwrap_err().key(),
+            reloader.check(&conf.environment).unwrap_err().key(),
             Some("spark.ssl.rpc.keyStore")
         );
-        assert_eq!(reloader.check(), Ok(false));
-        std::fs::remove_file(&keys).unwrap();
+        assert_eq!(reloader.check(&conf.environment), Ok(false));
+        conf.environment
+            .files
+            .retain(|path, _| !path.ends_with("keys"));
         assert!(
             reloader
-                .check()
+                .check(&conf.environment)
                 .unwrap_err()
                 .reason()
                 .contains("cannot read")
         );
-        let kept = Security::tls(reloader.current.lock().clone());
+        let kept = Security::tls(reloader.current());
         assert!(kept.server([0; 32]).is_ok());
-        std::fs::write(&keys, KEYS).unwrap();
-        assert_eq!(reloader.check(), Ok(true));
+        conf.write_file("keys", KEYS);
+        assert_eq!(reloader.check(&conf.environment), Ok(true));
     }
 
     #[test]
@@ -260,12 +248,12 @@ mod tls {
             ),
             ("ssl.rpc.trustStoreReloadingEnabled=false", None),
         ] {
-            let (mut reloader, dir) = reloader(settings);
-            std::fs::write(dir.path().join("trust"), KEYS).unwrap();
+            let (mut reloader, mut conf) = reloader(settings);
+            conf.write_file("trust", KEYS);
             let mut waited = 0;
             let noticed = (0..10).find_map(|_| {
                 waited += reloader.pause().as_millis();
-                reloader.check().unwrap().then_some(waited)
+                reloader.check(&conf.environment).unwrap().then_some(waited)
             });
             assert_eq!(noticed, expected, "{settings}");
         }

@@ -2,22 +2,12 @@
 
 use zeroize::Zeroizing;
 
-use super::{ConfError, SparkConf, fold};
+use super::{ConfError, Environment, Settings, fold};
+use crate::Printable;
 
-/// Looks up an environment variable.
-pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-pub(super) fn process_environment(name: &str) -> Option<String> {
-    std::env::var(name).ok()
-}
-
-impl SparkConf {
+impl<E: Environment> Settings<E> {
     /// The value of `key`, with its references replaced if Spark replaces them in that key.
-    pub(super) fn expanded(
-        &self,
-        key: &str,
-        environment: Environment<'_>,
-    ) -> Result<Option<Zeroizing<String>>, ConfError> {
+    pub(super) fn expanded(&self, key: &str) -> Result<Option<Zeroizing<String>>, ConfError> {
         let Some(value) = self.get(key) else {
             return Ok(None);
         };
@@ -26,7 +16,6 @@ impl SparkConf {
         }
         let mut expansion = Expansion {
             conf: self,
-            environment,
             key,
             text: Zeroizing::default(),
             references: 0,
@@ -51,16 +40,15 @@ fn is_expanded(key: &str) -> bool {
     }
 }
 
-struct Expansion<'a> {
-    conf: &'a SparkConf,
-    environment: Environment<'a>,
+struct Expansion<'a, E> {
+    conf: &'a Settings<E>,
     key: &'a str,
     text: Zeroizing<String>,
     /// How many have been met so far.
     references: usize,
 }
 
-impl Expansion<'_> {
+impl<E: Environment> Expansion<'_, E> {
     /// A reference to nothing stays as it is written, as in Spark: it may be part of a password.
     fn append(&mut self, mut value: &str) -> Result<(), ConfError> {
         while let Some((before, after)) = value.split_once("${") {
@@ -95,22 +83,23 @@ impl Expansion<'_> {
             let value = self.conf.get(key).filter(|_| key.starts_with("spark."));
             value.map(String::from)
         };
+        let environment = &self.conf.environment;
         let value = match reference.split_once(':') {
-            Some(("env", name)) => (self.environment)(name),
+            Some(("env", name)) => environment.variable(name),
             // There is no JVM, so these are the properties that have an equivalent.
-            Some(("system", "user.home")) => (self.environment)("HOME"),
-            Some(("system", "user.name")) => (self.environment)("USER"),
-            Some(("system", "java.home")) => (self.environment)("JAVA_HOME"),
-            Some(("system", "user.dir")) => {
-                Some(std::env::current_dir().ok()?.display().to_string())
-            }
+            Some(("system", "user.home")) => environment.variable("HOME"),
+            Some(("system", "user.name")) => environment.variable("USER"),
+            Some(("system", "java.home")) => environment.variable("JAVA_HOME"),
+            Some(("system", "user.dir")) => Some(environment.current_dir()?.display().to_string()),
             Some(("system", key)) => setting(key),
             None if reference.starts_with("spark.") => setting(reference),
             _ => return None,
         };
         if value.is_none() {
-            let (key, reference) = (self.key, flintwire_protocol::Printable(reference));
-            tracing::warn!("{key} refers to ${{{reference}}}, which is not set");
+            let (key, reference) = (self.key, Printable(reference));
+            environment.warn(format_args!(
+                "{key} refers to ${{{reference}}}, which is not set"
+            ));
         }
         value.map(Zeroizing::new)
     }
@@ -152,18 +141,15 @@ mod tests {
     const PASSWORD: &str = "spark.ssl.rpc.keyStorePassword";
 
     fn expand(key: &str, value: &str) -> Result<String, ConfError> {
-        let conf = SparkConf::from_iter([
+        let conf = Settings::of([
             ("spark.a", "<${env:PW}>"),
             ("spark.loop", "${spark.loop}"),
             ("other", "no"),
+            ("PW", "$1\\"),
+            ("HOME", "/home/spark"),
             (key, value),
         ]);
-        let environment = &|name: &str| match name {
-            "PW" => Some("$1\\".into()),
-            "HOME" => Some("/home/spark".into()),
-            _ => None,
-        };
-        Ok(conf.expanded(key, environment)?.unwrap().to_string())
+        Ok(conf.expanded(key)?.unwrap().to_string())
     }
 
     #[test]
@@ -210,7 +196,7 @@ mod tests {
             );
         }
         let port = "spark.shuffle.service.port";
-        let conf = SparkConf::from_iter([(port, "${spark.port}"), ("spark.port", "7447")]);
+        let conf = Settings::of([(port, "${spark.port}"), ("spark.port", "7447")]);
         assert_eq!(conf.integer(port), Ok(Some(7447)));
         assert_eq!(conf.get(port), Some("${spark.port}"));
     }

@@ -11,41 +11,18 @@ mod tests;
 #[cfg(feature = "tls")]
 mod tls;
 
-use flintwire_protocol::security::Security;
+#[cfg(feature = "tls")]
+pub use reload::TlsReloader;
 
-use super::references::{Environment, process_environment};
-use super::{ConfError, SparkConf};
+use super::{ConfError, Environment, Settings};
+use crate::security::Security;
 
-impl SparkConf {
+impl<E: Environment> Settings<E> {
     /// The security that these settings ask for, with secrets and passwords from Spark's
-    /// environment variables too. It reads the files that they name. With TLS, a thread then
-    /// watches those files for as long as the result or a clone of it lives.
+    /// environment variables too. It reads the files that they name.
     ///
     /// A safeguard that cannot be provided is an error, and so is one whose Cargo feature is off.
-    ///
-    /// ```
-    /// use flintwire_runtime::SparkConf;
-    ///
-    /// let conf = SparkConf::from_iter([("spark.network.crypto.enabled", "true")]);
-    /// let error = conf.security().unwrap_err();
-    /// assert_eq!(error.reason(), "it needs spark.authenticate=true");
-    /// ```
     pub fn security(&self) -> Result<Security, ConfError> {
-        Sources {
-            conf: self,
-            environment: &process_environment,
-        }
-        .security()
-    }
-}
-
-struct Sources<'a> {
-    conf: &'a SparkConf,
-    environment: Environment<'a>,
-}
-
-impl Sources<'_> {
-    fn security(&self) -> Result<Security, ConfError> {
         let (authenticate, aes, tls) = (self.on(AUTHENTICATE)?, self.on(AES)?, self.on(TLS)?);
         // Spark would start, and silently leave AES off.
         if aes && !authenticate && !tls {
@@ -65,7 +42,9 @@ impl Sources<'_> {
         }
 
         for (setting, switch) in self.without_effect() {
-            tracing::warn!("{setting} has no effect without {switch}=true");
+            (self.environment).warn(format_args!(
+                "{setting} has no effect without {switch}=true"
+            ));
         }
 
         Ok(match (authenticate, tls) {
@@ -95,25 +74,28 @@ impl Sources<'_> {
     /// Each setting whose switch is unset, and that switch. Whoever sets the one without the other
     /// believes in a safeguard that is off.
     fn without_effect(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let secret = (self.environment)(SECRET_VARIABLE).map(|_| (SECRET_VARIABLE, AUTHENTICATE));
+        let secret = self
+            .environment
+            .variable(SECRET_VARIABLE)
+            .map(|_| (SECRET_VARIABLE, AUTHENTICATE));
         DEPENDENT_KEYS
             .into_iter()
             .chain(SECRET_FILES.map(|key| (key, AUTHENTICATE)))
-            .filter(|(key, _)| self.conf.get(key).is_some())
+            .filter(|(key, _)| self.get(key).is_some())
             .chain(secret)
-            .filter(|(_, switch)| self.conf.get(switch).is_none())
+            .filter(|(_, switch)| self.get(switch).is_none())
     }
 
     fn on(&self, key: &str) -> Result<bool, ConfError> {
-        Ok(self.conf.boolean(key)?.unwrap_or(false))
+        Ok(self.boolean(key)?.unwrap_or(false))
     }
 }
 
 #[cfg(any(feature = "auth", feature = "tls"))]
-impl Sources<'_> {
+impl<E: Environment> Settings<E> {
     /// The value of `key` without spaces around it, unless that is empty.
     fn word(&self, key: &str) -> Result<Option<String>, ConfError> {
-        let value = self.conf.expanded(key, self.environment)?;
+        let value = self.expanded(key)?;
         let word = value.map(|value| value.trim().to_owned());
         Ok(word.filter(|word| !word.is_empty()))
     }

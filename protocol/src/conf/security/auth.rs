@@ -1,16 +1,15 @@
-use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret};
-
 use super::{
-    AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET_FILES, SECRET_VARIABLE,
-    Sources, file,
+    AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET_FILES, SECRET_VARIABLE, file,
 };
+use crate::conf::{Environment, Settings};
+use crate::security::{Aes, AesMode, EngineVersion, Secret};
 
-impl Sources<'_> {
+impl<E: Environment> Settings<E> {
     /// In Spark's order of precedence.
     pub(super) fn secret(&self) -> Result<Secret, ConfError> {
         let given = [
-            (self.environment)(SECRET_VARIABLE),
-            self.conf.get("spark.authenticate.secret").map(String::from),
+            self.environment.variable(SECRET_VARIABLE),
+            self.get("spark.authenticate.secret").map(String::from),
         ];
         let given = given.map(|secret| secret.filter(|secret| !secret.is_empty()).map(Secret::new));
         if let Some(secret) = given.into_iter().flatten().next() {
@@ -18,8 +17,8 @@ impl Sources<'_> {
         }
         for key in SECRET_FILES {
             if let Some(path) = self.word(key)? {
-                let contents =
-                    file::read(&path).map_err(|reason| ConfError::invalid(key, reason))?;
+                let contents = file::read(&self.environment, &path)
+                    .map_err(|reason| ConfError::invalid(key, reason))?;
                 return Ok(Secret::from_file_contents(&contents));
             }
         }
@@ -34,14 +33,11 @@ impl Sources<'_> {
             ("AES/GCM/NoPadding", AesMode::Gcm),
         ];
         let mode = self.choice("spark.network.crypto.cipher", &modes)?;
-        let version = match self
-            .conf
-            .integer("spark.network.crypto.authEngineVersion")?
-        {
+        let version = match self.integer("spark.network.crypto.authEngineVersion")? {
             None | Some(1) => EngineVersion::V1,
             Some::<i32>(_) => EngineVersion::V2,
         };
-        let mut required = self.conf.boolean("spark.network.crypto.saslFallback")? == Some(false);
+        let mut required = self.boolean("spark.network.crypto.saslFallback")? == Some(false);
         // Who asks for a SASL cipher does not want the fallback to be plaintext.
         for key in SASL_CIPHER.into_iter().chain([REQUIRE_ENCRYPTION]) {
             required |= self.on(key)?;

@@ -1,30 +1,36 @@
-use std::fs::File;
-use std::io::Read;
+//! The syntax of `spark-defaults.conf`.
+
 use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::{ConfError, SparkConf};
+use super::{ConfError, Environment, Settings};
 
-pub(super) fn read(path: &Path) -> Result<SparkConf, ConfError> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
-        .map_err(|error| ConfError::unreadable(path, error))?;
-    if bytes.len() as u64 > MAX_FILE_SIZE {
-        let reason = format_args!("it exceeds the limit of {MAX_FILE_SIZE} bytes");
-        return Err(ConfError::unreadable(path, reason));
+impl<E: Environment> Settings<E> {
+    /// Reads a file such as `spark-defaults.conf`: Java properties in UTF-8, values trimmed. The
+    /// last line for a key wins.
+    pub fn from_properties_file(path: impl AsRef<Path>, environment: E) -> Result<Self, ConfError> {
+        let path = path.as_ref();
+        let bytes = (environment.read_file(path, MAX_FILE_SIZE + 1))
+            .map_err(|error| ConfError::unreadable(path, error))?;
+        if bytes.len() > MAX_FILE_SIZE {
+            let reason = format_args!("it exceeds the limit of {MAX_FILE_SIZE} bytes");
+            return Err(ConfError::unreadable(path, reason));
+        }
+        parse(&bytes, environment).map_err(|(line, reason)| ConfError::at_line(path, line, reason))
     }
-    parse(&bytes).map_err(|(line, reason)| ConfError::at_line(path, line, reason))
 }
 
-fn parse(bytes: &[u8]) -> Result<SparkConf, (usize, &'static str)> {
+fn parse<E: Environment>(
+    bytes: &[u8],
+    environment: E,
+) -> Result<Settings<E>, (usize, &'static str)> {
     // The parser drops a last line that ends in a backslash, so give it one more.
     let text = encoding_rs::UTF_8.decode(bytes).0 + "\n";
     let text = join_surrogates(&text.replace("\r\n", "\n"));
     let lines: Vec<_> = text.split(['\n', '\r']).collect();
 
-    let mut conf = SparkConf::new();
+    let mut conf = Settings::new(environment);
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         let line = match line {
             Ok(line) => line,
@@ -88,17 +94,24 @@ fn is_padding(c: char) -> bool {
 }
 
 /// Far beyond any real settings file, yet a wrong path is refused at once.
-const MAX_FILE_SIZE: u64 = 4 << 20;
+const MAX_FILE_SIZE: usize = 4 << 20;
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::conf::fake::Fake;
+
+    fn read(contents: impl Into<Vec<u8>>) -> Result<Settings<Fake>, ConfError> {
+        let mut empty = Settings::new(Fake::default());
+        empty.write_file("spark.conf", contents);
+        Settings::from_properties_file("spark.conf", empty.environment)
+    }
 
     #[test]
     fn reads_what_java_reads() {
         let text = "\u{feff}spark.a   1 \t\r\n# C:\\users\r! too\n\n  spark.b = é\\u00e9\n\
                     spark.c:x, \\\n   y\nspark.d \\n\nspark.e\nspark.f 1\nspark.f 2\\";
-        let expected = SparkConf::from_iter([
+        let expected = Settings::of([
             ("spark.a", "1"),
             ("spark.b", "éé"),
             ("spark.c", "x, y"),
@@ -106,39 +119,32 @@ mod tests {
             ("spark.e", ""),
             ("spark.f", "2"),
         ]);
-        assert_eq!(parse(text.as_bytes()), Ok(expected));
+        assert_eq!(read(text).unwrap().values, expected.values);
     }
 
     #[test]
     fn characters_beyond_16_bits_are_read_as_java_stores_them() {
-        for (written, read) in [
+        for (written, expected) in [
             (r"x \uD83D\uDE00", "x 😀"),
             (r"\ud83d\ude00\uD83D\uDE00\u00e9", "😀😀é"),
             (r"\\uD83D\\\uD83D\uDE00", r"\uD83D\😀"),
             (r"\uDE00 \uD83D", "? ?"),
         ] {
-            let conf = parse(format!("spark.\\uD83D\\uDE00={written}").as_bytes()).unwrap();
-            assert_eq!(conf.get("spark.😀"), Some(read));
+            let conf = read(format!("spark.\\uD83D\\uDE00={written}")).unwrap();
+            assert_eq!(conf.get("spark.😀"), Some(expected));
         }
     }
 
     #[test]
     fn a_fault_names_the_file_and_line() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("spark.conf");
-        let failure = || read(&path).unwrap_err().to_string();
-        assert!(failure().starts_with(&format!("cannot read {}: ", path.display())));
+        let missing = Settings::from_properties_file("spark.conf", Fake::default()).unwrap_err();
+        assert!(missing.to_string().starts_with("cannot read spark.conf: "));
 
-        std::fs::write(&path, "a 1\r\nb C:\\users\r\n").unwrap();
-        assert!(failure().contains("spark.conf, line 2: malformed"));
-
-        std::fs::write(&path, "a\0 \x001\0").unwrap();
-        assert!(failure().ends_with("line 1: not UTF-8 text"));
-
-        std::fs::write(&path, "spark.authenticate\u{a0}true").unwrap();
-        assert!(failure().contains("line 1: the key holds a no-break space"));
-
-        std::fs::write(&path, vec![b'#'; MAX_FILE_SIZE as usize + 1]).unwrap();
-        assert!(failure().contains("exceeds the limit"));
+        let failure = |contents: &str| read(contents).unwrap_err().to_string();
+        assert!(failure("a 1\r\nb C:\\users\r\n").starts_with("spark.conf, line 2: malformed"));
+        assert!(failure("a\0 \x001\0").ends_with("line 1: not UTF-8 text"));
+        let no_break_space = failure("spark.authenticate\u{a0}true");
+        assert!(no_break_space.contains("line 1: the key holds a no-break space"));
+        assert!(failure(&"#".repeat(MAX_FILE_SIZE + 1)).contains("exceeds the limit"));
     }
 }

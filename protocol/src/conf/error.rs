@@ -1,8 +1,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use flintwire_protocol::Printable;
 use thiserror::Error;
+
+use crate::Printable;
 
 /// A setting that cannot be used, or a settings file that cannot be read. It names the key, or the
 /// file and line.
@@ -24,7 +25,7 @@ impl ConfError {
     /// The value of `key` cannot be used. Keep secrets out of `reason`.
     ///
     /// ```
-    /// use flintwire_runtime::ConfError;
+    /// use flintwire_protocol::conf::ConfError;
     ///
     /// let error = ConfError::invalid("spark.rpc.numRetries", "must be at least 1");
     /// assert_eq!(error.to_string(), "invalid spark.rpc.numRetries: must be at least 1");

@@ -1,14 +1,14 @@
 //! Spark's TLS keys, and the files that they name.
 
-use std::path::Path;
 use std::time::Duration;
 
-use flintwire_protocol::connection::{SecurityError, SecurityErrorKind};
-use flintwire_protocol::security::{Identity, Tls, TlsBuilder, TlsVersion, Trust};
 use zeroize::Zeroizing;
 
-use super::reload::Reloader;
-use super::{ConfError, Sources, TLS, file};
+use super::reload::TlsReloader;
+use super::{TLS, file};
+use crate::conf::{ConfError, Environment, Settings};
+use crate::connection::{SecurityError, SecurityErrorKind};
+use crate::security::{Identity, Tls, TlsBuilder, TlsVersion, Trust};
 
 type Password = Option<Zeroizing<String>>;
 
@@ -31,20 +31,20 @@ pub(super) struct NamedFile {
     key: String,
     path: String,
     contents: Result<Zeroizing<Vec<u8>>, String>,
-    /// Anything else, such as a pipe, can be read only once.
-    is_regular: bool,
+    can_read_again: bool,
 }
 
-impl Sources<'_> {
+impl<E: Environment> Settings<E> {
     pub(super) fn tls(&self) -> Result<Tls, ConfError> {
-        self.reloader()?.start()
+        (self.environment.watch_tls(self.reloader()?))
+            .map_err(|error| ConfError::invalid(TLS, format!("cannot watch its files: {error}")))
     }
 
-    pub(super) fn reloader(&self) -> Result<Reloader, ConfError> {
-        let is_on = (self.conf).boolean(&self.ssl_key("trustStoreReloadingEnabled")?)?;
+    pub(super) fn reloader(&self) -> Result<TlsReloader, ConfError> {
+        let is_on = self.boolean(&self.ssl_key("trustStoreReloadingEnabled")?)?;
         let key = self.ssl_key("trustStoreReloadIntervalMs")?;
-        let interval = self.conf.duration(&key, Duration::from_millis(1))?;
-        Reloader::new(self.recipe()?, is_on != Some(false), interval)
+        let interval = self.duration(&key, Duration::from_millis(1))?;
+        TlsReloader::new(self.recipe()?, is_on != Some(false), interval)
     }
 
     fn recipe(&self) -> Result<Recipe, ConfError> {
@@ -57,7 +57,7 @@ impl Sources<'_> {
         ];
         let suites_key = self.ssl_key("enabledAlgorithms")?;
         let suites = self.word(&suites_key)?.unwrap_or_default();
-        let verifies_name = self.conf.boolean("spark.flintwire.ssl.verifyHostname")?;
+        let verifies_name = self.boolean("spark.flintwire.ssl.verifyHostname")?;
         let settings = Tls::builder()
             .version(self.choice(&self.ssl_key("protocol")?, &versions)?)
             .cipher_suites(suites.split(',').map(str::trim))
@@ -91,28 +91,28 @@ impl Sources<'_> {
         let key = self.ssl_key(setting)?;
         Ok(self.word(&key)?.map(|path| NamedFile {
             key,
-            contents: file::read(&path),
-            is_regular: Path::new(&path).is_file(),
+            contents: file::read(&self.environment, &path),
+            can_read_again: self.environment.can_read_again(path.as_ref()),
             path,
         }))
     }
 
     /// In Spark's order: the key for RPC, a variable that is not blank, then the inherited key.
     fn password(&self, setting: &str, of: &str) -> Result<Password, ConfError> {
-        let variable = (self.environment)(&format!("_SPARK_SSL_RPC_{of}_PASSWORD"));
+        let variable = self
+            .environment
+            .variable(&format!("_SPARK_SSL_RPC_{of}_PASSWORD"));
         let variable = variable.map(Zeroizing::new);
         match variable.filter(|password| !password.trim().is_empty()) {
-            Some(password) if self.conf.get(&rpc_key(setting)).is_none() => Ok(Some(password)),
-            _ => self
-                .conf
-                .expanded(&self.ssl_key(setting)?, self.environment),
+            Some(password) if self.get(&rpc_key(setting)).is_none() => Ok(Some(password)),
+            _ => self.expanded(&self.ssl_key(setting)?),
         }
     }
 
     /// The key of a TLS setting. One that is unset for RPC is inherited if `spark.ssl.enabled`.
     fn ssl_key(&self, setting: &str) -> Result<String, ConfError> {
         let own = rpc_key(setting);
-        match self.conf.get(&own).is_none() && self.on("spark.ssl.enabled")? {
+        match self.get(&own).is_none() && self.on("spark.ssl.enabled")? {
             true => Ok(format!("spark.ssl.{setting}")),
             false => Ok(own),
         }
@@ -149,9 +149,10 @@ impl Recipe {
 
 impl NamedFile {
     /// Reads the file again, and says whether it has changed.
-    pub(super) fn refresh(&mut self) -> bool {
-        self.is_regular
-            && std::mem::replace(&mut self.contents, file::read(&self.path)) != self.contents
+    pub(super) fn refresh(&mut self, environment: &impl Environment) -> bool {
+        self.can_read_again
+            && std::mem::replace(&mut self.contents, file::read(environment, &self.path))
+                != self.contents
     }
 
     fn contents(&self) -> Result<&[u8], ConfError> {

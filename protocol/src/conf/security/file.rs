@@ -1,0 +1,31 @@
+//! A file that holds a secret, a key or certificates.
+
+use std::io::ErrorKind;
+
+use zeroize::Zeroizing;
+
+use crate::conf::Environment;
+
+/// The error leaves out a `path` that names nothing: it may be the secret itself, set by mistake.
+pub(super) fn read(
+    environment: &impl Environment,
+    path: &str,
+) -> Result<Zeroizing<Vec<u8>>, String> {
+    let contents = environment.read_file(path.as_ref(), MAX_SIZE + 1);
+    let contents = contents
+        .map(Zeroizing::new)
+        .map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::IsADirectory => {
+                format!("cannot read {path}: {error}")
+            }
+            _ => format!("cannot read the file that it names: {error}"),
+        })?;
+    match contents.len() {
+        0 => Err(format!("{path} is empty")),
+        ..=MAX_SIZE => Ok(contents),
+        _ => Err(format!("{path} exceeds the limit of {MAX_SIZE} bytes")),
+    }
+}
+
+/// Five times a store of every public authority.
+const MAX_SIZE: usize = 1 << 20;

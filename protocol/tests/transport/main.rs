@@ -5,6 +5,7 @@ mod backpressure;
 mod closing;
 mod counters;
 mod decoder;
+mod evicting;
 mod flow;
 mod idleness;
 mod limits;

@@ -3,18 +3,19 @@
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use flintwire_protocol::connection::Shortage;
 use rustix::process::{Resource, getrlimit};
 use tracing::{debug, warn};
 
-use super::eviction::{
-    Eligible, Evictor, SURVEY_LIFE, Throttle, WARNING_INTERVAL, make_room_for_frame,
-};
 use super::roster::Roster;
 use crate::driver::{self, Origin};
 use crate::runtime::Listener;
 use crate::sync::until;
 use crate::{Client, ConnectionId, Handler, disk, tcp};
+
+const CANNOT_ACCEPT: &str = "cannot accept a connection";
 
 pub(super) fn spawn(roster: &Arc<Roster>, listener: Box<dyn Listener>, handler: Arc<impl Handler>) {
     let entry = ListenerEntry(roster.clone());
@@ -26,20 +27,18 @@ pub(super) fn spawn(roster: &Arc<Roster>, listener: Box<dyn Listener>, handler: 
 }
 
 async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: Arc<impl Handler>) {
-    let (transport, mut evictor) = (&roster.transport, Evictor::default());
-    let mut accept_warning = Throttle::default();
+    let transport = &roster.transport;
     loop {
         let accepted = poll_fn(|cx| listener.poll_accept(cx)).await;
-        keep_descriptors_for_files(roster, &mut evictor).await;
+        keep_descriptors_for_files(roster).await;
         let (stream, peer_addr) = match accepted {
             Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => {
                 let open = roster.lock().open.len();
-                let is_closing =
-                    disk::is_shortage(&error) && evictor.close_one(roster, Eligible::Any);
-                if !is_closing && accept_warning.is_due(WARNING_INTERVAL, transport.now()) {
-                    warn!(%error, "cannot accept a connection");
+                let is_closing = disk::is_shortage(&error) && roster.evict(Shortage::Connections);
+                if !is_closing && roster.is_due(CANNOT_ACCEPT) {
+                    warn!(%error, "{CANNOT_ACCEPT}");
                 }
                 // `accept` would fail again at once, which must not become a busy loop.
                 wait_for_fewer_than(roster, open).await;
@@ -48,7 +47,7 @@ async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: 
         };
         let limit = transport.config().max_connections;
         while roster.lock().open.len() >= limit {
-            evictor.close_one(roster, Eligible::Any);
+            roster.evict(Shortage::Connections);
             wait_for_fewer_than(roster, limit).await;
         }
         let socket = match tcp::adopt_accepted(transport, stream) {
@@ -64,7 +63,10 @@ async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: 
         };
         let origin = Origin::Accepted(socket, Some(peer_addr));
         let (roster, id) = (roster.clone(), client.id());
-        let on_partial_frame = move |len| make_room_for_frame(&roster, id, len);
+        let on_partial_frame = move |len| {
+            roster.lock().evictor.set_partial_frame(id, len);
+            while roster.evict(Shortage::FrameMemory) {}
+        };
         let on_release = move || entry.free_slot();
         driver::spawn(
             &client,
@@ -77,12 +79,12 @@ async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: 
 }
 
 /// Connections that were never used may not take the last quarter of the process's descriptors.
-async fn keep_descriptors_for_files(roster: &Roster, evictor: &mut Evictor) {
+async fn keep_descriptors_for_files(roster: &Roster) {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let share = usize::try_from(descriptors / 4 * 3).unwrap_or(usize::MAX);
     loop {
         let open = roster.lock().open.len();
-        if open <= share || !evictor.close_one(roster, Eligible::NeverUsed) {
+        if open <= share || !roster.evict(Shortage::SpareDescriptors) {
             return;
         }
         wait_for_fewer_than(roster, open).await;
@@ -92,7 +94,10 @@ async fn keep_descriptors_for_files(roster: &Roster, evictor: &mut Evictor) {
 /// Gives up when it is worth looking for idle connections again.
 async fn wait_for_fewer_than(roster: &Roster, count: usize) {
     let fewer = roster.wait_until(|state| state.open.len() < count);
-    roster.transport.timeout(SURVEY_LIFE, fewer).await;
+    roster
+        .transport
+        .timeout(Duration::from_millis(50), fewer)
+        .await;
 }
 
 /// Takes the listener off the roster, however its task ends.
@@ -129,7 +134,7 @@ impl ConnectionEntry {
 impl Drop for ConnectionEntry {
     fn drop(&mut self) {
         (self.roster).update(|state| {
-            state.partial_frames.set(self.id, 0);
+            state.evictor.set_partial_frame(self.id, 0);
             [
                 state.open.remove(&self.id),
                 state.finishing.remove(&self.id),

@@ -2,7 +2,6 @@
 
 mod accept;
 mod eviction;
-mod partial_frames;
 mod roster;
 
 use std::net::{SocketAddr, TcpListener};
@@ -73,7 +72,7 @@ impl Server {
         connections
     }
 
-    /// How many idle connections it has closed to make room for new ones.
+    /// How many idle or stalled connections it has closed to make room for others.
     pub fn evicted_connections(&self) -> u64 {
         self.roster.lock().evicted
     }

@@ -1,10 +1,12 @@
 //! Which connections a server has.
 
+use std::time::{Duration, Instant};
+
 use event_listener::Event;
+use flintwire_protocol::connection::Evictor;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
-use super::partial_frames::PartialFrames;
 use crate::sync::wait_for;
 use crate::{Client, ConnectionId, Transport};
 
@@ -14,23 +16,33 @@ pub(super) struct Roster {
     changed: Event,
 }
 
-#[derive(Default)]
 pub(super) struct RosterState {
     /// The connections that hold a socket, and so count against the limit.
     pub(super) open: FxHashMap<ConnectionId, Client>,
     /// Closed connections whose handler calls are still running.
     pub(super) finishing: FxHashMap<ConnectionId, Client>,
-    pub(super) partial_frames: PartialFrames<ConnectionId>,
+    pub(super) evictor: Evictor<ConnectionId>,
     pub(super) evicted: u64,
+    /// When each warning was last logged.
+    warned: FxHashMap<&'static str, Instant>,
     pub(super) stopping: bool,
     pub(super) listener_closed: bool,
 }
 
 impl Roster {
     pub(super) fn new(transport: Transport) -> Self {
+        let state = RosterState {
+            open: FxHashMap::default(),
+            finishing: FxHashMap::default(),
+            evictor: Evictor::new(transport.config().max_partial_frame_bytes),
+            evicted: 0,
+            warned: FxHashMap::default(),
+            stopping: false,
+            listener_closed: false,
+        };
         Self {
             transport,
-            state: Mutex::default(),
+            state: Mutex::new(state),
             changed: Event::new(),
         }
     }
@@ -51,6 +63,13 @@ impl Roster {
 
     pub(super) fn open_connections(&self) -> Vec<Client> {
         self.lock().open.values().cloned().collect()
+    }
+
+    /// Whether to log `warning` now. Each is logged once in ten seconds, however often it applies.
+    pub(super) fn is_due(&self, warning: &'static str) -> bool {
+        let (now, warned) = (self.transport.now(), &mut self.lock().warned);
+        warned.retain(|_, at| now - *at < Duration::from_secs(10));
+        !warned.contains_key(warning) && warned.insert(warning, now).is_none()
     }
 }
 

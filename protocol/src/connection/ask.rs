@@ -131,6 +131,7 @@ impl<T, P> Session<T, P> {
         Ok(id)
     }
 
+    #[inline]
     fn prepare(&self, call: Call<P>, id: RequestId) -> Result<(Outgoing<P>, Expects), SendError> {
         let (limits, request_id, body) = (&self.config.frame_limits, id.0, Bytes::new());
         let (head, body, expects) = match call {

@@ -86,6 +86,7 @@ impl<P> Inbound<P> {
     }
 
     /// Takes `arrival` on, or parks it if there is no room or others are waiting.
+    #[inline]
     pub(super) fn offer<T>(&mut self, arrival: Arrival, has_room: bool) -> Option<SessionEvent<T>> {
         self.has_been_asked |= matches!(arrival, Arrival::Request(..));
         if self.parked.is_empty() && (has_room || arrival.continues_upload()) {
@@ -190,6 +191,7 @@ impl<P> Inbound<P> {
         self.load() == 0 && self.parked.is_empty()
     }
 
+    #[inline]
     fn take_on<T>(&mut self, arrival: Arrival) -> Option<SessionEvent<T>> {
         let weight = arrival.weight();
         match arrival {
@@ -241,6 +243,7 @@ impl<P> Inbound<P> {
 
 impl Arrival {
     /// `None` for an answer.
+    #[inline]
     pub(super) fn of(message: Message) -> Option<Self> {
         let (reply_to, request) = match message {
             Message::OneWayMessage { body } => return Some(Self::OneWay(body)),

@@ -27,6 +27,7 @@ impl Input {
         self.raw.unsplit(bytes);
     }
 
+    #[inline]
     pub(super) fn next(
         &mut self,
         cipher: &mut Option<Box<dyn Cipher>>,

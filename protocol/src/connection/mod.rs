@@ -4,6 +4,7 @@ mod answer;
 mod ask;
 mod body;
 mod config;
+mod deadlines;
 mod error;
 mod event;
 mod evictor;

@@ -46,6 +46,7 @@ pub(super) struct Outgoing<P> {
 }
 
 impl<P> Outgoing<P> {
+    #[inline]
     pub(super) fn new(
         head: Message,
         body: Body<P>,

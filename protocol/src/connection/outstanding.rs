@@ -1,11 +1,12 @@
 //! This end's calls, from when they are made to their one outcome.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
+use super::deadlines::Deadlines;
 use super::id_map::IdMap;
 use super::inbound::ARRIVAL_OVERHEAD;
 use super::output::Outgoing;
@@ -25,7 +26,7 @@ pub(super) struct Outstanding<T, P> {
     chunks: FxHashMap<ChunkId, RequestId>,
     /// Answers to streams are matched by position, so a cancelled one keeps its place.
     streams: VecDeque<(RequestId, String)>,
-    deadlines: BTreeSet<(Instant, RequestId)>,
+    deadlines: Deadlines,
     sink: Sink,
     /// Answers that the peer has yet to send, including those that nobody waits for any more.
     owed: usize,
@@ -73,7 +74,7 @@ impl<T, P> Outstanding<T, P> {
             sent_weight: 0,
             chunks: FxHashMap::default(),
             streams: VecDeque::new(),
-            deadlines: BTreeSet::new(),
+            deadlines: Deadlines::default(),
             sink: Sink::Discard,
             owed: 0,
             completed: 0,
@@ -160,7 +161,7 @@ impl<T, P> Outstanding<T, P> {
     pub(super) fn set_deadline(&mut self, id: RequestId, deadline: Instant) {
         if let Some(entry) = self.entries.get_mut(&id) {
             if let Some(earlier) = entry.deadline.replace(deadline) {
-                self.deadlines.remove(&(earlier, id));
+                self.deadlines.remove((earlier, id));
             }
             self.deadlines.insert((deadline, id));
         }
@@ -178,7 +179,7 @@ impl<T, P> Outstanding<T, P> {
             None => drop(self.line.remove(&id)),
         }
         if let Some(deadline) = entry.deadline {
-            self.deadlines.remove(&(deadline, id));
+            self.deadlines.remove((deadline, id));
         }
         // Once its answer has begun, the same chunk may have been asked for again.
         if let Expects::WholeChunk(chunk) | Expects::ChunkInPieces(chunk) = entry.expects
@@ -299,15 +300,15 @@ impl<T, P> Outstanding<T, P> {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|&(deadline, _)| deadline)
+        self.deadlines.first().map(|(deadline, _)| deadline)
     }
 
     /// Ends the next request whose deadline has come.
     pub(super) fn expire(&mut self, now: Instant) -> Option<SessionEvent<T>> {
-        let &(_, id) = self
+        let (_, id) = self
             .deadlines
             .first()
-            .filter(|&&(deadline, _)| deadline <= now)?;
+            .filter(|&(deadline, _)| deadline <= now)?;
         self.complete(id, Err(RequestError::TimedOut))
     }
 

@@ -48,7 +48,9 @@ impl<T, P> Session<T, P> {
 
     fn decode(&mut self, has_room: bool) -> Result<bool, ConnectionError> {
         let decoded = self.input.next(&mut self.cipher)?;
-        self.advance_handshake()?;
+        if !self.gate.is_established() {
+            self.advance_handshake()?;
+        }
         let Some(decoded) = decoded else {
             return Ok(false);
         };
@@ -100,6 +102,7 @@ impl<T, P> Session<T, P> {
         }
     }
 
+    #[inline]
     fn handle_message(
         &mut self,
         message: Message,

@@ -15,6 +15,12 @@ pub struct Dialect {
     confirmed: BTreeSet<String>,
 }
 
+/// The default dialect, which has confirmed nothing.
+pub(super) static ANY_PEER: Dialect = Dialect {
+    corrected: BTreeMap::new(),
+    confirmed: BTreeSet::new(),
+};
+
 impl Dialect {
     /// The first guess for a peer known to run Scala 2.12.
     pub fn scala_2_12() -> Self {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::dialect::ANY_PEER;
 use super::{
     Dialect, EndpointAddress, Envelope, EnvelopeError, JavaValue, Payload, PayloadError, RpcAddress,
 };
@@ -72,13 +73,12 @@ pub(super) enum Body {
 
 impl Body {
     fn new(header: &Bytes, payload: impl Payload) -> Result<Self, PayloadError> {
-        let any_peer = Dialect::default();
         match payload.into_java() {
-            Ok(value) if !any_peer.knows(&value) => {
+            Ok(value) if !ANY_PEER.knows(&value) => {
                 Ok(Self::AwaitsDialect(value.into(), header.clone()))
             }
-            Ok(value) => encode(header, &value, &any_peer).map(Self::Encoded),
-            Err(typed) => encode(header, &typed, &any_peer).map(Self::Encoded),
+            Ok(value) => encode(header, &value, &ANY_PEER).map(Self::Encoded),
+            Err(typed) => encode(header, &typed, &ANY_PEER).map(Self::Encoded),
         }
     }
 

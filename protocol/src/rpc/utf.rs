@@ -25,11 +25,16 @@ pub(super) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Resul
 
 /// `text` in modified UTF-8.
 pub(super) fn encode(text: &str) -> Cow<'_, [u8]> {
-    // For short text these two checks take a fraction of the time of the general search.
-    match text.is_ascii() && !text.as_bytes().contains(&0) {
+    match is_plain(text.as_bytes()) {
         true => text.as_bytes().into(),
         false => mutf8::encode(text),
     }
+}
+
+/// Whether it is ASCII without a zero. With no early exit this is vectorised, and for short text
+/// takes a fraction of the time of the general search.
+fn is_plain(bytes: &[u8]) -> bool {
+    (bytes.iter()).fold(true, |is_plain, byte| is_plain & matches!(byte, 1..=127))
 }
 
 /// `len`, if it fits the 16 or 32 bits that `field` has for it.

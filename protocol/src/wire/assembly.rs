@@ -29,6 +29,7 @@ impl Assembly {
 
 /// Makes `part` of `buffer` a value of its own: a slice if it is large, else a copy, so that
 /// keeping a small body does not keep a whole read buffer alive.
+#[inline]
 pub(super) fn detach(buffer: &Bytes, part: &[u8]) -> Bytes {
     const SHARE_FROM: usize = 16 * 1024;
     match part.len() >= SHARE_FROM {

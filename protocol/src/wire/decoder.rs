@@ -84,6 +84,7 @@ impl Decoder {
 
     /// Takes the next item off the front of `input`. `None` means that all of `input` has been
     /// taken and more is needed.
+    #[inline]
     pub fn decode(&mut self, input: &mut Bytes) -> Result<Option<Decoded>, DecodeError> {
         let available = input.len();
         let result = match self.state {
@@ -130,6 +131,7 @@ impl Decoder {
         self.limits = limits;
     }
 
+    #[inline]
     fn decode_frame(&mut self, input: &mut Bytes) -> Result<Option<Decoded>, Fault> {
         if self.partial.bytes().is_empty() {
             if input.is_empty() {
@@ -157,6 +159,7 @@ impl Decoder {
     }
 
     /// Judges the start of a frame as early as its bytes allow.
+    #[inline]
     fn inspect(&self, head: &[u8]) -> Result<Need, Fault> {
         let Some(length) = head.first_chunk() else {
             return Ok(Need::Bytes(size_of::<i64>()));
@@ -194,6 +197,7 @@ impl Decoder {
         })
     }
 
+    #[inline]
     fn parse(&mut self, header: Header, buffer: &mut Bytes) -> Result<Decoded, Fault> {
         let Header {
             message_type,

@@ -142,6 +142,7 @@ impl Message {
     }
 
     /// The length of this frame with a body of `body_len` bytes in place of its own.
+    #[inline]
     pub(crate) fn frame_len(
         &self,
         body_len: u64,
@@ -162,6 +163,7 @@ impl Message {
     }
 
     /// Writes all but the body, for a length that [`Self::frame_len`] gave.
+    #[inline]
     pub(crate) fn encode_head(&self, frame_len: usize, out: &mut impl BufMut) {
         out.put_u64(frame_len as u64);
         out.put_u8(self.message_type() as u8);
@@ -222,6 +224,7 @@ impl Message {
     }
 
     /// Reads `fields`, the part of a frame after its type byte, which lies within `buffer`.
+    #[inline]
     pub(super) fn decode(
         message_type: MessageType,
         fields: &[u8],
@@ -298,6 +301,7 @@ impl Message {
         }
     }
 
+    #[inline]
     pub(crate) fn head_len(&self) -> usize {
         PREFIX_LEN
             + match self {

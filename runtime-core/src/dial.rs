@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::driver::{self, Origin};
+use crate::driver::{self, Bind, Origin};
 use crate::runtime::Socket;
 use crate::{Client, Error, Handler, Transport};
 
@@ -42,8 +42,7 @@ impl Transport {
     /// # Ok(()) }
     /// ```
     pub fn dial(&self, address: impl ToString, handler: impl Handler) -> Client {
-        self.start(Origin::Dial(address.to_string().into()), handler)
-            .owning()
+        self.dial_bound(address.to_string(), &Arc::new(handler))
     }
 
     /// Like [`dial`](Self::dial), over a stream that the caller has connected to `address`.
@@ -54,18 +53,22 @@ impl Transport {
         handler: impl Handler,
     ) -> Client {
         let origin = Origin::Connected(Box::new(socket), address.to_string().into());
-        self.start(origin, handler).owning()
+        self.start(origin, &Arc::new(handler)).owning()
     }
 
     /// Serves one stream that the caller has accepted, until either end closes it. The client calls
     /// back down that stream; dropping it closes nothing.
     pub fn accept_over(&self, socket: impl Socket, handler: impl Handler) -> Client {
-        self.start(Origin::Accepted(Box::new(socket), None), handler)
+        self.start(Origin::Accepted(Box::new(socket), None), &Arc::new(handler))
     }
 
-    fn start(&self, origin: Origin, handler: impl Handler) -> Client {
+    pub(crate) fn dial_bound(&self, address: String, handler: &dyn Bind) -> Client {
+        self.start(Origin::Dial(address.into()), handler).owning()
+    }
+
+    fn start(&self, origin: Origin, handler: &dyn Bind) -> Client {
         let client = Client::new(self.clone());
-        driver::spawn(&client, origin, Arc::new(handler), |_| {}, || {});
+        driver::spawn(&client, origin, handler, |_| {}, || {});
         client
     }
 }

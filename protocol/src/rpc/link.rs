@@ -226,7 +226,8 @@ impl<T> Link<T> {
 ///
 /// Two environments may have a connection in each direction. To move one's messages to the other
 /// connection and keep their order, `pause` the new link, `flush` the old one, and `resume` the new
-/// one when that has finished, however it has.
+/// one when that has finished, however it has. If the new one fails to connect, `hand_over` its
+/// waiting messages to the old one first.
 impl<T> Link<T> {
     /// Holds back sends, asks and look-ups. Replies still leave.
     pub fn pause(&mut self) {
@@ -237,6 +238,18 @@ impl<T> Link<T> {
     pub fn resume(&mut self) {
         self.is_paused = false;
         self.advance();
+    }
+
+    /// Moves the waiting calls whose tokens are `chosen` to the end of `other`'s line, in order.
+    pub fn hand_over(&mut self, other: &mut Self, mut chosen: impl FnMut(&T) -> bool) {
+        for (job, token) in std::mem::take(&mut self.line) {
+            if chosen(&token) {
+                other.has_sent_messages |= job.holds_the_line();
+                other.enqueue(job, token);
+            } else {
+                self.line.push_back((job, token));
+            }
+        }
     }
 
     /// Finishes once the peer has put all earlier sends and asks in its inboxes.

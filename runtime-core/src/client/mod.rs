@@ -62,21 +62,13 @@ struct Owner(Arc<SharedConnection>);
 impl Client {
     /// Sends an RPC, and gives the body of its answer.
     pub fn rpc(&self, body: impl Into<Bytes>) -> ResponseFuture<Bytes> {
-        self.submit(Call::Rpc(body.into()), bytes)
+        self.rpc_within(body.into(), self.timeout)
     }
 
     /// Sends a message that is never answered. Success means that it is queued, not that it has
     /// arrived; [`shutdown`](Self::shutdown) waits for the queue to empty.
     pub fn send(&self, body: impl Into<Bytes>) -> ResponseFuture<()> {
-        let body = body.into();
-        match self
-            .shared
-            .with_session(|session| session.try_send_one_way(body.clone()))
-        {
-            Err(Error::NotSent(SendError::Full)) => self.submit(Call::OneWay(body), |_| Some(())),
-            Err(error) => ResponseFuture::refused(error),
-            Ok(()) => ResponseFuture::sent(),
-        }
+        self.send_within(body.into(), self.timeout)
     }
 
     /// Fetches a chunk whole.
@@ -126,15 +118,30 @@ impl Client {
         }
     }
 
+    pub(crate) fn rpc_within(
+        &self,
+        body: Bytes,
+        timeout: Option<Duration>,
+    ) -> ResponseFuture<Bytes> {
+        ResponseFuture::submit(&self.shared, Call::Rpc(body), timeout, bytes)
+    }
+
+    pub(crate) fn send_within(&self, body: Bytes, timeout: Option<Duration>) -> ResponseFuture<()> {
+        match (self.shared).with_session(|session| session.try_send_one_way(body.clone())) {
+            Err(Error::NotSent(SendError::Full)) => {
+                ResponseFuture::submit(&self.shared, Call::OneWay(body), timeout, |_| Some(()))
+            }
+            Err(error) => ResponseFuture::refused(error),
+            Ok(()) => ResponseFuture::sent(),
+        }
+    }
+
     fn submit<T>(
         &self,
         call: Call<PayloadToken>,
         extract: fn(Answer) -> Option<T>,
     ) -> ResponseFuture<T> {
-        let deadline = self
-            .timeout
-            .and_then(|timeout| self.transport().now().checked_add(timeout));
-        ResponseFuture::submit(&self.shared, call, deadline, extract)
+        ResponseFuture::submit(&self.shared, call, self.timeout, extract)
     }
 }
 

@@ -4,12 +4,12 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::Duration;
 
 use bytes::Bytes;
 use flintwire_protocol::connection::{Call, RequestId};
 use futures::FutureExt;
-use futures::channel::oneshot;
+use sync_wrapper::SyncWrapper;
 
 use super::shared::SharedConnection;
 use crate::payload::PayloadToken;
@@ -26,7 +26,7 @@ enum ResponseState {
     Submitted {
         connection: Arc<SharedConnection>,
         id: RequestId,
-        outcome: oneshot::Receiver<Result<Answer, Error>>,
+        outcome: SyncWrapper<oneshot::AsyncReceiver<Result<Answer, Error>>>,
     },
     Refused(Error),
     Sent,
@@ -48,10 +48,11 @@ impl<T> ResponseFuture<T> {
     pub(super) fn submit(
         connection: &Arc<SharedConnection>,
         call: Call<PayloadToken>,
-        deadline: Option<Instant>,
+        timeout: Option<Duration>,
         extract: fn(Answer) -> Option<T>,
     ) -> Self {
-        let (caller, outcome) = oneshot::channel();
+        let deadline = timeout.and_then(|timeout| connection.transport.now().checked_add(timeout));
+        let (caller, outcome) = oneshot::async_channel();
         let submitted = connection.with_session(|session| {
             let id = session.submit(call, Some(caller))?;
             if let Some(deadline) = deadline {
@@ -63,7 +64,7 @@ impl<T> ResponseFuture<T> {
             Ok(id) => ResponseState::Submitted {
                 connection: connection.clone(),
                 id,
-                outcome,
+                outcome: SyncWrapper::new(outcome),
             },
             Err(error) => ResponseState::Refused(error),
         };
@@ -93,7 +94,7 @@ impl<T> Future for ResponseFuture<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = match &mut self.state {
             // The sender is dropped unused only with the connection's task, as a runtime shuts down.
-            ResponseState::Submitted { outcome, .. } => ready!(outcome.poll_unpin(cx))
+            ResponseState::Submitted { outcome, .. } => ready!(outcome.get_mut().poll_unpin(cx))
                 .unwrap_or_else(|_| Err(ConnectionError::LocallyClosed.into())),
             ResponseState::Refused(error) => Err(error.clone()),
             ResponseState::Sent => Ok(Answer::Sent),

@@ -9,9 +9,11 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
+use bytes::Bytes;
 use event_listener::Event;
-use flintwire_protocol::connection::{SendError, Session};
+use flintwire_protocol::connection::{AnswerError, InboundId, SendError, Session};
 use parking_lot::{Mutex, MutexGuard};
+use tracing::warn;
 
 use super::ConnectionId;
 use super::response::Caller;
@@ -115,6 +117,17 @@ impl SharedConnection {
     ) -> Result<T, Error> {
         let outcome = self.update(|state| call(&mut state.session));
         outcome.map_err(|error| self.explain(error.into()))
+    }
+
+    /// Answers an RPC of the peer's from outside the connection's task. A failure is its text.
+    pub(crate) fn answer(&self, id: InboundId, answer: Result<Bytes, &str>) {
+        let answered = self.update(|state| match answer {
+            Ok(body) => state.session.respond(id, body),
+            Err(text) => state.session.fail(id, text),
+        });
+        if let Err(AnswerError::TooLarge(error)) = answered {
+            warn!(%error, "could not send an answer");
+        }
     }
 
     /// Of several requests to stop, the earliest deadline holds.

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flintwire_protocol::connection::Body as SessionBody;
+use flintwire_protocol::connection::{Body as SessionBody, InboundId};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tracing::error;
@@ -14,23 +14,31 @@ use crate::{
     ChunkId, Client, ConnectionError, Failure, Handler, Incoming, MergedBlockId, MergedBlockMeta,
 };
 
-pub(super) type HandlerFuture = BoxFuture<'static, Result<Reply, Failure>>;
+pub(crate) type HandlerFuture = BoxFuture<'static, Result<Reply, Failure>>;
 
-pub(super) enum Reply {
+pub(crate) enum Reply {
+    /// The message takes no answer, or has been left to someone else to answer.
     Nothing,
     Body(SessionBody<PayloadToken>),
     MergedBlockMeta(MergedBlockMeta),
 }
 
 /// A request for data.
-pub(super) enum Lookup {
+pub(crate) enum Lookup {
     Chunk(ChunkId),
     Stream(String),
 }
 
-pub(super) trait BoundHandler: Send + Sync {
-    fn rpc(self: Arc<Self>, body: Bytes) -> HandlerFuture;
-    fn one_way(self: Arc<Self>, body: Bytes) -> HandlerFuture;
+/// Makes the handler of each connection.
+pub(crate) trait Bind: Send + Sync + 'static {
+    fn bind(&self, peer: Client) -> Arc<dyn BoundHandler>;
+}
+
+pub(crate) trait BoundHandler: Send + Sync {
+    /// `None` if the RPC has been passed on, to someone who will answer `id` on the session.
+    fn rpc(self: Arc<Self>, id: InboundId, body: Bytes) -> Option<HandlerFuture>;
+    /// `None` if the message has been dealt with.
+    fn one_way(self: Arc<Self>, body: Bytes) -> Option<HandlerFuture>;
     fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture;
     fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> HandlerFuture;
     fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> HandlerFuture;
@@ -38,26 +46,33 @@ pub(super) trait BoundHandler: Send + Sync {
     fn disconnected(&self, cause: &ConnectionError);
 }
 
+impl<H: Handler> Bind for Arc<H> {
+    fn bind(&self, peer: Client) -> Arc<dyn BoundHandler> {
+        let handler = self.clone();
+        Arc::new(HandlerAndPeer { handler, peer })
+    }
+}
+
 /// Each call clones this one `Arc`, which no other connection contends for.
-pub(super) struct HandlerAndPeer<H> {
-    pub(super) handler: Arc<H>,
-    pub(super) peer: Client,
+struct HandlerAndPeer<H> {
+    handler: Arc<H>,
+    peer: Client,
 }
 
 impl<H: Handler> BoundHandler for HandlerAndPeer<H> {
-    fn rpc(self: Arc<Self>, body: Bytes) -> HandlerFuture {
-        contain(async move {
+    fn rpc(self: Arc<Self>, _: InboundId, body: Bytes) -> Option<HandlerFuture> {
+        Some(contain(async move {
             Ok(Reply::Body(
                 H::rpc(&self.handler, &self.peer, body).await?.into(),
             ))
-        })
+        }))
     }
 
-    fn one_way(self: Arc<Self>, body: Bytes) -> HandlerFuture {
-        contain(async move {
+    fn one_way(self: Arc<Self>, body: Bytes) -> Option<HandlerFuture> {
+        Some(contain(async move {
             H::one_way(&self.handler, &self.peer, body).await;
             Ok(Reply::Nothing)
-        })
+        }))
     }
 
     fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture {

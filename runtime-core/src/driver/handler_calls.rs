@@ -22,13 +22,13 @@ pub(super) struct HandlerCalls {
     pub(super) handler: Arc<dyn BoundHandler>,
     /// The calls that were not ready at once, and with the first of them a [`HandlerCall::sleeper`].
     running: FuturesUnordered<HandlerCall>,
-    /// Handler calls deferred to `running` during this wake-up.
+    /// Messages of this wake-up that the handler did not answer at once.
     pub(super) deferred: usize,
     /// The upload whose data is arriving. The wire carries one at a time.
     upload: Option<(InboundId, Feed)>,
     /// Its call, until the data that came with the request has been fed: a small upload is then
     /// whole at the first poll.
-    unstarted_upload: Option<HandlerCall>,
+    unstarted_upload: Option<(InboundId, HandlerFuture)>,
 }
 
 struct HandlerCall {
@@ -55,14 +55,14 @@ impl HandlerCalls {
     ) {
         let handler = self.handler.clone();
         let future = match request {
-            Request::Rpc(body) => handler.rpc(body),
+            Request::Rpc(body) => return self.start(state, id, || handler.rpc(id, body)),
             Request::Chunk(chunk) => handler.look_up(Lookup::Chunk(chunk)),
             Request::Stream(name) => handler.look_up(Lookup::Stream(name)),
             Request::MergedBlockMeta(block) => handler.merged_block_meta(block),
             Request::Upload { meta, len } => {
                 let (feed, data) = Incoming::pipe(len);
                 self.upload = Some((id, feed));
-                self.unstarted_upload = Some(HandlerCall::new(id, handler.upload(meta, data)));
+                self.unstarted_upload = Some((id, handler.upload(meta, data)));
                 return;
             }
             _ => ready(Err(Failure::new(
@@ -70,7 +70,7 @@ impl HandlerCalls {
             )))
             .boxed(),
         };
-        self.start(state, HandlerCall::new(id, future));
+        self.start(state, id, || Some(future));
     }
 
     pub(super) fn handle_one_way(
@@ -79,10 +79,8 @@ impl HandlerCalls {
         id: InboundId,
         body: Bytes,
     ) {
-        self.start(
-            state,
-            HandlerCall::new(id, self.handler.clone().one_way(body)),
-        );
+        let handler = self.handler.clone();
+        self.start(state, id, || handler.one_way(body));
     }
 
     pub(super) fn continue_upload(&mut self, state: &mut ConnectionGuard<'_>, data: Bytes) {
@@ -109,7 +107,7 @@ impl HandlerCalls {
             && let Poll::Ready(Some((id, result))) =
                 MutexGuard::unlocked(state, || self.running.poll_next_unpin(cx))
         {
-            self.finish(state, id, result);
+            self.finish(state, id.expect("the sleeper never finishes"), result);
         }
     }
 
@@ -130,42 +128,49 @@ impl HandlerCalls {
     }
 
     fn start_upload(&mut self, state: &mut ConnectionGuard<'_>) {
-        if let Some(call) = self.unstarted_upload.take() {
-            self.start(state, call);
+        if let Some((id, future)) = self.unstarted_upload.take() {
+            self.start(state, id, || Some(future));
         }
     }
 
-    fn start(&mut self, state: &mut ConnectionGuard<'_>, mut call: HandlerCall) {
+    fn start(
+        &mut self,
+        state: &mut ConnectionGuard<'_>,
+        id: InboundId,
+        call: impl FnOnce() -> Option<HandlerFuture>,
+    ) {
         let finished = MutexGuard::unlocked(state, || {
+            let Some(mut future) = call() else {
+                self.deferred += 1;
+                return Poll::Ready(Ok(Reply::Nothing));
+            };
             // A call that is not ready is polled again, with a real waker, before the task sleeps.
-            let polled = call.poll_unpin(&mut Context::from_waker(Waker::noop()));
+            let polled = future.poll_unpin(&mut Context::from_waker(Waker::noop()));
             if polled.is_pending() {
-                self.defer(call);
-            } else {
-                drop(call);
+                self.defer(id, future);
             }
             polled
         });
-        if let Poll::Ready((id, result)) = finished {
+        if let Poll::Ready(result) = finished {
             self.finish(state, id, result);
         }
     }
 
-    fn defer(&mut self, call: HandlerCall) {
+    fn defer(&mut self, id: InboundId, future: HandlerFuture) {
         if self.running.is_empty() {
             self.running.push(HandlerCall::sleeper());
         }
-        self.running.push(call);
+        let id = Some(id);
+        self.running.push(HandlerCall { id, future });
         self.deferred += 1;
     }
 
     fn finish(
         &mut self,
         state: &mut ConnectionGuard<'_>,
-        id: Option<InboundId>,
+        id: InboundId,
         result: Result<Reply, Failure>,
     ) {
-        let id = id.expect("the sleeper never finishes");
         if let Some(unread) = self.upload.take_if(|(uploading, _)| *uploading == id) {
             MutexGuard::unlocked(state, || drop(unread));
         }
@@ -199,13 +204,6 @@ impl HandlerCalls {
 }
 
 impl HandlerCall {
-    fn new(id: InboundId, future: HandlerFuture) -> Self {
-        Self {
-            id: Some(id),
-            future,
-        }
-    }
-
     /// A call that never ends. A set that has polled every member in one go wakes its own task, which
     /// sends that task to another thread; with this one asleep in it, it never has.
     fn sleeper() -> Self {

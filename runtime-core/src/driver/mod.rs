@@ -21,13 +21,13 @@ use futures::FutureExt;
 use futures::future::join;
 use tracing::{Instrument, Span, debug, field, info_span, warn};
 
-use self::bound_handler::HandlerAndPeer;
+pub(crate) use self::bound_handler::{Bind, BoundHandler, HandlerFuture, Lookup, Reply};
 use self::turn::Driver;
 use self::wire::Wire;
 use crate::client::SharedConnection;
 use crate::runtime::Socket;
 use crate::sync::until;
-use crate::{Client, ConnectionError, Error, Handler, Stats, Transport, tcp};
+use crate::{Client, ConnectionError, Error, Stats, Transport, tcp};
 
 /// How long the peer gets to close its side once this end has said all it had to.
 const LINGER: Duration = Duration::from_secs(1);
@@ -46,13 +46,11 @@ pub(crate) enum Origin {
 pub(crate) fn spawn(
     client: &Client,
     origin: Origin,
-    handler: Arc<impl Handler>,
+    handler: &dyn Bind,
     on_partial_frame: impl FnMut(usize) + Send + 'static,
     mut on_release: impl FnMut() + Send + 'static,
 ) {
-    let peer = client.clone();
-    let handler = Arc::new(HandlerAndPeer { handler, peer });
-    let mut driver = Driver::new(handler, Box::new(on_partial_frame));
+    let mut driver = Driver::new(handler.bind(client.clone()), Box::new(on_partial_frame));
     let lifeline = Lifeline(client.shared.clone());
     let span = info_span!("connection", id = %client.id(), peer = field::Empty);
     let task = async move {

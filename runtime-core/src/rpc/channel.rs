@@ -18,7 +18,7 @@ use super::error::{Fault, answer};
 use crate::client::UnderWay;
 use crate::pool::Pooled;
 use crate::sync::until;
-use crate::{Client, ConnectionError, ResponseFuture};
+use crate::{Client, ConnectionError, ConnectionId, ResponseFuture};
 
 /// A connection and its link. A dialled connection has two channels that share the link: the pool's,
 /// whose client keeps it open, and its handler's.
@@ -32,6 +32,8 @@ pub(super) struct SharedLink {
     pub(super) address: RpcAddress,
     pub(super) advertised: OnceLock<RpcAddress>,
     pub(super) is_dialled: bool,
+    /// How long a reply may wait for a probe of its classes.
+    pub(super) reply_timeout: Duration,
     pub(super) dialects: Arc<Mutex<Dialects>>,
     pub(super) state: Mutex<LinkState>,
 }
@@ -40,6 +42,8 @@ pub(super) struct LinkState {
     pub(super) machine: Link<Caller>,
     /// The connection that was dialled to the address that this peer advertises.
     pub(super) successor: Weak<Channel>,
+    /// While this link is paused to take over their messages, the channels that it succeeds.
+    pub(super) predecessors: Vec<Arc<Channel>>,
     /// The length of the line at which to forget the callers that have gone.
     pub(super) next_sweep: usize,
 }
@@ -48,6 +52,8 @@ pub(super) struct Caller {
     timeout: Duration,
     /// A caller whose message leaves at once is still in the call, and needs none.
     waiter: Option<oneshot::Sender<Posted>>,
+    /// The connection that the message was meant for, before it moved to that one's successor.
+    moved_from: Option<ConnectionId>,
 }
 
 /// [`Link::send`] or [`Link::ask`].
@@ -73,20 +79,19 @@ impl Channel {
         may_move: bool,
     ) -> (Arc<Self>, Posted) {
         let mut state = self.link.state.lock();
-        let successor = may_move.then(|| state.successor.upgrade()).flatten();
-        if let Some(successor) = successor.filter(|next| !next.client.is_closed()) {
+        if may_move && let Some(successor) = state.successor.upgrade() {
             drop(state);
-            return successor.post(verb, message, timeout, false);
+            let next = successor.link.state.lock();
+            // A message must not overtake those that a failed successor has yet to hand back.
+            if !successor.client.is_closed() || !next.predecessors.is_empty() {
+                let caller = Caller::new(timeout, Some(self.client.id()));
+                let posted = successor.post_here(next, verb, message, caller);
+                return (successor, posted);
+            }
+            drop(next);
+            state = self.link.state.lock();
         }
-        let posted = if state.machine.would_hold(&message) {
-            self.hold(state, timeout, |link, caller| verb(link, message, caller))
-        } else {
-            let waiter = None;
-            verb(&mut state.machine, message, Caller { timeout, waiter });
-            let posted = self.carry_out(&mut state.machine);
-            drop(state);
-            posted.expect("a message that is not held leaves or fails at once")
-        };
+        let posted = self.post_here(state, verb, message, Caller::new(timeout, None));
         (self, posted)
     }
 
@@ -96,31 +101,68 @@ impl Channel {
         timeout: Duration,
         call: impl FnOnce(&mut Link<Caller>, Caller),
     ) -> Posted {
-        self.hold(self.link.state.lock(), timeout, call)
+        self.hold(self.link.state.lock(), Caller::new(timeout, None), call)
     }
 
-    /// Takes the messages that went back down `others`, once those already sent have arrived.
-    pub(super) fn succeed<'a>(self: &Arc<Self>, others: impl Iterator<Item = &'a Arc<Self>>) {
-        self.link.state.lock().machine.pause();
-        let flushes = join_all(others.map(|other| {
+    /// Takes the messages that went back down `others`, once it has connected and those already
+    /// sent have arrived. If it cannot connect, the messages go back down `others` after all.
+    pub(super) fn succeed(self: &Arc<Self>, others: &[Arc<Self>]) {
+        let mut state = self.link.state.lock();
+        let is_paused = !state.predecessors.is_empty();
+        state.predecessors.extend_from_slice(others);
+        state.machine.pause();
+        drop(state);
+        let flushes = join_all(others.iter().map(|other| {
             let mut state = other.link.state.lock();
             state.successor = Arc::downgrade(self);
-            other.hold(state, Duration::MAX, Link::flush)
+            other.hold(state, Caller::new(Duration::MAX, None), Link::flush)
         }));
+        // Only connections that are new since the dial come later, and they have nothing to flush.
+        if is_paused {
+            return;
+        }
         let (this, line) = (self.clone(), UnderWay::on(&self.client.shared));
         self.client.transport().spawn(async move {
+            let has_connected = this.client.ready().await.is_ok();
             until(async { drop(this.client.closed().await) }, flushes).await;
-            let machine = &mut this.link.state.lock().machine;
-            machine.resume();
-            this.carry_out(machine);
+            this.resume(has_connected);
             drop(line);
         });
+    }
+
+    fn resume(self: &Arc<Self>, has_connected: bool) {
+        let mut state = self.link.state.lock();
+        let predecessors = std::mem::take(&mut state.predecessors);
+        // A link that never connected precedes none, so these two locks are never taken the other way round.
+        for other in predecessors.iter().filter(|_| !has_connected) {
+            let theirs = &mut other.link.state.lock().machine;
+            let id = Some(other.client.id());
+            (state.machine).hand_over(theirs, |caller| caller.moved_from == id);
+            other.carry_out(theirs);
+        }
+        state.machine.resume();
+        self.carry_out(&mut state.machine);
+    }
+
+    fn post_here(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, LinkState>,
+        verb: Verb,
+        message: Outgoing,
+        caller: Caller,
+    ) -> Posted {
+        if state.machine.would_hold(&message) {
+            return self.hold(state, caller, |link, caller| verb(link, message, caller));
+        }
+        verb(&mut state.machine, message, caller);
+        let posted = self.carry_out(&mut state.machine);
+        posted.expect("a message that is not held leaves or fails at once")
     }
 
     fn hold(
         self: &Arc<Self>,
         mut state: MutexGuard<'_, LinkState>,
-        timeout: Duration,
+        caller: Caller,
         call: impl FnOnce(&mut Link<Caller>, Caller),
     ) -> Posted {
         // Sweeping only when the line has doubled keeps the cost constant for each message.
@@ -131,7 +173,7 @@ impl Channel {
         let (machine, (waiter, posted)) = (&mut state.machine, oneshot::channel());
         machine.preload(self.link.dialects.lock().guess(self.link.listens_at()));
         let waiter = Some(waiter);
-        call(machine, Caller { timeout, waiter });
+        call(machine, Caller { waiter, ..caller });
         self.carry_out(machine);
         Posted::Held(posted)
     }
@@ -140,7 +182,6 @@ impl Channel {
     fn carry_out(self: &Arc<Self>, machine: &mut Link<Caller>) -> Option<Posted> {
         let mut own = None;
         while let Some(action) = machine.poll_action() {
-            let client = |caller: &Caller| self.client.with_timeout(caller.timeout);
             let (caller, posted) = match action {
                 LinkAction::Rpc { token, .. } | LinkAction::OneWay { token, .. }
                     if token.get().has_gone() =>
@@ -150,17 +191,17 @@ impl Channel {
                 }
                 LinkAction::Rpc { body, token } if token.is_probe() => {
                     let line = UnderWay::on(&self.client.shared);
-                    let response = client(token.get()).rpc(body);
+                    let response = self.client.rpc_within(body, Some(token.get().timeout));
                     let probe = self.clone().await_probe(token, response);
                     self.client.transport().spawn(probe.map(|()| drop(line)));
                     continue;
                 }
                 LinkAction::Rpc { body, token } => {
-                    let response = client(token.get()).rpc(body);
+                    let response = self.client.rpc_within(body, Some(token.get().timeout));
                     (machine.abandon(token), Posted::Ask(response))
                 }
                 LinkAction::OneWay { body, token } => {
-                    let queued = client(token.get()).send(body);
+                    let queued = self.client.send_within(body, Some(token.get().timeout));
                     (machine.abandon(token), Posted::Send(queued))
                 }
                 LinkAction::Respond { body, token } => {
@@ -211,6 +252,14 @@ impl SharedLink {
 }
 
 impl Caller {
+    fn new(timeout: Duration, moved_from: Option<ConnectionId>) -> Self {
+        Self {
+            timeout,
+            waiter: None,
+            moved_from,
+        }
+    }
+
     fn has_gone(&self) -> bool {
         (self.waiter.as_ref()).is_some_and(oneshot::Sender::is_canceled)
     }

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
-use flintwire_protocol::rpc::{Link, Outgoing, RouteError, Routed, RpcAddress};
-use futures::channel::oneshot;
-use parking_lot::{Mutex, RwLock};
-use rustc_hash::FxHashMap;
+use flintwire_protocol::Printable;
+use flintwire_protocol::connection::InboundId;
+use flintwire_protocol::rpc::{Link, RouteError, Routed, RpcAddress};
+use futures::FutureExt;
+use parking_lot::Mutex;
 use rustix::system::uname;
 use tracing::warn;
 
@@ -16,9 +17,10 @@ use super::channel::{Channel, LinkState, SharedLink};
 use super::config::RpcConfig;
 use super::content::Content;
 use super::env::{EnvState, Peer, RpcEnv};
-use super::mailbox::{Letter, PlaceInLine};
-use super::responder::{Asker, reply_from};
-use crate::{Body, Client, ConnectionError, ConnectionId, Failure, Handler, Transport, tcp};
+use super::mailbox::{Letter, Mailbox, PlaceInLine};
+use super::responder::{Asker, RemoteAsker};
+use crate::driver::{Bind, BoundHandler, HandlerFuture, Lookup, Reply};
+use crate::{Client, ConnectionError, FileServer, Incoming, MergedBlockId, Transport, tcp};
 
 impl RpcEnv {
     /// An environment that listens on `address`, which is `host:port`; port 0 takes any free one.
@@ -37,7 +39,7 @@ impl RpcEnv {
         };
         let advertised = RpcAddress::new(host.trim(), bound.port());
         let env = Self::new(transport, Some((advertised, bound)), config);
-        let server = transport.listen_on(listener, Dispatcher::new(&env, None))?;
+        let server = transport.listen_bound(listener, Dispatchers::new(&env, None))?;
         env.state.server.get_or_init(|| server.into());
         Ok(env)
     }
@@ -50,7 +52,8 @@ impl RpcEnv {
         }
         Ok(routes.get_or_dial(address, |transport| {
             let link = self.new_link(address.clone(), true);
-            let client = transport.dial(address, Dispatcher::new(self, Some(link.clone())));
+            let dispatchers = Dispatchers::new(self, Some(link.clone()));
+            let client = transport.dial_bound(address.to_string(), &dispatchers);
             Channel { client, link }
         }))
     }
@@ -61,145 +64,147 @@ impl RpcEnv {
             address,
             advertised: OnceLock::new(),
             is_dialled,
+            reply_timeout: self.state.config.ask_timeout.duration,
             dialects: self.state.dialects.clone(),
             state: Mutex::new(LinkState {
                 machine: machine.with_limits(self.state.config.payload_limits),
                 successor: Weak::new(),
+                predecessors: Vec::new(),
                 next_sweep: 0,
             }),
         })
     }
 }
 
-struct Dispatcher {
+/// Makes the [`Dispatcher`] of each connection.
+struct Dispatchers {
     /// An open connection does not keep its environment alive.
     env: Weak<EnvState>,
+    files: Arc<FileServer>,
     /// The link of its one connection, unless it serves a listener.
     dialled: Option<Arc<SharedLink>>,
-    channels: RwLock<FxHashMap<ConnectionId, Arc<Channel>>>,
 }
 
-enum Dispatched {
-    ToVerifier(Bytes),
-    ToEndpoint(Option<PlaceInLine<Peer>>),
-}
-
-impl Dispatcher {
+impl Dispatchers {
     fn new(env: &RpcEnv, dialled: Option<Arc<SharedLink>>) -> Self {
         Self {
             env: Arc::downgrade(&env.state),
+            files: Arc::new(env.file_server().clone()),
             dialled,
-            channels: RwLock::default(),
         }
-    }
-
-    fn env(&self) -> Result<RpcEnv, Failure> {
-        let state = self.env.upgrade().ok_or(RouteError::Stopped);
-        state.map(|state| RpcEnv { state }).map_err(refusal)
-    }
-
-    fn channel(&self, client: &Client) -> Result<Arc<Channel>, Failure> {
-        let channel = self.channels.read().get(&client.id()).cloned();
-        channel.ok_or(RouteError::Stopped).map_err(refusal)
-    }
-
-    fn dispatch(
-        &self,
-        client: &Client,
-        body: Bytes,
-        reply_to: Option<oneshot::Sender<Result<Outgoing, String>>>,
-    ) -> Result<Dispatched, Failure> {
-        let (env, channel) = (self.env()?, self.channel(client)?);
-        let mut state = channel.link.state.lock();
-        let routed = state.machine.route(body, |name| env.mailbox(name));
-        let is_news = |_: &&_| channel.link.advertised.get().is_none();
-        let introduced = state.machine.advertised_address().filter(is_news).cloned();
-        drop(state);
-        if let Some(address) = introduced {
-            channel.link.advertised.get_or_init(|| address.clone());
-            env.state.routes.lock().add_advertised(&address, &channel);
-            env.announce(|| Letter::Connected(address.clone()));
-        }
-        match routed {
-            Routed::Deliver { endpoint, content } => {
-                let posted = endpoint.post(Letter::Message {
-                    content: Content::Remote(content),
-                    asker: reply_to.map(|sender| Asker::Remote(sender, channel.clone())),
-                    posted: env.transport().now(),
-                    from: Peer {
-                        env,
-                        channel: Some(channel),
-                    },
-                });
-                posted.map(Dispatched::ToEndpoint).map_err(refusal)
-            }
-            Routed::Respond(answer) => Ok(Dispatched::ToVerifier(answer)),
-            Routed::Fail(text) => Err(Failure::new(text)),
-        }
-    }
-
-    async fn negotiate_reply(&self, client: &Client, reply: Outgoing) -> Result<Bytes, Failure> {
-        let timeout = self.env()?.state.config.ask_timeout.duration;
-        let posted =
-            (self.channel(client)?).call(timeout, |link, caller| link.reply(reply, caller));
-        let unwritten = |fault| Failure::new(format_args!("cannot write the reply: {fault}"));
-        Ok(posted.await.map_err(unwritten)?.into_bytes()?)
     }
 }
 
-/// The rare waits are boxed, since every request pays for the size of these futures.
-impl Handler for Dispatcher {
-    async fn rpc(&self, client: &Client, body: Bytes) -> Result<Bytes, Failure> {
-        let (reply_to, endpoint) = oneshot::channel();
-        match self.dispatch(client, body, Some(reply_to))? {
-            Dispatched::ToVerifier(answer) => return Ok(answer),
-            Dispatched::ToEndpoint(None) => {}
-            Dispatched::ToEndpoint(Some(place)) => {
-                let admitted = Box::pin(place.wait_or_refuse(client.transport()));
-                admitted.await.map_err(refusal)?;
-            }
-        }
-        let reply = reply_from(endpoint).await.map_err(Failure::new)?;
-        let negotiated = match reply.try_into_bytes() {
-            Ok(body) => return Ok(body),
-            Err(reply) => Box::pin(self.negotiate_reply(client, reply)),
+impl Bind for Dispatchers {
+    fn bind(&self, client: Client) -> Arc<dyn BoundHandler> {
+        Arc::new(Dispatcher {
+            env: self.env.clone(),
+            files: self.files.bind(client.clone()),
+            dialled: self.dialled.clone(),
+            client,
+            channel: OnceLock::new(),
+        })
+    }
+}
+
+/// Puts one connection's messages in their mailboxes. Endpoints answer straight to the session, so
+/// an ask costs no future unless it has to wait for room.
+struct Dispatcher {
+    env: Weak<EnvState>,
+    files: Arc<dyn BoundHandler>,
+    dialled: Option<Arc<SharedLink>>,
+    client: Client,
+    /// Set once the connection is established, if the environment is still there.
+    channel: OnceLock<Arc<Channel>>,
+}
+
+impl Dispatcher {
+    fn env(&self) -> Option<RpcEnv> {
+        self.env.upgrade().map(|state| RpcEnv { state })
+    }
+
+    /// `ask` is `None` for a send. Gives the message's place in line, if the inbox is full.
+    fn dispatch(&self, body: Bytes, ask: Option<InboundId>) -> Option<PlaceInLine<Peer>> {
+        let (Some(env), Some(channel)) = (self.env(), self.channel.get()) else {
+            self.refuse(ask, &RouteError::Stopped.to_trace());
+            return None;
         };
-        negotiated.await
+        match (route(&env, channel, body), ask) {
+            (Routed::Deliver { endpoint, content }, _) => {
+                let posted = endpoint.post(Letter::Message {
+                    content: Content::Remote(content),
+                    asker: ask.map(|id| Asker::Remote(RemoteAsker::new(channel.clone(), id))),
+                    posted: env.transport().now(),
+                    from: Peer {
+                        env,
+                        channel: Some(channel.clone()),
+                    },
+                });
+                match posted {
+                    Ok(place) => return place,
+                    // The mailbox has told an asker itself.
+                    Err(_) if ask.is_some() => {}
+                    Err(refusal) => self.refuse(None, &refusal.to_trace()),
+                }
+            }
+            (Routed::Respond(answer), Some(id)) => self.client.shared.answer(id, Ok(answer)),
+            (Routed::Respond(_), None) => warn!("the verifier takes asks only"),
+            (Routed::Fail(text), _) => self.refuse(ask, &text),
+        }
+        None
     }
 
-    async fn one_way(&self, client: &Client, body: Bytes) {
-        match self.dispatch(client, body, None) {
-            Ok(Dispatched::ToEndpoint(None)) => {}
-            Ok(Dispatched::ToEndpoint(Some(place))) => Box::pin(place.wait_or_leave(client)).await,
-            Ok(Dispatched::ToVerifier(_)) => warn!("the verifier takes asks only"),
-            Err(failure) => warn!(%failure, "cannot deliver a message"),
+    fn refuse(&self, ask: Option<InboundId>, text: &str) {
+        match ask {
+            Some(id) => self.client.shared.answer(id, Err(text)),
+            None => warn!(failure = %Printable(text), "cannot deliver a message"),
         }
     }
+}
 
-    async fn stream(&self, client: &Client, name: &str) -> Result<Body, Failure> {
-        let files = self.env()?.file_server().clone();
-        files.stream(client, name).await
+impl BoundHandler for Dispatcher {
+    fn rpc(self: Arc<Self>, id: InboundId, body: Bytes) -> Option<HandlerFuture> {
+        let place = self.dispatch(body, Some(id))?;
+        let wait = async move { place.wait_or_refuse(self.client.transport()).await };
+        Some(wait.map(|_| Ok(Reply::Nothing)).boxed())
     }
 
-    fn connected(&self, client: &Client) {
-        let Ok(env) = self.env() else { return };
+    fn one_way(self: Arc<Self>, body: Bytes) -> Option<HandlerFuture> {
+        let place = self.dispatch(body, None)?;
+        let wait = async move { place.wait_or_leave(&self.client).await };
+        Some(wait.map(|()| Ok(Reply::Nothing)).boxed())
+    }
+
+    fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture {
+        self.files.clone().look_up(lookup)
+    }
+
+    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> HandlerFuture {
+        self.files.clone().upload(meta, data)
+    }
+
+    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> HandlerFuture {
+        self.files.clone().merged_block_meta(block)
+    }
+
+    fn connected(&self) {
+        let (Some(env), client) = (self.env(), self.client.clone()) else {
+            return;
+        };
         let accepted = || Some(env.new_link(client.peer_addr()?.into(), false));
         let Some(link) = self.dialled.clone().or_else(accepted) else {
             return;
         };
         env.announce(|| Letter::Connected(link.address.clone()));
-        let client = client.clone();
-        self.channels
-            .write()
-            .insert(client.id(), Arc::new(Channel { client, link }));
+        (self.channel).get_or_init(|| Arc::new(Channel { client, link }));
     }
 
-    fn disconnected(&self, client: &Client, cause: &ConnectionError) {
+    fn disconnected(&self, cause: &ConnectionError) {
         use ConnectionError::{Idle, LocallyClosed, PeerClosed};
-        let channel = self.channels.write().remove(&client.id());
-        let (Ok(env), Some(Channel { link, .. })) = (self.env(), channel.as_deref()) else {
+        let (Some(env), Some(channel)) = (self.env(), self.channel.get()) else {
             return;
         };
+        let Channel { client, link } = &**channel;
         if let Some(address) = link.advertised.get() {
             env.state
                 .routes
@@ -218,6 +223,17 @@ impl Handler for Dispatcher {
     }
 }
 
-fn refusal(error: RouteError) -> Failure {
-    Failure::new(error.to_trace())
+/// Finds the endpoint, and takes note if the peer says for the first time where it listens.
+fn route(env: &RpcEnv, channel: &Arc<Channel>, body: Bytes) -> Routed<Arc<Mailbox<Peer>>> {
+    let mut state = channel.link.state.lock();
+    let routed = state.machine.route(body, |name| env.mailbox(name));
+    let is_news = |_: &&_| channel.link.advertised.get().is_none();
+    let introduced = state.machine.advertised_address().filter(is_news).cloned();
+    drop(state);
+    if let Some(address) = introduced {
+        channel.link.advertised.get_or_init(|| address.clone());
+        env.state.routes.lock().add_advertised(&address, channel);
+        env.announce(|| Letter::Connected(address.clone()));
+    }
+    routed
 }

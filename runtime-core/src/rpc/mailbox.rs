@@ -54,6 +54,20 @@ pub(super) enum Letter<P> {
     Lost(usize),
 }
 
+impl<P> Letter<P> {
+    /// Tells a remote asker why. A local sender learns it from the call that it made.
+    fn refuse(self, refusal: RouteError) -> RouteError {
+        if let Self::Message {
+            asker: Some(Asker::Remote(asker)),
+            ..
+        } = self
+        {
+            asker.answer(Err(&refusal.to_trace()));
+        }
+        refusal
+    }
+}
+
 impl<P> Mailbox<P> {
     pub(super) fn new(name: &str, limits: InboxLimits, patience: Duration) -> Self {
         Self {
@@ -87,12 +101,13 @@ impl<P> Mailbox<P> {
             Letter::Lost(_) => (0, false),
         };
         let mut state = self.state.lock();
-        // A letter holds the user's values, so a refused one must outlive the lock.
         if state.inbox.is_closed() {
-            return Err(RouteError::NotFound(self.name.clone()));
+            drop(state);
+            return Err(letter.refuse(RouteError::NotFound(self.name.clone())));
         }
         if can_be_refused && state.inbox.refuses() {
-            return Err(self.refuse());
+            drop(state);
+            return Err(self.refuse(letter));
         }
         if state.inbox.len() >= MAX_ATTACHED
             && let Letter::Message { content, .. } = &mut letter
@@ -167,9 +182,9 @@ impl<P> Mailbox<P> {
         workers.into_iter().for_each(|(_, waker)| waker.wake());
     }
 
-    fn refuse(&self) -> RouteError {
+    fn refuse(&self, letter: Letter<P>) -> RouteError {
         self.stats.lock().refused += 1;
-        RouteError::Full(self.name.clone())
+        letter.refuse(RouteError::Full(self.name.clone()))
     }
 }
 
@@ -192,12 +207,12 @@ impl<P> PlaceInLine<P> {
             }
             if mailbox.stats.lock().finished() == handled {
                 let mut state = mailbox.state.lock();
-                let Some(_letter) = state.inbox.withdraw(self.ticket) else {
+                let Some(letter) = state.inbox.withdraw(self.ticket) else {
                     return Ok(());
                 };
                 state.inbox.handle_stall();
                 drop(state);
-                return Err(mailbox.refuse());
+                return Err(mailbox.refuse(letter));
             }
         }
     }

@@ -6,13 +6,18 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::Poll;
 
+use bytes::Bytes;
+use flintwire_protocol::connection::InboundId;
 use flintwire_protocol::rpc::{Outgoing, Payload, RemoteException};
+use futures::FutureExt;
 use futures::channel::oneshot::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::channel::Channel;
 use super::content::{Content, Request};
-use super::error::BoxError;
+use super::error::{BoxError, Fault};
+
+const DROPPED: &str = "the endpoint dropped the ask without answering";
 
 /// Answers one ask, from any task and at any time. Dropping it unused fails the ask.
 ///
@@ -53,9 +58,10 @@ impl<R: Payload> Responder<R> {
     pub fn reply(self, reply: R) {
         match self.slot.take() {
             Some(Asker::Local(asker)) => drop(asker.send(Ok(Content::Local(Box::new(reply))))),
-            Some(Asker::Remote(asker, _)) => {
-                drop(asker.send(Outgoing::reply(reply).map_err(|error| error.to_string())));
-            }
+            Some(Asker::Remote(asker)) => match Outgoing::reply(reply) {
+                Ok(reply) => asker.reply(reply),
+                Err(error) => asker.answer(Err(&error.to_string())),
+            },
             None => {}
         }
     }
@@ -111,7 +117,7 @@ impl<R: Payload> Responder<R> {
     /// Waits until it [is closed](Self::is_closed), so that work for the asker can be cut short.
     pub async fn closed(&mut self) {
         let channel = poll_fn(|cx| match &mut *self.slot.0.lock() {
-            Some(Asker::Remote(_, channel)) => Poll::Ready(Some(channel.clone())),
+            Some(Asker::Remote(asker)) => Poll::Ready(Some(asker.channel.clone())),
             Some(Asker::Local(asker)) => asker.poll_canceled(cx).map(|()| None),
             None => Poll::Ready(None),
         });
@@ -130,22 +136,75 @@ impl<R> fmt::Debug for Responder<R> {
 /// Who waits for a reply. A failure is its text.
 pub(super) enum Asker {
     Local(Sender<Result<Content, String>>),
-    Remote(Sender<Result<Outgoing, String>>, Arc<Channel>),
+    Remote(RemoteAsker),
 }
 
 impl Asker {
     pub(super) fn is_closed(&self) -> bool {
         match self {
             Self::Local(asker) => asker.is_canceled(),
-            Self::Remote(_, channel) => channel.client.is_closed(),
+            Self::Remote(asker) => asker.channel.client.is_closed(),
         }
     }
 }
 
-/// The asker's end of an [`Asker`].
-pub(super) async fn reply_from<T>(endpoint: Receiver<Result<T, String>>) -> Result<T, String> {
-    let dropped = |_| Err("the endpoint dropped the ask without answering".to_owned());
-    endpoint.await.unwrap_or_else(dropped)
+/// The local asker's end of an [`Asker`].
+pub(super) async fn reply_from(
+    endpoint: Receiver<Result<Content, String>>,
+) -> Result<Content, String> {
+    endpoint.await.unwrap_or_else(|_| Err(DROPPED.to_owned()))
+}
+
+/// An ask that waits in a connection's session. Dropping it unanswered fails the ask.
+pub(super) struct RemoteAsker {
+    channel: Arc<Channel>,
+    /// `None` once it is answered.
+    id: Option<InboundId>,
+}
+
+impl RemoteAsker {
+    pub(super) fn new(channel: Arc<Channel>, id: InboundId) -> Self {
+        let id = Some(id);
+        Self { channel, id }
+    }
+
+    pub(super) fn answer(mut self, answer: Result<Bytes, &str>) {
+        self.answer_once(answer);
+    }
+
+    fn reply(self, reply: Outgoing) {
+        let reply = match reply.try_into_bytes() {
+            Ok(body) => return self.answer(Ok(body)),
+            Err(reply) => reply,
+        };
+        // The link writes it with the peer's classes, which may take a probe to find out.
+        let timeout = self.channel.link.reply_timeout;
+        let mut written = (self.channel).call(timeout, |link, caller| link.reply(reply, caller));
+        match (&mut written).now_or_never() {
+            Some(written) => self.answer_written(written),
+            None => (self.channel.client.transport().clone())
+                .spawn(written.map(|written| self.answer_written(written))),
+        }
+    }
+
+    fn answer_written(self, written: Result<Content, Fault>) {
+        match written.and_then(|content| Ok(content.into_bytes()?)) {
+            Ok(body) => self.answer(Ok(body)),
+            Err(fault) => self.answer(Err(&format!("cannot write the reply: {fault}"))),
+        }
+    }
+
+    fn answer_once(&mut self, answer: Result<Bytes, &str>) {
+        if let Some(id) = self.id.take() {
+            self.channel.client.shared.answer(id, answer);
+        }
+    }
+}
+
+impl Drop for RemoteAsker {
+    fn drop(&mut self) {
+        self.answer_once(Err(DROPPED));
+    }
 }
 
 /// Shared by a responder and the endpoint's worker while a method runs, so that a responder dropped
@@ -172,7 +231,7 @@ impl AskerSlot {
         let trace = RemoteException::trace_of(&**error);
         match self.take() {
             Some(Asker::Local(asker)) => drop(asker.send(Err(trace))),
-            Some(Asker::Remote(asker, _)) => drop(asker.send(Err(trace))),
+            Some(Asker::Remote(asker)) => asker.answer(Err(&trace)),
             None => {}
         }
     }

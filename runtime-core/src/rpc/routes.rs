@@ -36,15 +36,20 @@ impl Routes {
         self.dialled.get_or_dial(&address.to_string(), |transport| {
             let channel = Arc::new(dial(transport));
             if let Some(others) = self.advertised.get(address) {
-                channel.succeed(others.values());
+                channel.succeed(&Vec::from_iter(others.values().cloned()));
             }
             channel
         })
     }
 
     pub(super) fn add_advertised(&mut self, address: &RpcAddress, channel: &Arc<Channel>) {
-        if let Some(dialled) = self.dialled.open(&address.to_string()) {
-            channel.link.state.lock().successor = Arc::downgrade(&dialled);
+        match self.dialled.open(&address.to_string()) {
+            Some(dialled) if dialled.client.shared.identity.get().is_none() => {
+                dialled.succeed(std::slice::from_ref(channel));
+            }
+            // No reference has come on `channel` yet, so there is nothing to wait for.
+            Some(dialled) => channel.link.state.lock().successor = Arc::downgrade(&dialled),
+            None => {}
         }
         let channels = self.advertised.entry(address.clone()).or_default();
         channels.insert(channel.client.id(), channel.clone());

@@ -10,14 +10,14 @@ use rustix::process::{Resource, getrlimit};
 use tracing::{debug, warn};
 
 use super::roster::Roster;
-use crate::driver::{self, Origin};
+use crate::driver::{self, Bind, Origin};
 use crate::runtime::Listener;
 use crate::sync::until;
-use crate::{Client, ConnectionId, Handler, disk, tcp};
+use crate::{Client, ConnectionId, disk, tcp};
 
 const CANNOT_ACCEPT: &str = "cannot accept a connection";
 
-pub(super) fn spawn(roster: &Arc<Roster>, listener: Box<dyn Listener>, handler: Arc<impl Handler>) {
+pub(super) fn spawn(roster: &Arc<Roster>, listener: Box<dyn Listener>, handler: impl Bind) {
     let entry = ListenerEntry(roster.clone());
     roster.transport.spawn(async move {
         let stopping = entry.0.wait_until(|state| state.stopping);
@@ -26,7 +26,7 @@ pub(super) fn spawn(roster: &Arc<Roster>, listener: Box<dyn Listener>, handler: 
     });
 }
 
-async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: Arc<impl Handler>) {
+async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: impl Bind) {
     let transport = &roster.transport;
     loop {
         let accepted = poll_fn(|cx| listener.poll_accept(cx)).await;
@@ -68,13 +68,7 @@ async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: 
             while roster.evict(Shortage::FrameMemory) {}
         };
         let on_release = move || entry.free_slot();
-        driver::spawn(
-            &client,
-            origin,
-            handler.clone(),
-            on_partial_frame,
-            on_release,
-        );
+        driver::spawn(&client, origin, &handler, on_partial_frame, on_release);
     }
 }
 

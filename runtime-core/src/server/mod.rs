@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use self::roster::Roster;
-use crate::{Client, Handler, Transport, driver, tcp};
+use crate::driver::{self, Bind};
+use crate::{Client, Handler, Transport, tcp};
 
 /// A listener and the connections that it has accepted. Dropping it closes them all at once;
 /// [`shutdown`](Self::shutdown) lets them finish.
@@ -48,13 +49,21 @@ impl Transport {
     /// # Ok(()) }
     /// ```
     pub fn listen_on(&self, listener: TcpListener, handler: impl Handler) -> io::Result<Server> {
+        self.listen_bound(listener, Arc::new(handler))
+    }
+
+    pub(crate) fn listen_bound(
+        &self,
+        listener: TcpListener,
+        handler: impl Bind,
+    ) -> io::Result<Server> {
         // TLS without a certificate is better refused now than at each connection.
         driver::handshake(self, None).map_err(io::Error::other)?;
         let local_addr = listener.local_addr()?;
         listener.set_nonblocking(true)?;
         let listener = self.runtime().listener(listener)?;
         let roster = Arc::new(Roster::new(self.clone()));
-        accept::spawn(&roster, listener, Arc::new(handler));
+        accept::spawn(&roster, listener, handler);
         Ok(Server { local_addr, roster })
     }
 }

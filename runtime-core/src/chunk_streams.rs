@@ -99,7 +99,7 @@ impl ChunkStreams {
         // The sources are users' code, so they outlive the lock.
         let (_kept, mut evicted) = (source.clone(), Vec::new());
         let mut table = self.table.lock();
-        if !table.knows(&owner.id()) && !self.forget_on_close(owner) {
+        if !table.has_connection(&owner.id()) && !self.forget_on_close(owner) {
             return Err(Failure::new("The connection has closed."));
         }
         let owner = StreamOwner::new(owner.id(), owner.peer_addr().map(|address| address.ip()));

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{LinkError, Outgoing, Probe};
 
 /// Something that a [`Link`](super::Link) needs done. Carry them out in the order in which they come.
+/// An action cannot be ignored, so this enum is exhaustive.
 #[derive(Debug)]
 pub enum LinkAction<T> {
     /// Send an RPC, and report its outcome.

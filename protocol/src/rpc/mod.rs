@@ -51,7 +51,6 @@ mod link;
 mod outgoing;
 mod payload;
 mod router;
-mod stats;
 mod utf;
 
 pub use action::{LinkAction, LinkToken};
@@ -71,4 +70,3 @@ pub use link::{Link, Routed};
 pub use outgoing::{Outgoing, Recipient};
 pub use payload::{Payload, PayloadError};
 pub use router::{RouteError, Router, VERIFIER};
-pub use stats::EndpointStats;

@@ -19,7 +19,7 @@ fn many_blocks_share_a_write() {
         node.offer(TARGET, ids, BLOCK).unwrap();
         while let Some(job) = node.merger.poll_job() {
             node.merger.handle_done(job.run(|_, step| {
-                if let Step::Append { blocks: all, .. } = step {
+                if let MergeStep::Append { blocks: all, .. } = step {
                     (blocks, writes) = (blocks + all.len(), writes + 1);
                 }
                 Ok(())
@@ -60,11 +60,11 @@ fn nobody_waits_for_a_stalled_disk_until_it_moves_again() {
 #[test]
 fn other_shuffles_go_on_beside_a_job_but_a_new_attempt_waits_for_it() {
     let (mut node, job) = node_with_a_job_under_way();
-    let neighbour = Target::new(APP, -1, ShuffleMergeId::new(2, 0));
+    let neighbour = MergeTarget::new(APP, -1, ShuffleMergeId::new(2, 0));
     node.push(neighbour, 0, BLOCK).unwrap();
 
     node.merger.register(APP, 0, 0);
-    let target = Target::new(APP, 0, TARGET.merge);
+    let target = MergeTarget::new(APP, 0, TARGET.merge);
     let ticket = node.offer(target, (1, 4), b"new").unwrap().unwrap();
     assert!(!node.run_job(None));
     node.merger.handle_done(node.disk.run(job, None));
@@ -72,7 +72,7 @@ fn other_shuffles_go_on_beside_a_job_but_a_new_attempt_waits_for_it() {
     assert_eq!((node.file_count(), node.data(target)), (3, &b"new"[..]));
 }
 
-fn node_with_a_job_under_way() -> (Node, Job<i32>) {
+fn node_with_a_job_under_way() -> (Node, MergeJob<i32>) {
     let mut node = Node::new(MergeConfig::default());
     node.offer(TARGET, (0, 4), BLOCK).unwrap();
     let job = node.merger.poll_job().unwrap();
@@ -114,7 +114,7 @@ fn maps_and_shuffles_cannot_be_added_for_ever() {
     assert!(node.finalize(TARGET).is_ok());
 
     let mut node = Node::new(config);
-    let target = |shuffle_id| Target::new(APP, -1, ShuffleMergeId::new(shuffle_id, 0));
+    let target = |shuffle_id| MergeTarget::new(APP, -1, ShuffleMergeId::new(shuffle_id, 0));
     let refusal = (0..100).find_map(|id| node.finalize(target(id)).err());
     assert_eq!(refusal, Some(NoRoom("bookkeeping")));
 }

@@ -8,15 +8,15 @@ use flintwire_protocol::blocks::merge::*;
 use flintwire_sim::{Fault, MergeDisk};
 
 const APP: &str = "app-1";
-const TARGET: Target<'static> = at(0);
+const TARGET: MergeTarget<'static> = at(0);
 const FULL: Option<Fault> = Some(Fault {
     steps: 0xff,
     after: 2,
 });
 
 /// Shuffle 1 at this merge id.
-const fn at(merge_id: i32) -> Target<'static> {
-    Target::new(APP, -1, ShuffleMergeId::new(1, merge_id))
+const fn at(merge_id: i32) -> MergeTarget<'static> {
+    MergeTarget::new(APP, -1, ShuffleMergeId::new(1, merge_id))
 }
 
 /// A merger with one application, and its disk.
@@ -40,17 +40,17 @@ impl Node {
     /// Pushes, and runs no job.
     fn offer(
         &mut self,
-        target: Target<'_>,
+        target: MergeTarget<'_>,
         (map, reduce): (i32, i32),
         data: &[u8],
-    ) -> Result<Option<Ticket>, MergeError> {
+    ) -> Result<Option<MergeTicket>, MergeError> {
         let mut block = self.merger.buffers().block(data.len() as u64);
         block.extend(data);
         self.merger.push(target, map, reduce, block)
     }
 
     /// Pushes to partition 4, and waits for the answer.
-    fn push(&mut self, target: Target<'_>, map: i32, data: &[u8]) -> Result<(), MergeError> {
+    fn push(&mut self, target: MergeTarget<'_>, map: i32, data: &[u8]) -> Result<(), MergeError> {
         match self.offer(target, (map, 4), data)? {
             Some(ticket) => self.wait(ticket).map(drop),
             None => Ok(()),
@@ -58,7 +58,7 @@ impl Node {
     }
 
     /// Gives each partition with its maps.
-    fn finalize(&mut self, target: Target<'_>) -> Result<Vec<(i32, Vec<u32>)>, MergeError> {
+    fn finalize(&mut self, target: MergeTarget<'_>) -> Result<Vec<(i32, Vec<u32>)>, MergeError> {
         let ticket = self.merger.finalize(target)?;
         let partitions = self.wait(ticket)?.into_iter();
         Ok(Vec::from_iter(
@@ -75,13 +75,13 @@ impl Node {
         while self.run_job(None) {}
     }
 
-    fn wait(&mut self, ticket: Ticket) -> Answer {
+    fn wait(&mut self, ticket: MergeTicket) -> MergeAnswer {
         self.settle();
         let mut answers = std::iter::from_fn(|| self.merger.poll_answer());
         answers.find(|answer| answer.0 == ticket).unwrap().1
     }
 
-    fn data(&self, target: Target<'_>) -> &[u8] {
+    fn data(&self, target: MergeTarget<'_>) -> &[u8] {
         self.disk.file(target, 4, MergedFile::Data)
     }
 

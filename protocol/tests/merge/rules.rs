@@ -63,13 +63,13 @@ fn refusals_have_sparks_codes() {
 fn a_push_is_checked_in_sparks_order() {
     let mut node = node();
     node.push(at(2), 0, b"a").unwrap();
-    let stranger = Target::new("other", 7, at(1).merge);
+    let stranger = MergeTarget::new("other", 7, at(1).merge);
     assert_eq!(
         node.push(stranger, 1, b"b"),
         Err(UnknownApplication("other".into()))
     );
     for attempt in [-2, 0] {
-        let target = Target { attempt, ..at(1) };
+        let target = MergeTarget { attempt, ..at(1) };
         assert_eq!(node.push(target, 1, b"b"), Err(OtherAttempt(-1)));
     }
     assert_eq!(node.push(at(1), 1, b"b"), Err(Stale(2)));
@@ -141,7 +141,7 @@ fn a_restart_keeps_what_is_finalized_and_starts_the_rest_from_nothing() {
 fn removal_deletes_files_also_after_a_restart() {
     for (is_finalized, merge_id) in [(true, -1), (true, 1), (true, 2), (false, -1), (false, 1)] {
         let mut node = node();
-        let neighbour = Target::new(APP, -1, ShuffleMergeId::new(10, 0));
+        let neighbour = MergeTarget::new(APP, -1, ShuffleMergeId::new(10, 0));
         node.push(neighbour, 0, b"kept").unwrap();
         node.push(at(1), 0, b"a").unwrap();
         if is_finalized {
@@ -234,7 +234,7 @@ fn a_finalization_that_cannot_be_recorded_reports_nothing() {
 fn a_file_belongs_to_one_application() {
     let name = "shuffleMerged_app_1_2_3_4.data";
     assert_eq!(
-        ShuffleMergeId::of_file("app_1", name),
+        ShuffleMergeId::from_file_name("app_1", name),
         Some(ShuffleMergeId::new(2, 3))
     );
     for (app_id, name) in [
@@ -243,6 +243,6 @@ fn a_file_belongs_to_one_application() {
         ("app_1", "shuffleMerged_app_1_2_3_4.txt"),
         ("app_1", "shuffle_2_3_0.data"),
     ] {
-        assert_eq!(ShuffleMergeId::of_file(app_id, name), None);
+        assert_eq!(ShuffleMergeId::from_file_name(app_id, name), None);
     }
 }

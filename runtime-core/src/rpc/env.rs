@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use flintwire_protocol::rpc::{
-    Dialect, Dialects, EndpointStats, Payload, PayloadError, RouteError, Router, RpcAddress,
+    Dialect, Dialects, Payload, PayloadError, RouteError, Router, RpcAddress,
 };
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -19,6 +19,7 @@ use super::config::RpcConfig;
 use super::content::Content;
 use super::mailbox::{Letter, Mailbox};
 use super::routes::Routes;
+use super::stats::EndpointStats;
 use crate::{Client, Error, FileServer, FileUri, Incoming, Server, Transport};
 
 /// A set of named [`Endpoint`](super::Endpoint)s, its connections to others, and a file server. Cloning is cheap.

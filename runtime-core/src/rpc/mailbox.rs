@@ -7,14 +7,13 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use flintwire_protocol::Printable;
-use flintwire_protocol::rpc::{
-    Admission, EndpointStats, Inbox, InboxLimits, RouteError, RpcAddress, Ticket,
-};
+use flintwire_protocol::rpc::{Admission, Inbox, InboxLimits, RouteError, RpcAddress, Ticket};
 use parking_lot::Mutex;
 use tracing::error;
 
 use super::content::Content;
 use super::responder::Asker;
+use super::stats::EndpointStats;
 use crate::sync::until;
 use crate::{Client, ConnectionError, Transport};
 

@@ -41,6 +41,7 @@
 mod config;
 mod content;
 mod error;
+mod stats;
 
 mod channel;
 
@@ -73,10 +74,10 @@ pub use flintwire_protocol::rpc::MappingError;
 #[cfg(feature = "deploy")]
 pub use flintwire_protocol::rpc::deploy;
 pub use flintwire_protocol::rpc::{
-    AddressError, Dialect, EndpointAddress, EndpointStats, EnvelopeError, InboxLimits, JavaError,
-    JavaLimits, JavaObject, JavaRef, JavaValue, Payload, PayloadError, RemoteException, RouteError,
-    RpcAddress,
+    AddressError, Dialect, EndpointAddress, EnvelopeError, InboxLimits, JavaError, JavaLimits,
+    JavaObject, JavaRef, JavaValue, Payload, PayloadError, RemoteException, RouteError, RpcAddress,
 };
 pub use reference::EndpointRef;
 pub use registration::EndpointBuilder;
 pub use responder::Responder;
+pub use stats::EndpointStats;

@@ -29,6 +29,7 @@ impl BlockError {
             FetchFailure::Request(error) => Self::Transport(error),
             FetchFailure::Unreadable(error) => Self::Unreadable(error),
             FetchFailure::Unfitting(name) => Self::Unfitting(name),
+            _ => Self::Unfitting("message"),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flintwire_protocol::blocks::merge::{Answer, MergeError, ShuffleMergeId, Target};
+use flintwire_protocol::blocks::merge::{MergeAnswer, MergeError, MergeTarget, ShuffleMergeId};
 use flintwire_protocol::blocks::{BlockMessage, Refusal};
 use flintwire_runtime::{Body, Bytes, Failure, Incoming, MergedBlockId, MergedBlockMeta};
 use futures::future::BoxFuture;
@@ -14,14 +14,14 @@ pub(crate) trait Merging: fmt::Debug + Send + Sync {
     /// Takes a block of the map and partition given.
     fn push<'a>(
         &'a self,
-        target: Target<'a>,
+        target: MergeTarget<'a>,
         map_and_partition: (i32, i32),
         data: Incoming,
     ) -> BoxFuture<'a, Result<(), MergeError>>;
 
-    fn finalize<'a>(&'a self, target: Target<'a>) -> BoxFuture<'a, Answer>;
+    fn finalize<'a>(&'a self, target: MergeTarget<'a>) -> BoxFuture<'a, MergeAnswer>;
 
-    fn remove(&self, target: Target<'_>) -> Result<(), MergeError>;
+    fn remove(&self, target: MergeTarget<'_>) -> Result<(), MergeError>;
 
     /// Which chunks a finalized partition has.
     fn meta(&self, block: MergedBlockId) -> BoxFuture<'_, Result<MergedBlockMeta, Failure>>;
@@ -111,7 +111,7 @@ pub(super) async fn push(
     Ok(refusal.to_bytes())
 }
 
-fn target_of(message: &BlockMessage) -> Option<Target<'_>> {
+fn target_of(message: &BlockMessage) -> Option<MergeTarget<'_>> {
     match *message {
         BlockMessage::PushBlockStream {
             ref app_id,
@@ -133,7 +133,7 @@ fn target_of(message: &BlockMessage) -> Option<Target<'_>> {
             shuffle_merge_id,
         } => {
             let merge = ShuffleMergeId::new(shuffle_id, shuffle_merge_id);
-            Some(Target::new(app_id, app_attempt_id, merge))
+            Some(MergeTarget::new(app_id, app_attempt_id, merge))
         }
         _ => None,
     }

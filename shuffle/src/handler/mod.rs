@@ -176,7 +176,7 @@ impl<S: BlockStore> BlockHandler<S> {
     fn open(&self, peer: &Client, stream: BlockStream) -> Result<BlockMessage, Refusal> {
         let owner = StreamOwner::new(peer.id(), peer.peer_addr().map(|address| address.ip()));
         let mut server = lock(&self.server);
-        let is_first = !server.streams().knows(&peer.id());
+        let is_first = !server.streams().has_connection(&peer.id());
         let handle = server.open(owner, stream);
         drop(server);
         if is_first {

@@ -3,13 +3,15 @@ use std::mem;
 use std::sync::Arc;
 
 use flintwire_protocol::Printable;
-use flintwire_protocol::blocks::merge::{Answer, Job, MergeError, Merger, Step, Ticket};
+use flintwire_protocol::blocks::merge::{
+    MergeAnswer, MergeError, MergeJob, MergeStep, MergeTicket, Merger,
+};
 use flintwire_runtime::{Failure, Transport};
 use futures::channel::oneshot;
 use parking_lot::{Mutex, MutexGuard};
 use tracing::warn;
 
-use super::records::{self, MergeDirs, Owner};
+use super::records::{self, AppAttempt, MergeDirs};
 use super::write::{self, PartitionFiles};
 use crate::disk::Registry;
 
@@ -24,7 +26,7 @@ pub(super) struct Engine {
 #[derive(Debug)]
 struct EngineState {
     merger: Merger<MergeDirs>,
-    waiters: HashMap<Ticket, oneshot::Sender<Answer>>,
+    waiters: HashMap<MergeTicket, oneshot::Sender<MergeAnswer>>,
     writers: usize,
 }
 
@@ -61,8 +63,8 @@ impl Engine {
     /// The same for a call that may give a ticket, which becomes the promise of its answer.
     pub(super) fn ask(
         self: &Arc<Self>,
-        call: impl FnOnce(&mut Merger<MergeDirs>) -> Result<Option<Ticket>, MergeError>,
-    ) -> Result<Option<oneshot::Receiver<Answer>>, MergeError> {
+        call: impl FnOnce(&mut Merger<MergeDirs>) -> Result<Option<MergeTicket>, MergeError>,
+    ) -> Result<Option<oneshot::Receiver<MergeAnswer>>, MergeError> {
         let mut state = self.state.lock();
         let answer = call(&mut state.merger).map(|ticket| {
             let (ticket, (sender, answer)) = (ticket?, oneshot::channel());
@@ -97,7 +99,7 @@ impl Engine {
     }
 
     /// Runs jobs until none is ready.
-    fn work(self: Arc<Self>, first: Job<MergeDirs>) {
+    fn work(self: Arc<Self>, first: MergeJob<MergeDirs>) {
         let mut next = Some(first);
         while let Some(job) = next {
             // A full disk fails every step alike, and would flood the log.
@@ -119,7 +121,7 @@ impl Engine {
         }
     }
 
-    fn perform(&self, owner: &Owner, step: &Step) -> Result<(), Failure> {
+    fn perform(&self, owner: &AppAttempt, step: &MergeStep) -> Result<(), Failure> {
         let registry = &*self.registry;
         let files = |id| PartitionFiles {
             registry,
@@ -128,7 +130,7 @@ impl Engine {
         };
         registry.touch(&owner.app_id);
         match *step {
-            Step::Append {
+            MergeStep::Append {
                 merge,
                 reduce_id,
                 create,
@@ -141,18 +143,18 @@ impl Engine {
                 }
                 files.append(offset, blocks)
             }
-            Step::Seal {
+            MergeStep::Seal {
                 merge,
                 reduce_id,
                 len,
                 ref meta,
                 ref index,
             } => files((merge, reduce_id)).seal(len, meta, index),
-            Step::Record(merge) => records::save_finalized(registry, owner, merge),
-            Step::Delete(last) => write::delete_files(registry, owner, |merge| {
+            MergeStep::Record(merge) => records::save_finalized(registry, owner, merge),
+            MergeStep::Delete(last) => write::delete_files(registry, owner, |merge| {
                 merge.shuffle_id == last.shuffle_id && merge <= last
             }),
-            Step::DeleteAll => {
+            MergeStep::DeleteAll => {
                 write::delete_files(registry, owner, |_| true)?;
                 let kept = registry.merge_dirs(&owner.app_id);
                 let dirs = owner.dirs.layout.dirs().iter();

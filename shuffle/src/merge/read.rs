@@ -5,7 +5,7 @@ use std::sync::Arc;
 use flintwire_protocol::blocks::merge::{MergedFile, ShuffleMergeId};
 use flintwire_runtime::{Body, Bytes, Failure, MergedBlockMeta, Transport};
 
-use super::records::{Owner, path_of};
+use super::records::{AppAttempt, path_of};
 use crate::ShuffleIndex;
 use crate::disk::{OpenFile, Registry};
 
@@ -13,7 +13,7 @@ use crate::disk::{OpenFile, Registry};
 pub(super) struct FinalizedPartition<'a> {
     pub(super) transport: &'a Transport,
     pub(super) registry: &'a Registry,
-    pub(super) owner: Arc<Owner>,
+    pub(super) owner: Arc<AppAttempt>,
     pub(super) id: (ShuffleMergeId, i32),
 }
 

@@ -10,7 +10,7 @@
 
 use std::path::PathBuf;
 
-use flintwire_protocol::blocks::merge::{MergedFile, Merger, ShuffleMergeId, Target};
+use flintwire_protocol::blocks::merge::{MergeTarget, MergedFile, Merger, ShuffleMergeId};
 use flintwire_runtime::Failure;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -27,7 +27,7 @@ pub(super) struct MergeDirs {
     pub(super) registered: Vec<String>,
 }
 
-pub(super) type Owner = flintwire_protocol::blocks::merge::Owner<MergeDirs>;
+pub(super) type AppAttempt = flintwire_protocol::blocks::merge::AppAttempt<MergeDirs>;
 
 impl MergeDirs {
     fn new(places: &[Place], sub_dirs: i32) -> Result<Self, Failure> {
@@ -41,7 +41,7 @@ impl MergeDirs {
 /// Where one of a partition's files belongs.
 pub(super) fn path_of(
     registry: &Registry,
-    owner: &Owner,
+    owner: &AppAttempt,
     (merge, reduce_id): (ShuffleMergeId, i32),
     file: MergedFile,
 ) -> Result<PathBuf, Failure> {
@@ -94,7 +94,7 @@ pub(super) fn note_attempt(
 /// Blocks until it is durable that a merge is finalized.
 pub(super) fn save_finalized(
     registry: &Registry,
-    owner: &Owner,
+    owner: &AppAttempt,
     merge: ShuffleMergeId,
 ) -> Result<(), Failure> {
     let note = FinalizedNote {
@@ -118,7 +118,7 @@ pub(super) fn restore(registry: &Registry, merger: &mut Merger<MergeDirs>) {
             } else if let Some(shuffle_id) = key.strip_prefix(FINALIZED_PREFIX) {
                 let FinalizedNote { attempt, merge_id } = serde_json::from_slice(&note)?;
                 let merge = ShuffleMergeId::new(shuffle_id.parse()?, merge_id);
-                merger.restore(Target::new(&app_id, attempt, merge));
+                merger.restore(MergeTarget::new(&app_id, attempt, merge));
             }
             Ok(())
         };

@@ -2,7 +2,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_lock::Semaphore;
-use flintwire_protocol::blocks::merge::{Answer, Buffers, MergeError, Merger, Target};
+use flintwire_protocol::blocks::merge::{
+    BufferBudget, MergeAnswer, MergeError, MergeTarget, Merger,
+};
 use flintwire_runtime::{Body, Failure, Incoming, MergedBlockId, MergedBlockMeta, Transport};
 use futures::future::BoxFuture;
 
@@ -20,7 +22,7 @@ use crate::{BlockId, BlockRequest, MergeConfig, ShuffleMergeId};
 #[derive(Debug)]
 pub(crate) struct MergeStore {
     engine: Arc<Engine>,
-    buffers: Buffers,
+    buffers: BufferBudget,
     meta_reads: Semaphore,
     unsent_meta: Unsent,
     metrics: Metrics,
@@ -69,7 +71,7 @@ impl MergeStore {
 impl Merging for MergeStore {
     fn push<'a>(
         &'a self,
-        target: Target<'a>,
+        target: MergeTarget<'a>,
         (map_index, reduce_id): (i32, i32),
         mut data: Incoming,
     ) -> BoxFuture<'a, Result<(), MergeError>> {
@@ -97,7 +99,7 @@ impl Merging for MergeStore {
         })
     }
 
-    fn finalize<'a>(&'a self, target: Target<'a>) -> BoxFuture<'a, Answer> {
+    fn finalize<'a>(&'a self, target: MergeTarget<'a>) -> BoxFuture<'a, MergeAnswer> {
         Box::pin(async move {
             let start = Instant::now();
             let answer = (self.engine).ask(|merger| merger.finalize(target).map(Some))?;
@@ -107,7 +109,7 @@ impl Merging for MergeStore {
         })
     }
 
-    fn remove(&self, target: Target<'_>) -> Result<(), MergeError> {
+    fn remove(&self, target: MergeTarget<'_>) -> Result<(), MergeError> {
         self.engine.tell(|merger| merger.remove_shuffle(target))
     }
 

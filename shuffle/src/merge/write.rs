@@ -16,13 +16,13 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, unlinkat};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::records::{Owner, confine, path_of};
+use super::records::{AppAttempt, confine, path_of};
 use crate::disk::{Registry, io_failure, nofollow};
 
 /// The three files of one partition.
 pub(super) struct PartitionFiles<'a> {
     pub(super) registry: &'a Registry,
-    pub(super) owner: &'a Owner,
+    pub(super) owner: &'a AppAttempt,
     pub(super) id: (ShuffleMergeId, i32),
 }
 
@@ -114,20 +114,17 @@ fn write_all_at(file: &File, mut slices: &mut [IoSlice<'_>], mut offset: u64) ->
 /// directories also finds the files of merges that were open at a restart.
 pub(super) fn delete_files(
     registry: &Registry,
-    owner: &Owner,
+    owner: &AppAttempt,
     is_doomed: impl Fn(ShuffleMergeId) -> bool,
 ) -> Result<(), Failure> {
     let delete_in = |dir: &Path| {
         for_each_sub_dir(dir, |dir, name| {
-            for_each_entry(
-                open_dir(dir, name)?,
-                |sub_dir, name| match ShuffleMergeId::of_file(&owner.app_id, name)
-                    .is_some_and(&is_doomed)
-                {
+            for_each_entry(open_dir(dir, name)?, |sub_dir, name| {
+                match ShuffleMergeId::from_file_name(&owner.app_id, name).is_some_and(&is_doomed) {
                     true => unlinkat(sub_dir.fd()?, name, AtFlags::empty()),
                     false => Ok(()),
-                },
-            )
+                }
+            })
         })
     };
     in_each(registry, owner.dirs.layout.dirs().iter(), delete_in)

@@ -48,7 +48,7 @@ impl MergeDisk {
             merger.register(app_id, attempt, Self::dirs_of(attempt));
         }
         for ((app_id, _), &(attempt, merge)) in &self.records {
-            merger.restore(Target::new(app_id, attempt, merge));
+            merger.restore(MergeTarget::new(app_id, attempt, merge));
         }
         merger
     }
@@ -64,13 +64,13 @@ impl MergeDisk {
     }
 
     /// The content of one of a partition's files.
-    pub fn file(&self, target: Target<'_>, reduce_id: i32, file: MergedFile) -> &[u8] {
+    pub fn file(&self, target: MergeTarget<'_>, reduce_id: i32, file: MergedFile) -> &[u8] {
         let name = target.merge.file_name(target.app_id, reduce_id, file);
         &self.files[&(Self::dirs_of(target.attempt), name)]
     }
 
     /// A partition as a reader finds it: each chunk's maps and bytes. The files must agree.
-    pub fn chunks(&self, target: Target<'_>, reduce_id: i32) -> Vec<(Bitmap, &[u8])> {
+    pub fn chunks(&self, target: MergeTarget<'_>, reduce_id: i32) -> Vec<(Bitmap, &[u8])> {
         let [data, index, meta] = MergedFile::ALL.map(|file| self.file(target, reduce_id, file));
         let index = ShuffleIndex::decode(index).unwrap();
         let bitmaps = Bitmap::decode_all(meta).unwrap();
@@ -87,7 +87,7 @@ impl MergeDisk {
     }
 
     /// Runs a job.
-    pub fn run(&mut self, job: Job<i32>, mut fault: Option<Fault>) -> Done<i32> {
+    pub fn run(&mut self, job: MergeJob<i32>, mut fault: Option<Fault>) -> FinishedJob<i32> {
         job.run(|owner, step| {
             let room = fault.as_mut().and_then(|fault| {
                 fault.steps = fault.steps.rotate_left(1);
@@ -100,19 +100,19 @@ impl MergeDisk {
     }
 
     /// Stops after `room` bytes. A step without bytes happens if `room` is odd.
-    fn perform(&mut self, owner: &Owner<i32>, step: &Step, room: usize) {
+    fn perform(&mut self, owner: &AppAttempt<i32>, step: &MergeStep, room: usize) {
         let (app_id, happens) = (&*owner.app_id, room % 2 == 1);
         let key = |merge: &ShuffleMergeId, reduce_id: &i32, file| {
             (owner.dirs, merge.file_name(app_id, *reduce_id, file))
         };
         let mut delete = |is_doomed: &dyn Fn(ShuffleMergeId) -> bool| {
             self.files.retain(|(dirs, name), _| {
-                let merge = ShuffleMergeId::of_file(app_id, name);
+                let merge = ShuffleMergeId::from_file_name(app_id, name);
                 !(happens && *dirs == owner.dirs && merge.is_some_and(is_doomed))
             });
         };
         match step {
-            Step::Append {
+            MergeStep::Append {
                 merge,
                 reduce_id,
                 create,
@@ -129,7 +129,7 @@ impl MergeDisk {
                 let (start, bytes) = (*offset as usize, Vec::from_iter(bytes.copied()));
                 data.splice(start..data.len().min(start + bytes.len()), bytes);
             }
-            Step::Seal {
+            MergeStep::Seal {
                 merge,
                 reduce_id,
                 len,
@@ -143,13 +143,15 @@ impl MergeDisk {
                     self.files.insert(key(merge, reduce_id, file), written);
                 }
             }
-            Step::Record(merge) if happens && self.attempts.contains_key(app_id) => {
+            MergeStep::Record(merge) if happens && self.attempts.contains_key(app_id) => {
                 let key = (app_id.into(), merge.shuffle_id);
                 self.records.insert(key, (owner.attempt, *merge));
             }
-            Step::Record(_) => {}
-            Step::Delete(last) => delete(&|id| id.shuffle_id == last.shuffle_id && id <= *last),
-            Step::DeleteAll => delete(&|_| true),
+            MergeStep::Record(_) => {}
+            MergeStep::Delete(last) => {
+                delete(&|id| id.shuffle_id == last.shuffle_id && id <= *last)
+            }
+            MergeStep::DeleteAll => delete(&|_| true),
         }
     }
 }

@@ -57,22 +57,22 @@ struct World<'a> {
     merger: Merger<i32>,
     disk: MergeDisk,
     streams: Vec<Stream>,
-    jobs: Vec<Job<i32>>,
-    done: Vec<Done<i32>>,
+    jobs: Vec<MergeJob<i32>>,
+    done: Vec<FinishedJob<i32>>,
     /// The finalizations, and the pushes as `None`, that have a ticket.
-    waiting: HashMap<Ticket, Option<Target<'static>>>,
+    waiting: HashMap<MergeTicket, Option<MergeTarget<'static>>>,
     /// Every block, by the serial number that it starts with.
     blocks: Vec<Block>,
     /// The serial numbers of those acknowledged since their application last lost its state.
     acknowledged: Vec<usize>,
-    reports: Vec<(Target<'static>, Vec<MergedPartition>)>,
+    reports: Vec<(MergeTarget<'static>, Vec<MergedPartition>)>,
     /// Requests move on to later shuffles as this grows, or most would come too late.
     finalizations: i32,
     tally: MergeTally,
 }
 
 struct Block {
-    target: Target<'static>,
+    target: MergeTarget<'static>,
     map_index: u32,
     reduce_id: i32,
     data: Vec<u8>,
@@ -178,7 +178,7 @@ impl<'a> World<'a> {
         }
     }
 
-    fn target(&self, address: Address) -> Target<'static> {
+    fn target(&self, address: Address) -> MergeTarget<'static> {
         let owner = self.merger.owner(address.app_id());
         address.target(
             owner.map_or(-1, |owner| owner.attempt),
@@ -202,7 +202,7 @@ impl<'a> World<'a> {
     }
 
     /// A higher merge id may delete what was reported for a lower one.
-    fn note_current(&mut self, target: Target<'_>) {
+    fn note_current(&mut self, target: MergeTarget<'_>) {
         self.reports
             .retain(|(old, _)| !same_shuffle(*old, target) || old.merge >= target.merge);
     }
@@ -269,7 +269,7 @@ impl<'a> World<'a> {
         self.tally.recovered += self.reports.iter().filter(|r| !r.1.is_empty()).count();
     }
 
-    fn take_report(&mut self, target: Target<'static>, partitions: Vec<MergedPartition>) {
+    fn take_report(&mut self, target: MergeTarget<'static>, partitions: Vec<MergedPartition>) {
         let reported: BTreeSet<_> = (partitions.iter())
             .flat_map(|partition| partition.maps.iter().map(|map| (partition.reduce_id, map)))
             .collect();
@@ -295,7 +295,7 @@ impl<'a> World<'a> {
         }
     }
 
-    fn check_files(&self, target: Target<'_>, partition: &MergedPartition) {
+    fn check_files(&self, target: MergeTarget<'_>, partition: &MergedPartition) {
         let (mut all_maps, mut len) = (BTreeMap::new(), 0);
         for (maps, mut chunk) in self.disk.chunks(target, partition.reduce_id) {
             len += chunk.len() as u64;
@@ -318,7 +318,7 @@ impl<'a> World<'a> {
     }
 }
 
-fn same_shuffle(one: Target<'_>, other: Target<'_>) -> bool {
+fn same_shuffle(one: MergeTarget<'_>, other: MergeTarget<'_>) -> bool {
     (one.app_id, one.merge.shuffle_id) == (other.app_id, other.merge.shuffle_id)
 }
 

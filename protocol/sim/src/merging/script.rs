@@ -1,7 +1,7 @@
 //! What can be done to a merger. Any bytes are a script, and its few ids make requests meet often.
 
 use arbitrary::{Arbitrary, Result, Unstructured};
-use flintwire_protocol::blocks::merge::{MergeConfig, MergeStats, ShuffleMergeId, Target};
+use flintwire_protocol::blocks::merge::{MergeConfig, MergeStats, MergeTarget, ShuffleMergeId};
 
 use super::Fault;
 
@@ -138,11 +138,11 @@ impl Address {
         (self.1 % 2).into()
     }
 
-    pub(super) fn target(self, current_attempt: i32, first_shuffle: i32) -> Target<'static> {
+    pub(super) fn target(self, current_attempt: i32, first_shuffle: i32) -> MergeTarget<'static> {
         let attempt = current_attempt - i32::from(self.0 >= 248);
         let merge_id = i32::from(self.1 >= 244) + i32::from(self.1 >= 254);
         let merge = ShuffleMergeId::new(first_shuffle + i32::from(self.1 % 2), merge_id);
-        Target::new(self.app_id(), attempt, merge)
+        MergeTarget::new(self.app_id(), attempt, merge)
     }
 }
 

@@ -5,7 +5,8 @@ use crate::blocks::{BlockDecodeError, BlockId};
 use crate::connection::Call;
 use crate::wire::ChunkId;
 
-/// What a [`Fetcher`](super::Fetcher) wants done.
+/// What a [`Fetcher`](super::Fetcher) wants done. A step cannot be ignored, so this enum is
+/// exhaustive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FetchStep<B, E> {
     /// Get a connection to the peer, and report that with `handle_connected` or `handle_error`.
@@ -44,6 +45,7 @@ pub struct FetchTicket {
 
 /// Why a fetch ended early.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
+#[non_exhaustive]
 pub enum FetchFailure<E> {
     /// The caller reported this error, which is final or was the last retry's.
     #[error(transparent)]

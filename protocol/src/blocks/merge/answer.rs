@@ -7,10 +7,10 @@ use crate::blocks::Bitmap;
 
 /// Names an answer that [`Merger::poll_answer`](super::Merger::poll_answer) will give, exactly once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct MergeTicket(u64);
 
 /// The answer to a ticket. A finalization lists its partitions in ascending order; a push lists none.
-pub type Answer = Result<Vec<MergedPartition>, MergeError>;
+pub type MergeAnswer = Result<Vec<MergedPartition>, MergeError>;
 
 /// What a finalized partition holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -118,25 +118,29 @@ pub struct MergeStats {
 #[derive(Debug, Default)]
 pub(super) struct Answers {
     tickets_issued: u64,
-    ready: VecDeque<(Ticket, Answer)>,
+    ready: VecDeque<(MergeTicket, MergeAnswer)>,
 }
 
 impl Answers {
-    pub(super) fn ticket(&mut self) -> Ticket {
+    pub(super) fn ticket(&mut self) -> MergeTicket {
         self.tickets_issued += 1;
-        Ticket(self.tickets_issued)
+        MergeTicket(self.tickets_issued)
     }
 
-    pub(super) fn give(&mut self, tickets: impl IntoIterator<Item = Ticket>, answer: &Answer) {
+    pub(super) fn give(
+        &mut self,
+        tickets: impl IntoIterator<Item = MergeTicket>,
+        answer: &MergeAnswer,
+    ) {
         let answers = tickets.into_iter().map(|ticket| (ticket, answer.clone()));
         self.ready.extend(answers);
     }
 
-    pub(super) fn give_one(&mut self, ticket: Ticket, answer: Answer) {
+    pub(super) fn give_one(&mut self, ticket: MergeTicket, answer: MergeAnswer) {
         self.ready.push_back((ticket, answer));
     }
 
-    pub(super) fn poll(&mut self) -> Option<(Ticket, Answer)> {
+    pub(super) fn poll(&mut self) -> Option<(MergeTicket, MergeAnswer)> {
         self.ready.pop_front()
     }
 }

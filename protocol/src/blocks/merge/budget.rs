@@ -9,9 +9,9 @@ use super::MergeError;
 /// The memory that a [`Merger`](super::Merger) has for blocks. Clones share it, so a connection
 /// can receive a block without access to the merger.
 #[derive(Debug, Clone)]
-pub struct Buffers(pub(super) Arc<Budget>);
+pub struct BufferBudget(pub(super) Arc<Budget>);
 
-impl Buffers {
+impl BufferBudget {
     /// A buffer for a block that is announced to have `len` bytes. It takes memory as they arrive.
     pub fn block(&self, len: u64) -> BlockBuffer {
         BlockBuffer {

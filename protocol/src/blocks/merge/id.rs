@@ -44,7 +44,7 @@ impl ShuffleMergeId {
     }
 
     /// The merge that a file belongs to, if it is one of this application's merged files.
-    pub fn of_file(app_id: &str, file_name: &str) -> Option<Self> {
+    pub fn from_file_name(app_id: &str, file_name: &str) -> Option<Self> {
         let rest = file_name.strip_prefix("shuffleMerged_")?;
         let (ids, extension) = rest.strip_prefix(app_id)?.split_once('.')?;
         let ["", shuffle_id, merge_id, reduce_id] = *Vec::from_iter(ids.splitn(4, '_')) else {
@@ -83,7 +83,7 @@ impl MergedFile {
 
 /// The merge that a request is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Target<'a> {
+pub struct MergeTarget<'a> {
     /// The application.
     pub app_id: &'a str,
     /// The application's attempt, or -1 if it has none.
@@ -92,7 +92,7 @@ pub struct Target<'a> {
     pub merge: ShuffleMergeId,
 }
 
-impl<'a> Target<'a> {
+impl<'a> MergeTarget<'a> {
     /// `merge`, in one attempt of an application.
     pub const fn new(app_id: &'a str, attempt: i32, merge: ShuffleMergeId) -> Self {
         Self {

@@ -1,27 +1,30 @@
 use std::sync::Arc;
 
-use super::{BlockBuffer, MergedPartition, ShuffleMergeId, Ticket};
+use super::{BlockBuffer, MergeTicket, MergedPartition, ShuffleMergeId};
 
 /// Work on an application's files, to be [run](Self::run) where blocking is allowed.
 ///
 /// Jobs may run at the same time, and finish in any order.
 #[derive(Debug)]
 #[must_use = "its shuffle waits until the job is done"]
-pub struct Job<D> {
-    pub(super) owner: Arc<Owner<D>>,
+pub struct MergeJob<D> {
+    pub(super) owner: Arc<AppAttempt<D>>,
     /// `None` for the job that deletes an old attempt's files.
     pub(super) shuffle_id: Option<i32>,
-    pub(super) tasks: Vec<(Step, Receipt)>,
+    pub(super) tasks: Vec<(MergeStep, Receipt)>,
 }
 
-impl<D> Job<D> {
+impl<D> MergeJob<D> {
     /// Calls `perform` for each step in order, also after one has failed. An error is its cause,
     /// in words for the peer.
-    pub fn run(self, mut perform: impl FnMut(&Owner<D>, &Step) -> Result<(), String>) -> Done<D> {
+    pub fn run(
+        self,
+        mut perform: impl FnMut(&AppAttempt<D>, &MergeStep) -> Result<(), String>,
+    ) -> FinishedJob<D> {
         // Each step is dropped at once, which makes room for more blocks.
         let tasks = self.tasks.into_iter();
         let outcomes = tasks.map(|(step, receipt)| (receipt, perform(&self.owner, &step)));
-        Done {
+        FinishedJob {
             outcomes: outcomes.collect(),
             owner: self.owner,
             shuffle_id: self.shuffle_id,
@@ -32,7 +35,7 @@ impl<D> Job<D> {
 /// The attempt of an application whose files a job works on.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Owner<D> {
+pub struct AppAttempt<D> {
     /// The application.
     pub app_id: Arc<str>,
     /// Its attempt.
@@ -43,7 +46,7 @@ pub struct Owner<D> {
 
 /// One thing to do to the files. Whoever runs jobs must handle every kind.
 #[derive(Debug)]
-pub enum Step {
+pub enum MergeStep {
     /// Writes blocks end to end into a partition's data file.
     Append {
         /// The merge.
@@ -82,8 +85,8 @@ pub enum Step {
 /// A job that has run, for [`Merger::handle_done`](super::Merger::handle_done).
 #[derive(Debug)]
 #[must_use = "its shuffle waits until the merger has this"]
-pub struct Done<D> {
-    pub(super) owner: Arc<Owner<D>>,
+pub struct FinishedJob<D> {
+    pub(super) owner: Arc<AppAttempt<D>>,
     pub(super) shuffle_id: Option<i32>,
     pub(super) outcomes: Vec<(Receipt, Result<(), String>)>,
 }
@@ -112,5 +115,5 @@ pub(super) struct BlockEntry {
     pub(super) map_index: u32,
     pub(super) len: u64,
     /// Set if its pusher waits for the write.
-    pub(super) ticket: Option<Ticket>,
+    pub(super) ticket: Option<MergeTicket>,
 }

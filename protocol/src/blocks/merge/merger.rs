@@ -8,8 +8,8 @@ use super::job::Receipt;
 use super::schedule::{Schedule, Turn, Urgency};
 use super::shuffle::{Commons, Shuffle, settle};
 use super::{
-    Answer, BlockBuffer, Buffers, Done, Job, MergeConfig, MergeError, MergeStats, Owner,
-    ShuffleMergeId, Step, Target, Ticket,
+    AppAttempt, BlockBuffer, BufferBudget, FinishedJob, MergeAnswer, MergeConfig, MergeError,
+    MergeJob, MergeStats, MergeStep, MergeTarget, MergeTicket, ShuffleMergeId,
 };
 
 /// The merge state of all applications. `D` is the caller's note of an application's directories.
@@ -26,7 +26,7 @@ pub struct Merger<D> {
 /// The current attempt of an application.
 #[derive(Debug)]
 struct Application<D> {
-    owner: Arc<Owner<D>>,
+    owner: Arc<AppAttempt<D>>,
     shuffles: BTreeMap<i32, Shuffle>,
 }
 
@@ -38,7 +38,7 @@ impl<D> Merger<D> {
             applications: HashMap::new(),
             schedule: Schedule::new(),
             commons: Commons {
-                buffers: Buffers(Budget::new(config.max_buffered_bytes)),
+                buffers: BufferBudget(Budget::new(config.max_buffered_bytes)),
                 partitions: Budget::new(config.max_open_partitions),
                 bookkeeping: Budget::new(config.max_bookkeeping_bytes),
                 config,
@@ -50,7 +50,7 @@ impl<D> Merger<D> {
     }
 
     /// Whether [`register`](Self::register) would change anything. If so, store the attempt and its
-    /// directories first, and forget what was [recorded](Step::Record) for earlier attempts.
+    /// directories first, and forget what was [recorded](MergeStep::Record) for earlier attempts.
     pub fn is_new_attempt(&self, app_id: &str, attempt: i32) -> bool {
         !self.owner(app_id).is_ok_and(|old| old.attempt >= attempt)
     }
@@ -65,7 +65,7 @@ impl<D> Merger<D> {
             let shuffle_id = None;
             self.schedule.add(Turn { owner, shuffle_id }, Urgency::Due);
         }
-        let owner = Arc::new(Owner {
+        let owner = Arc::new(AppAttempt {
             app_id: app_id.into(),
             attempt,
             dirs,
@@ -75,9 +75,9 @@ impl<D> Merger<D> {
             .insert(owner.app_id.clone(), Application { owner, shuffles });
     }
 
-    /// After a restart, takes back a merge that was [recorded](Step::Record) for an application
+    /// After a restart, takes back a merge that was [recorded](MergeStep::Record) for an application
     /// that has been registered again. A record of another attempt is ignored.
-    pub fn restore(&mut self, finalized: Target<'_>) {
+    pub fn restore(&mut self, finalized: MergeTarget<'_>) {
         if let Ok(application) = find(&mut self.applications, finalized) {
             let mut share = self.commons.bookkeeping.share();
             share.grow_past_limit(Shuffle::COST);
@@ -92,12 +92,12 @@ impl<D> Merger<D> {
     }
 
     /// The current attempt of an application.
-    pub fn owner(&self, app_id: &str) -> Result<&Arc<Owner<D>>, MergeError> {
+    pub fn owner(&self, app_id: &str) -> Result<&Arc<AppAttempt<D>>, MergeError> {
         let application = self.applications.get(app_id);
         Ok(&application.ok_or_else(|| unknown(app_id))?.owner)
     }
 
-    fn retire(&mut self, app_id: &str, error: MergeError) -> Option<Arc<Owner<D>>> {
+    fn retire(&mut self, app_id: &str, error: MergeError) -> Option<Arc<AppAttempt<D>>> {
         let Application { owner, shuffles } = self.applications.remove(app_id)?;
         for mut shuffle in shuffles.into_values() {
             shuffle.abandon(error.clone(), &mut self.commons.answers);
@@ -110,7 +110,7 @@ impl<D> Merger<D> {
 /// # Requests
 impl<D> Merger<D> {
     /// The memory in which to receive blocks.
-    pub fn buffers(&self) -> &Buffers {
+    pub fn buffers(&self) -> &BufferBudget {
         &self.commons.buffers
     }
 
@@ -120,11 +120,11 @@ impl<D> Merger<D> {
     /// map that the partition has already is acknowledged and dropped.
     pub fn push(
         &mut self,
-        target: Target<'_>,
+        target: MergeTarget<'_>,
         map_index: i32,
         reduce_id: i32,
         block: BlockBuffer,
-    ) -> Result<Option<Ticket>, MergeError> {
+    ) -> Result<Option<MergeTicket>, MergeError> {
         let (len, merge_id) = (block.len(), target.merge.merge_id);
         let outcome = self.with_shuffle(target, |shuffle, commons| {
             not_negative("shuffleMergeId", merge_id)?;
@@ -152,7 +152,7 @@ impl<D> Merger<D> {
     }
 
     /// Ends a merge. The answer comes when all its files are complete and that has been recorded.
-    pub fn finalize(&mut self, target: Target<'_>) -> Result<Ticket, MergeError> {
+    pub fn finalize(&mut self, target: MergeTarget<'_>) -> Result<MergeTicket, MergeError> {
         self.with_shuffle(target, |shuffle, commons| {
             not_negative("shuffleMergeId", target.merge.merge_id)?;
             shuffle.finalize(target.merge.merge_id, &mut commons.answers)
@@ -160,7 +160,7 @@ impl<D> Merger<D> {
     }
 
     /// Has a shuffle's files deleted, and leaves it finalized. Merge id -1 means the current one.
-    pub fn remove_shuffle(&mut self, target: Target<'_>) -> Result<(), MergeError> {
+    pub fn remove_shuffle(&mut self, target: MergeTarget<'_>) -> Result<(), MergeError> {
         let merge_id = Some(target.merge.merge_id).filter(|&id| id != -1);
         self.with_shuffle(target, |shuffle, commons| {
             not_negative("shuffleMergeId", merge_id.unwrap_or(0))?;
@@ -173,7 +173,7 @@ impl<D> Merger<D> {
         &self,
         app_id: &str,
         merge: ShuffleMergeId,
-    ) -> Result<&Arc<Owner<D>>, MergeError> {
+    ) -> Result<&Arc<AppAttempt<D>>, MergeError> {
         not_negative("shuffleMergeId", merge.merge_id)?;
         let application = self.applications.get(app_id);
         let Application { owner, shuffles } = application.ok_or_else(|| unknown(app_id))?;
@@ -184,7 +184,7 @@ impl<D> Merger<D> {
 
     fn with_shuffle<T>(
         &mut self,
-        target: Target<'_>,
+        target: MergeTarget<'_>,
         request: impl FnOnce(&mut Shuffle, &mut Commons) -> Result<T, MergeError>,
     ) -> Result<T, MergeError> {
         let Application { owner, shuffles } = find(&mut self.applications, target)?;
@@ -207,11 +207,11 @@ impl<D> Merger<D> {
 /// # Jobs and answers
 impl<D> Merger<D> {
     /// The next job. Poll only when there is a thread for it: the later, the more it writes at once.
-    pub fn poll_job(&mut self) -> Option<Job<D>> {
+    pub fn poll_job(&mut self) -> Option<MergeJob<D>> {
         let Turn { owner, shuffle_id } =
             self.schedule.start(self.commons.buffers.should_write())?;
         let tasks = match shuffle_id {
-            None => vec![(Step::DeleteAll, Receipt::Delete)],
+            None => vec![(MergeStep::DeleteAll, Receipt::Delete)],
             Some(id) => {
                 let shuffle = live_shuffle(&mut self.applications, &owner, id);
                 let shuffle = shuffle.expect("an attempt's turns are withdrawn when it is retired");
@@ -219,7 +219,7 @@ impl<D> Merger<D> {
                 shuffle.next_tasks(id)
             }
         };
-        Some(Job {
+        Some(MergeJob {
             owner,
             shuffle_id,
             tasks,
@@ -227,7 +227,7 @@ impl<D> Merger<D> {
     }
 
     /// Takes what came of a job.
-    pub fn handle_done(&mut self, done: Done<D>) {
+    pub fn handle_done(&mut self, done: FinishedJob<D>) {
         let (owner, commons) = (&done.owner, &mut self.commons);
         self.schedule.finish(&owner.app_id);
         commons.is_stalled = false;
@@ -254,7 +254,7 @@ impl<D> Merger<D> {
     }
 
     /// The next answer to a ticket.
-    pub fn poll_answer(&mut self) -> Option<(Ticket, Answer)> {
+    pub fn poll_answer(&mut self) -> Option<(MergeTicket, MergeAnswer)> {
         self.commons.answers.poll()
     }
 
@@ -271,7 +271,7 @@ impl<D> Merger<D> {
 
 fn find<'a, D>(
     applications: &'a mut HashMap<Arc<str>, Application<D>>,
-    target: Target<'_>,
+    target: MergeTarget<'_>,
 ) -> Result<&'a mut Application<D>, MergeError> {
     match applications.get_mut(target.app_id) {
         Some(known) if known.owner.attempt == target.attempt => Ok(known),
@@ -283,7 +283,7 @@ fn find<'a, D>(
 /// A shuffle of `owner`, unless that attempt has been retired.
 fn live_shuffle<'a, D>(
     applications: &'a mut HashMap<Arc<str>, Application<D>>,
-    owner: &Arc<Owner<D>>,
+    owner: &Arc<AppAttempt<D>>,
     shuffle_id: i32,
 ) -> Option<&'a mut Shuffle> {
     let application = applications.get_mut(&owner.app_id)?;
@@ -297,7 +297,7 @@ fn live_shuffle<'a, D>(
 /// Moves a shuffle to a more urgent queue if it has come to need one.
 fn reschedule<D>(
     schedule: &mut Schedule<D>,
-    owner: &Arc<Owner<D>>,
+    owner: &Arc<AppAttempt<D>>,
     shuffle_id: i32,
     shuffle: &mut Shuffle,
 ) {

@@ -1,6 +1,6 @@
 //! Push-based shuffle: the rules by which a service merges the blocks that map tasks push to it.
 //!
-//! A [`Merger`] takes requests and hands out [`Job`]s, which say what to append, seal, record and
+//! A [`Merger`] takes requests and hands out [`MergeJob`]s, which say what to append, seal, record and
 //! delete. It touches no file itself.
 //!
 //! **States.** A shuffle has one current merge id, and is *open*, *finalizing* or *finalized*. It
@@ -30,7 +30,7 @@
 //!
 //! let mut merger = Merger::new(MergeConfig::default());
 //! merger.register("app-1", -1, "/the/merge/directories");
-//! let target = Target::new("app-1", -1, ShuffleMergeId::new(0, 0));
+//! let target = MergeTarget::new("app-1", -1, ShuffleMergeId::new(0, 0));
 //!
 //! let mut block = merger.buffers().block(5);
 //! block.extend(b"hello");
@@ -55,9 +55,9 @@ mod partition;
 mod schedule;
 mod shuffle;
 
-pub use answer::{Answer, MergeError, MergeStats, MergedPartition, Ticket};
-pub use budget::{BlockBuffer, Buffers};
+pub use answer::{MergeAnswer, MergeError, MergeStats, MergeTicket, MergedPartition};
+pub use budget::{BlockBuffer, BufferBudget};
 pub use config::MergeConfig;
-pub use id::{MergedFile, ShuffleMergeId, Target};
-pub use job::{Done, Job, Owner, Step};
+pub use id::{MergeTarget, MergedFile, ShuffleMergeId};
+pub use job::{AppAttempt, FinishedJob, MergeJob, MergeStep};
 pub use merger::Merger;

@@ -4,7 +4,7 @@ use roaring::RoaringBitmap;
 
 use super::budget::Share;
 use super::job::{BlockEntry, Receipt};
-use super::{BlockBuffer, MergeError, MergedPartition, ShuffleMergeId, Step, Ticket};
+use super::{BlockBuffer, MergeError, MergeStep, MergeTicket, MergedPartition, ShuffleMergeId};
 
 /// A partition that is being merged.
 #[derive(Debug)]
@@ -55,7 +55,7 @@ impl Partition {
         !self.queued_entries.is_empty()
     }
 
-    pub(super) fn tickets(&self) -> impl Iterator<Item = Ticket> {
+    pub(super) fn tickets(&self) -> impl Iterator<Item = MergeTicket> {
         self.queued_entries.iter().filter_map(|entry| entry.ticket)
     }
 
@@ -87,8 +87,8 @@ impl Partition {
     }
 
     /// The step that writes the whole queue. The one before must be done.
-    pub(super) fn append(&mut self, merge: ShuffleMergeId, reduce_id: i32) -> (Step, Receipt) {
-        let step = Step::Append {
+    pub(super) fn append(&mut self, merge: ShuffleMergeId, reduce_id: i32) -> (MergeStep, Receipt) {
+        let step = MergeStep::Append {
             merge,
             reduce_id,
             create: !self.has_files(),
@@ -126,7 +126,11 @@ impl Partition {
     }
 
     /// The step that completes the files, if any block is committed. Nothing may be queued or in a job.
-    pub(super) fn seal(mut self, merge: ShuffleMergeId, reduce_id: i32) -> Option<(Step, Receipt)> {
+    pub(super) fn seal(
+        mut self,
+        merge: ShuffleMergeId,
+        reduce_id: i32,
+    ) -> Option<(MergeStep, Receipt)> {
         if !self.has_files() {
             return None;
         }
@@ -139,7 +143,7 @@ impl Partition {
             maps: crate::blocks::Bitmap(self.maps),
             len: self.len,
         };
-        let step = Step::Seal {
+        let step = MergeStep::Seal {
             merge,
             reduce_id,
             len: self.len,

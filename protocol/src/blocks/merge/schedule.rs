@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::Owner;
+use super::AppAttempt;
 
 /// How soon a shuffle needs a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +19,7 @@ pub(super) enum Urgency {
 /// A turn at a job. A shuffle that is not idle has exactly one.
 #[derive(Debug)]
 pub(super) struct Turn<D> {
-    pub(super) owner: Arc<Owner<D>>,
+    pub(super) owner: Arc<AppAttempt<D>>,
     /// `None` for deleting the files of an attempt that has been replaced.
     pub(super) shuffle_id: Option<i32>,
 }
@@ -29,7 +29,7 @@ pub(super) struct Schedule<D> {
     due: VecDeque<Turn<D>>,
     buffering: VecDeque<Turn<D>>,
     /// For each application with jobs under way: the attempt that they are for, and their number.
-    running: HashMap<Arc<str>, (Arc<Owner<D>>, usize)>,
+    running: HashMap<Arc<str>, (Arc<AppAttempt<D>>, usize)>,
 }
 
 impl<D> Schedule<D> {
@@ -50,7 +50,7 @@ impl<D> Schedule<D> {
     }
 
     /// Takes back the turn that a shuffle has among those that are buffering.
-    pub(super) fn withdraw(&mut self, owner: &Arc<Owner<D>>, shuffle_id: i32) {
+    pub(super) fn withdraw(&mut self, owner: &Arc<AppAttempt<D>>, shuffle_id: i32) {
         let is_it =
             |turn: &Turn<D>| Arc::ptr_eq(&turn.owner, owner) && turn.shuffle_id == Some(shuffle_id);
         if let Some(position) = self.buffering.iter().rposition(is_it) {
@@ -59,7 +59,7 @@ impl<D> Schedule<D> {
     }
 
     /// Takes back the turns of an attempt's shuffles.
-    pub(super) fn withdraw_all(&mut self, owner: &Arc<Owner<D>>) {
+    pub(super) fn withdraw_all(&mut self, owner: &Arc<AppAttempt<D>>) {
         for queue in [&mut self.due, &mut self.buffering] {
             queue.retain(|turn| !Arc::ptr_eq(&turn.owner, owner));
         }

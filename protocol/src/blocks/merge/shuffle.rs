@@ -9,15 +9,15 @@ use super::job::{BlockEntry, Receipt};
 use super::partition::Partition;
 use super::schedule::Urgency;
 use super::{
-    BlockBuffer, Buffers, MergeConfig, MergeError, MergeStats, MergedPartition, ShuffleMergeId,
-    Step, Ticket,
+    BlockBuffer, BufferBudget, MergeConfig, MergeError, MergeStats, MergeStep, MergeTicket,
+    MergedPartition, ShuffleMergeId,
 };
 
 /// What all shuffles share.
 #[derive(Debug)]
 pub(super) struct Commons {
     pub(super) config: MergeConfig,
-    pub(super) buffers: Buffers,
+    pub(super) buffers: BufferBudget,
     pub(super) partitions: Arc<Budget>,
     pub(super) bookkeeping: Arc<Budget>,
     pub(super) answers: Answers,
@@ -51,7 +51,7 @@ struct Merge {
     unwritten: VecDeque<i32>,
     /// How many of those blocks have a pusher waiting.
     waiting_pushes: usize,
-    finalization: Option<Ticket>,
+    finalization: Option<MergeTicket>,
     sealed: Vec<MergedPartition>,
 }
 
@@ -95,7 +95,7 @@ impl Shuffle {
         (merge_id, map_index, reduce_id): (i32, u32, i32),
         block: BlockBuffer,
         commons: &mut Commons,
-    ) -> Result<Option<Ticket>, MergeError> {
+    ) -> Result<Option<MergeTicket>, MergeError> {
         let merge = self.open(merge_id, &mut commons.answers)?;
         let slot = merge.partitions.entry(reduce_id);
         let is_repeat = matches!(&slot, Entry::Occupied(known) if known.get().has_map(map_index));
@@ -135,7 +135,7 @@ impl Shuffle {
         &mut self,
         merge_id: i32,
         answers: &mut Answers,
-    ) -> Result<Ticket, MergeError> {
+    ) -> Result<MergeTicket, MergeError> {
         self.check_not_stale(merge_id)?;
         // As in Spark, only a push opens a finalized shuffle again.
         let is_open = (self.merge.as_ref()).is_some_and(|merge| merge.finalization.is_none());
@@ -173,10 +173,15 @@ impl Shuffle {
     }
 
     /// The steps of its next job, of which there is at least one unless it is idle.
-    pub(super) fn next_tasks(&mut self, shuffle_id: i32) -> Vec<(Step, Receipt)> {
+    pub(super) fn next_tasks(&mut self, shuffle_id: i32) -> Vec<(MergeStep, Receipt)> {
         let id = |merge_id| ShuffleMergeId::new(shuffle_id, merge_id);
-        let record = |merge_id| (Step::Record(id(merge_id)), Receipt::Record { merge_id });
-        let delete = |merge_id| (Step::Delete(id(merge_id)), Receipt::Delete);
+        let record = |merge_id| {
+            (
+                MergeStep::Record(id(merge_id)),
+                Receipt::Record { merge_id },
+            )
+        };
+        let delete = |merge_id| (MergeStep::Delete(id(merge_id)), Receipt::Delete);
         let mut tasks = Vec::from_iter(self.to_record.take().map(record));
         tasks.extend(self.to_delete.take().map(delete));
         let Some(merge) = &mut self.merge else {
@@ -278,7 +283,7 @@ impl Shuffle {
 }
 
 impl Merge {
-    fn add_appends(&mut self, id: ShuffleMergeId, tasks: &mut Vec<(Step, Receipt)>) {
+    fn add_appends(&mut self, id: ShuffleMergeId, tasks: &mut Vec<(MergeStep, Receipt)>) {
         let mut bytes = 0;
         while bytes < JOB_BYTES
             && tasks.len() < MAX_JOB_STEPS

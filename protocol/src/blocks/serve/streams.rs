@@ -170,7 +170,7 @@ impl<C: Clone + Eq + Hash, S: Clone> StreamTable<C, S> {
     }
 
     /// Whether `connection` has tried to open a stream, and so must be [closed](Self::close).
-    pub fn knows(&self, connection: &C) -> bool {
+    pub fn has_connection(&self, connection: &C) -> bool {
         self.owners.contains_key(connection)
     }
 

@@ -31,10 +31,15 @@ pub struct EndpointStats {
     pub max_handling: Duration,
 }
 
-/// Each `record_` method takes one message or event off `queued`.
+// Each `record_` method takes one message or event off `queued`.
 impl EndpointStats {
     /// Counts a message that reached the inbox at `posted`, and was handled during `handling`.
-    pub fn record_message(&mut self, posted: Instant, handling: Range<Instant>, has_failed: bool) {
+    pub(super) fn record_message(
+        &mut self,
+        posted: Instant,
+        handling: Range<Instant>,
+        has_failed: bool,
+    ) {
         let (wait, handling) = (handling.start - posted, handling.end - handling.start);
         self.queued = self.queued.saturating_sub(1);
         self.handled += 1;
@@ -46,19 +51,19 @@ impl EndpointStats {
     }
 
     /// Counts a network event.
-    pub fn record_event(&mut self) {
+    pub(super) fn record_event(&mut self) {
         self.queued = self.queued.saturating_sub(1);
         self.events += 1;
     }
 
     /// Counts an ask whose caller had given up.
-    pub fn record_skipped(&mut self) {
+    pub(super) fn record_skipped(&mut self) {
         self.queued = self.queued.saturating_sub(1);
         self.skipped += 1;
     }
 
     /// How many messages and events it is done with. While this grows, it has not stalled.
-    pub fn finished(&self) -> u64 {
+    pub(super) fn finished(&self) -> u64 {
         self.handled + self.events + self.skipped
     }
 }

@@ -33,7 +33,10 @@ pub(crate) struct Usage {
 
 impl Child {
     pub(crate) fn start(role: &Role) -> Self {
-        let mut command = Command::new(env::current_exe().unwrap());
+        // With that signal ignored, a write past the limit on file size fails, as on a full disk.
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#]);
+        command.arg(env::current_exe().unwrap());
         command.args(["--exact", "soak", "--nocapture"]);
         command.env(ROLE_VARIABLE, serde_json::to_string(role).unwrap());
         let mut process = Process::spawn(&mut command).quiet();
@@ -50,11 +53,11 @@ impl Child {
     }
 
     /// `None` restores the limit that it started with.
-    pub(crate) fn limit_descriptors(&self, count: Option<u64>) {
-        let mut limit = getrlimit(Resource::Nofile);
-        limit.current = count.or(limit.current);
+    pub(crate) fn limit(&self, resource: Resource, value: Option<u64>) {
+        let mut limit = getrlimit(resource);
+        limit.current = value.or(limit.current);
         let pid = Pid::from_raw(self.process.id() as i32);
-        prlimit(pid, Resource::Nofile, limit).unwrap();
+        prlimit(pid, resource, limit).unwrap();
     }
 
     pub(crate) fn usage(&mut self) -> Usage {

@@ -10,9 +10,12 @@ use flintwire_shuffle::{BlockId, DirLayout, MapOutputId, ShuffleIndex};
 use flintwire_tests::noise;
 use futures::io::Cursor;
 
+use crate::journal::Journal;
+
 const NOISE_LEN: usize = 8 << 20;
 const MAPS: i64 = 8;
 const PARTITIONS: usize = 16;
+const SUB_DIRS: i32 = 4;
 
 pub(crate) struct Data {
     noise: Vec<u8>,
@@ -41,16 +44,25 @@ impl Data {
     }
 
     pub(crate) fn write_files(&self) {
-        let write = |path: PathBuf, content: &[u8]| {
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, content).unwrap();
+        replace_file(&self.dir.join("noise"), &self.noise);
+        fs::create_dir(self.tenant_root()).unwrap();
+        self.restore_map_outputs();
+    }
+
+    /// Writes those files that are missing or short.
+    pub(crate) fn restore_map_outputs(&self) {
+        let restore = |name: String, parts: &[&[u8]]| {
+            let path = self.layout().path(&name);
+            let len: u64 = parts.iter().map(|part| part.len() as u64).sum();
+            if !path.metadata().is_ok_and(|file| file.len() == len) {
+                replace_file(&path, &parts.concat());
+            }
         };
-        write(self.dir.join("noise"), &self.noise);
         for (map, pieces) in &self.maps {
             let index = ShuffleIndex::from_lengths(pieces.iter().map(|piece| piece.len as u64));
             let content: Vec<_> = pieces.iter().map(|&piece| self.slice(piece)).collect();
-            write(self.layout().path(&map.index_file()), &index.to_bytes());
-            write(self.layout().path(&map.data_file()), &content.concat());
+            restore(map.index_file(), &[&index.to_bytes()]);
+            restore(map.data_file(), &content);
         }
     }
 
@@ -58,9 +70,36 @@ impl Data {
         self.dir.join("local")
     }
 
+    /// A second root, which does not fail.
+    pub(crate) fn tenant_root(&self) -> PathBuf {
+        self.dir.join("tenants")
+    }
+
+    /// Holds a state directory for each mode.
+    pub(crate) fn state_dir(&self, node: usize) -> PathBuf {
+        self.dir.join(format!("state-{node}"))
+    }
+
+    /// Of lost files and failed writes.
+    pub(crate) fn disk_faults(&self) -> Journal {
+        Journal(self.dir.join("disk-faults"))
+    }
+
+    /// Of kills, and of shortages of descriptors.
+    pub(crate) fn node_faults(&self) -> Journal {
+        Journal(self.dir.join("node-faults"))
+    }
+
     pub(crate) fn layout(&self) -> DirLayout {
         let dir = self.shuffle_root().join("blockmgr-soak");
-        DirLayout::new([dir.display().to_string()], 64).unwrap()
+        DirLayout::new([dir.display().to_string()], SUB_DIRS).unwrap()
+    }
+
+    /// As an executor does before it registers for merging.
+    pub(crate) fn make_merge_dir(&self, name: &str) {
+        for sub_dir in 0..SUB_DIRS {
+            fs::create_dir_all(self.shuffle_root().join(format!("{name}/{sub_dir:02x}"))).unwrap();
+        }
     }
 
     /// One partition of some of the maps, as a reducer asks for them.
@@ -111,7 +150,12 @@ impl Data {
 impl Piece {
     /// Of any order of magnitude from nothing to 2 MiB.
     pub(crate) fn random(rng: &mut Rng) -> Self {
-        let most = 1 << rng.u32(..=21);
+        Self::up_to(21, rng)
+    }
+
+    /// The same, up to 2 to the power of `exponent` bytes.
+    pub(crate) fn up_to(exponent: u32, rng: &mut Rng) -> Self {
+        let most = 1 << rng.u32(..=exponent);
         Self::of_len(rng.usize(..=most), rng)
     }
 
@@ -133,4 +177,12 @@ impl fmt::Display for Piece {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}+{}", self.start, self.len)
     }
+}
+
+/// Writes a file under another name and renames it, so that no reader sees a part of it.
+pub(crate) fn replace_file(path: &Path, content: &[u8]) {
+    let partial = path.with_extension("partial");
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&partial, content).unwrap();
+    fs::rename(partial, path).unwrap();
 }

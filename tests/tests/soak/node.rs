@@ -5,22 +5,26 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 use std::{env, fs, io, mem, panic, process};
 
 use fastrand::Rng;
 use flintwire_runtime::rpc::{RpcConfig, RpcEnv};
 use flintwire_runtime::{Server, Transport};
-use flintwire_shuffle::{BlockClient, ClientConfig, ServiceConfig, ShuffleService};
+use flintwire_shuffle::{AppConfig, BlockClient, ClientConfig, ShuffleMergeId, ShuffleService};
 use flintwire_tests::Adapter;
 use futures::FutureExt;
 use futures::future::join_all;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use crate::data::{Data, Piece};
-use crate::services::{self, APP, ENDPOINT, EXECUTOR, MODES, Mirror, PORTS_PER_MODE, Pieces};
+use crate::keys::Keys;
+use crate::services::{
+    self, APP, ENDPOINT, EXECUTOR, MODES, Mirror, PORTS_PER_MODE, Pieces, SHARED_SECRET,
+};
 use crate::tally::Tally;
+use crate::tenant::until_saved;
 use crate::traffic::Route;
 
 #[global_allocator]
@@ -36,6 +40,8 @@ const WORKERS: usize = 8;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Role {
     pub(crate) index: usize,
+    /// Higher than any that this node used before it was killed.
+    pub(crate) first_merge_id: i32,
     pub(crate) data_seed: u64,
     pub(crate) traffic_seed: u64,
     pub(crate) dir: PathBuf,
@@ -75,20 +81,25 @@ impl Role {
 
 pub(crate) fn run(role: &Role) {
     // Runtimes and handlers survive a panic, which must not go unnoticed here.
-    panic::set_hook(Box::new(|panic| {
+    let file_size = getrlimit(Resource::Fsize);
+    panic::set_hook(Box::new(move |panic| {
+        // Its standard error is a file too.
+        let _ = setrlimit(Resource::Fsize, file_size);
         eprintln!("{panic}");
         process::exit(1);
     }));
     let adapter = role.adapter();
     let data = Arc::new(Data::new(role.data_seed, &role.dir));
-    let transports = MODES.map(|mode| (mode, adapter.transport(services::config(mode))));
-    let _listeners = adapter.block_on(serve(role, &transports, &data));
+    let keys = Keys::in_dir(&role.dir);
+    let transports = MODES.map(|mode| (mode, adapter.transport(services::config(mode, &keys))));
+    let _listeners = adapter.block_on(serve(role.index, &transports, &data, &keys));
 
     let tally = Arc::<Mutex<Tally>>::default();
     let (ports, _) = role.others.as_chunks::<PORTS_PER_MODE>();
+    let stage = ShuffleMergeId::new(role.index as i32, role.first_merge_id);
     let routes: Arc<[Route]> = (ports.iter().zip(transports.iter().cycle()))
         .map(|(&ports, (mode, transport))| {
-            Route::new(mode, transport, ports, data.clone(), tally.clone())
+            Route::new(mode, transport, ports, stage, data.clone(), tally.clone())
         })
         .collect();
 
@@ -133,19 +144,18 @@ pub(crate) fn run(role: &Role) {
 
 /// Starts every service, and greets the parent.
 async fn serve(
-    role: &Role,
+    node: usize,
     transports: &[(&str, Transport)],
     data: &Arc<Data>,
+    keys: &Keys,
 ) -> Vec<(Server, RpcEnv, ShuffleService)> {
     const ANY_PORT: &str = "127.0.0.1:0";
-    let state = role.dir.join(format!("state-{}", role.index));
-    let is_first_life = !state.exists();
+    let is_first_life = !data.state_dir(node).exists();
     let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
     for (mode, transport) in transports {
         let pieces = transport.listen(ANY_PORT, Pieces::new(data.clone()));
         let env = RpcEnv::listen(transport, ANY_PORT, RpcConfig::default());
-        let config = ServiceConfig::new(state.join(mode), [data.shuffle_root()])
-            .sweep_interval(Duration::from_secs(1));
+        let config = services::shuffle_config(node, mode, data);
         let blocks = ShuffleService::start(transport, ANY_PORT, config);
         let (pieces, env) = (pieces.await.unwrap(), env.await.unwrap());
         let blocks = blocks.await.unwrap();
@@ -154,18 +164,21 @@ async fn serve(
         addresses.extend([pieces.local_addr(), mirror, blocks.local_addr()]);
         listeners.push((pieces, env, blocks));
     }
-    // The listing is one of them.
-    let descriptors = fs::read_dir("/proc/self/fd").unwrap().count() - 1;
+    let descriptors = lasting_descriptors(keys);
 
-    // After a kill, the registrations must come back from the disk.
+    // After a kill, the secrets and registrations must come back from the disk.
     if is_first_life {
-        let config = ClientConfig::default().registration_attempts(30);
-        for ((_, transport), (.., blocks)) in transports.iter().zip(&listeners) {
-            let (client, layout) = (
-                BlockClient::new(transport, APP, config.clone()),
-                data.layout(),
-            );
-            let registered = client.register(blocks.local_addr(), EXECUTOR, &layout);
+        let (config, layout) = (
+            ClientConfig::default().registration_attempts(30),
+            data.layout(),
+        );
+        for ((mode, transport), (.., blocks)) in transports.iter().zip(&listeners) {
+            let secret = AppConfig::default().secret(SHARED_SECRET);
+            until_saved(|| blocks.admin().add_application(APP, secret.clone()));
+            let (address, merge_dir) = (blocks.local_addr(), format!("merge-{node}-{mode}"));
+            data.make_merge_dir(&merge_dir);
+            let client = BlockClient::new(transport, APP, config.clone());
+            let registered = client.register_for_merging(address, EXECUTOR, &layout, &merge_dir);
             registered.await.unwrap();
         }
     }
@@ -174,6 +187,14 @@ async fn serve(
         descriptors,
     });
     listeners
+}
+
+/// Leaves out the listing itself, and a TLS file that is being read again at this moment.
+fn lasting_descriptors(keys: &Keys) -> usize {
+    let tls = keys.dir.canonicalize().unwrap();
+    let entries = fs::read_dir("/proc/self/fd").unwrap();
+    let targets = entries.flat_map(|entry| entry.unwrap().path().read_link());
+    targets.filter(|target| !target.starts_with(&tls)).count() - 1
 }
 
 async fn work(routes: Arc<[Route]>, mut rng: Rng, is_stopping: Arc<AtomicBool>) {

@@ -5,7 +5,7 @@ use std::io;
 use flintwire_runtime::protocol::connection::SecurityErrorKind;
 use flintwire_runtime::rpc::RpcError;
 use flintwire_runtime::{ConnectionError, Error};
-use flintwire_shuffle::{BlockError, FetchError};
+use flintwire_shuffle::BlockError;
 use rustix::io::Errno;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,16 +16,25 @@ pub(crate) enum Outcome {
     TimedOut,
     /// One of the ends was out of descriptors.
     Starved,
+    /// A file was missing or short.
+    BadFile,
+    /// A file could not be written.
+    NoSpace,
+    /// A merge left out some blocks, which a fault explains. The others were verified.
+    Partial,
     /// The caller dropped it on purpose.
     Dropped,
 }
 
 impl Outcome {
-    pub(crate) const ALL: [Self; 5] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Verified,
         Self::Closed,
         Self::TimedOut,
         Self::Starved,
+        Self::BadFile,
+        Self::NoSpace,
+        Self::Partial,
         Self::Dropped,
     ];
 }
@@ -55,9 +64,9 @@ impl From<RpcError> for Outcome {
     }
 }
 
-impl From<FetchError> for Outcome {
-    fn from(error: FetchError) -> Self {
-        match error.cause {
+impl From<BlockError> for Outcome {
+    fn from(error: BlockError) -> Self {
+        match error {
             BlockError::Transport(error) => error.into(),
             _ => panic!("no fault explains {error:?}"),
         }

@@ -152,7 +152,7 @@ impl Shared {
         let fault = rng.choice([Fault::Cut, Fault::Stall, Fault::Trickle])?;
         let mut state = self.state();
         (state.weather == Weather::Stormy).then(|| {
-            state.tally.add_fault(fault);
+            state.tally.count(fault);
             fault
         })
     }

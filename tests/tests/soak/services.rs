@@ -10,8 +10,10 @@ use flintwire_runtime::{
     Body, Bytes, ChunkId, ChunkStreams, Client, Config, ConnectionError, ConnectionId, Failure,
     Handler, Incoming, Module, SparkConf,
 };
+use flintwire_shuffle::{MergeConfig, ServiceConfig};
 
 use crate::data::{Data, Piece};
+use crate::keys::{Keys, RELOAD_INTERVAL};
 
 pub(crate) const APP: &str = "app-soak";
 pub(crate) const EXECUTOR: &str = "1";
@@ -25,38 +27,57 @@ pub(crate) const MODES: [&str; 4] = ["plain", "GCM", "CTR", "TLS"];
 pub(crate) const PORTS_PER_MODE: usize = 3;
 pub(crate) const PORTS_PER_NODE: usize = MODES.len() * PORTS_PER_MODE;
 
-pub(crate) fn config(mode: &str) -> Config {
-    let certificates = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../protocol/tests/certificates"
-    );
-    let keys = match mode {
-        "plain" => vec![],
-        "TLS" => vec![
-            ("spark.ssl.rpc.enabled", "true".into()),
-            ("spark.ssl.rpc.openSslEnabled", "true".into()),
-            (
-                "spark.ssl.rpc.certChain",
-                format!("{certificates}/node.pem"),
-            ),
-            (
-                "spark.ssl.rpc.privateKey",
-                format!("{certificates}/node.key"),
-            ),
-        ],
-        _ => vec![
-            ("spark.authenticate", "true".into()),
-            ("spark.authenticate.secret", "test-only".into()),
-            ("spark.network.crypto.enabled", "true".into()),
-            ("spark.network.crypto.authEngineVersion", "2".into()),
-            (
-                "spark.network.crypto.cipher",
-                format!("AES/{mode}/NoPadding"),
-            ),
-        ],
-    };
+/// The shuffle services of these modes have a secret for each application.
+pub(crate) const AES_MODES: [&str; 2] = ["GCM", "CTR"];
+
+/// Of the nodes, and of [`APP`].
+pub(crate) const SHARED_SECRET: &str = "test-only";
+
+pub(crate) fn config(mode: &str, keys: &Keys) -> Config {
+    let interval = RELOAD_INTERVAL.as_millis().to_string();
+    match mode {
+        "plain" => config_from(&[]),
+        "TLS" => config_from(&[
+            ("spark.ssl.rpc.enabled", "true"),
+            ("spark.ssl.rpc.openSslEnabled", "true"),
+            ("spark.ssl.rpc.certChain", keys.chain().to_str().unwrap()),
+            ("spark.ssl.rpc.privateKey", keys.key().to_str().unwrap()),
+            ("spark.ssl.rpc.trustStoreReloadIntervalMs", &interval),
+        ]),
+        _ => aes_config(mode, SHARED_SECRET),
+    }
+}
+
+pub(crate) fn aes_config(mode: &str, secret: &str) -> Config {
+    let cipher = format!("AES/{mode}/NoPadding");
+    config_from(&[
+        ("spark.authenticate", "true"),
+        ("spark.authenticate.secret", secret),
+        ("spark.network.crypto.enabled", "true"),
+        ("spark.network.crypto.authEngineVersion", "2"),
+        ("spark.network.crypto.cipher", &cipher),
+    ])
+}
+
+pub(crate) fn shuffle_config(node: usize, mode: &str, data: &Data) -> ServiceConfig {
+    // Small enough that a stage has several writes and chunks.
+    let merging = MergeConfig::default()
+        .min_chunk_size(32 << 10)
+        .max_buffered_bytes(2 << 20)
+        // The error at this threshold would not say which fault had caused it.
+        .io_error_threshold(u32::MAX);
+    let roots = [data.shuffle_root(), data.tenant_root()];
+    ServiceConfig::new(data.state_dir(node).join(mode), roots)
+        .sweep_interval(Duration::from_secs(1))
+        .per_app_secrets(AES_MODES.contains(&mode))
+        .merging(Some(merging))
+        // Each restored index is a new entry, and a growing cache would pass for a leak.
+        .index_cache_size(16 << 10)
+}
+
+fn config_from(keys: &[(&str, &str)]) -> Config {
     let timeout = Some(IDLE_TIMEOUT);
-    Config::from_spark(&SparkConf::from_iter(keys), Module::Rpc)
+    Config::from_spark(&SparkConf::from_iter(keys.iter().copied()), Module::Rpc)
         .unwrap()
         // Small enough that a stall blocks the writer.
         .socket_send_buffer(Some(128 << 10))

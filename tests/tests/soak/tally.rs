@@ -19,15 +19,38 @@ pub(crate) enum Fault {
     Trickle,
     Kill,
     Exhaustion,
+    FullDisk,
+    LostFile,
+    ShortFile,
 }
 
 impl Fault {
-    const ALL: [Self; 5] = [
+    const OF_NODES: [Self; 5] = [
         Self::Cut,
         Self::Stall,
         Self::Trickle,
         Self::Kill,
         Self::Exhaustion,
+    ];
+    const OF_DISK: [Self; 3] = [Self::FullDisk, Self::LostFile, Self::ShortFile];
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Operation {
+    Rotation,
+    AppAdded,
+    AppRemoved,
+    SecretRefused,
+    TrespassRefused,
+}
+
+impl Operation {
+    const ALL: [Self; 5] = [
+        Self::Rotation,
+        Self::AppAdded,
+        Self::AppRemoved,
+        Self::SecretRefused,
+        Self::TrespassRefused,
     ];
 }
 
@@ -38,8 +61,9 @@ impl Tally {
         self.add(name(mode), bytes);
     }
 
-    pub(crate) fn add_fault(&mut self, fault: Fault) {
-        self.add(name(fault), 1);
+    /// Counts a [`Fault`] or an [`Operation`].
+    pub(crate) fn count(&mut self, event: impl fmt::Debug) {
+        self.add(name(event), 1);
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
@@ -53,8 +77,11 @@ impl Tally {
         let kinds = Kind::ALL.map(|kind| name((kind, Outcome::Verified)));
         (kinds.into_iter())
             .chain(Outcome::ALL.map(name))
+            .chain([name((Kind::Blocks, Outcome::BadFile))])
             .chain(MODES.map(name))
-            .chain(Fault::ALL.map(name))
+            .chain(Fault::OF_NODES.map(name))
+            .chain(Fault::OF_DISK.map(name))
+            .chain(Operation::ALL.map(name))
             .find(|name| self.0.get(name).is_none_or(|&count| count == 0))
     }
 
@@ -65,11 +92,22 @@ impl Tally {
     fn get(&self, what: impl fmt::Debug) -> usize {
         self.0.get(&name(what)).copied().unwrap_or(0)
     }
+
+    fn sum(&self, all: &[impl fmt::Debug]) -> usize {
+        all.iter().map(|what| self.get(what)).sum()
+    }
+
+    fn list(&self, all: &[impl fmt::Debug]) -> String {
+        let counts = all
+            .iter()
+            .map(|what| format!("{what:?} {}", self.get(what)));
+        Vec::from_iter(counts).join(", ")
+    }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut row = |title: &str, cells: [String; 5]| {
+        let mut row = |title: &str, cells: [String; Outcome::ALL.len()]| {
             let cells = cells.map(|cell| format!("{cell:>10}"));
             writeln!(f, "{title:12}{}", cells.concat())
         };
@@ -82,8 +120,18 @@ impl fmt::Display for Tally {
         row("All", totals)?;
         let bytes = MODES.map(|mode| format!("{mode} {}", self.get(mode) >> 20));
         writeln!(f, "MiB verified: {}", bytes.join(", "))?;
-        let faults = Fault::ALL.map(|fault| format!("{fault:?} {}", self.get(fault)));
-        write!(f, "Faults: {}", faults.join(", "))
+        writeln!(f, "Faults: {}", self.list(&Fault::OF_NODES))?;
+        writeln!(f, "Disk faults: {}", self.list(&Fault::OF_DISK))?;
+        writeln!(f, "Operations: {}", self.list(&Operation::ALL))?;
+        write!(
+            f,
+            "Totals: {} requests, {} bytes verified, {} merges, {} rotations, {} disk faults",
+            self.sum(&Outcome::ALL),
+            self.sum(&MODES),
+            self.sum(&[Outcome::Verified, Outcome::Partial].map(|end| (Kind::Merge, end))),
+            self.get(Operation::Rotation),
+            self.sum(&Fault::OF_DISK),
+        )
     }
 }
 

@@ -7,11 +7,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use flintwire_runtime::rpc::{EndpointRef, JavaValue, RpcConfig, RpcEnv};
 use flintwire_runtime::{ChunkId, Client, Incoming, Pool, ResponseFuture, Transport};
-use flintwire_shuffle::{BlockClient, ClientConfig};
+use flintwire_shuffle::{BlockClient, ClientConfig, FetchError, ShuffleMergeId};
 use flintwire_tests::PATIENCE;
 use futures::future::join_all;
+use futures::lock::Mutex as AsyncMutex;
 
 use crate::data::{Data, Piece};
+use crate::disk;
+use crate::merge::Stage;
 use crate::outcome::Outcome;
 use crate::services::{APP, ENDPOINT, EXECUTOR};
 use crate::tally::Tally;
@@ -28,10 +31,11 @@ pub(crate) enum Kind {
     Upload,
     Ask,
     Blocks,
+    Merge,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Rpc,
         Self::OneWay,
         Self::Chunks,
@@ -40,6 +44,7 @@ impl Kind {
         Self::Upload,
         Self::Ask,
         Self::Blocks,
+        Self::Merge,
     ];
 }
 
@@ -50,6 +55,8 @@ pub(crate) struct Route {
     pieces: (Pool, SocketAddr),
     mirror: EndpointRef,
     blocks: (BlockClient, SocketAddr),
+    /// Each node reruns one shuffle again and again, so a service must keep nothing of old stages.
+    last_stage: AsyncMutex<ShuffleMergeId>,
     data: Arc<Data>,
     tally: Arc<Mutex<Tally>>,
 }
@@ -59,6 +66,7 @@ impl Route {
         mode: &'static str,
         transport: &Transport,
         [pieces, mirror, blocks]: [SocketAddr; 3],
+        stage: ShuffleMergeId,
         data: Arc<Data>,
         tally: Arc<Mutex<Tally>>,
     ) -> Self {
@@ -74,6 +82,7 @@ impl Route {
             pieces: (transport.pool(), pieces),
             mirror: env.endpoint(format!("spark://{ENDPOINT}@{mirror}").parse().unwrap()),
             blocks: (BlockClient::new(transport, APP, config), blocks),
+            last_stage: stage.into(),
             data,
             tally,
         }
@@ -166,6 +175,7 @@ impl Route {
                 data.check(piece, reply.root().as_bytes().unwrap());
             }
             Kind::Blocks => return self.fetch_blocks(rng).await,
+            Kind::Merge => return self.merge(rng).await,
         }
         Ok(piece.len)
     }
@@ -192,15 +202,35 @@ impl Route {
     }
 
     async fn fetch_blocks(&self, rng: &mut Rng) -> Result<usize, Outcome> {
-        let wanted = self.data.random_blocks(rng);
+        let (wanted, watch) = (
+            self.data.random_blocks(rng),
+            self.data.disk_faults().watch(),
+        );
+        let explain = |error: FetchError| disk::explain(error.cause, &watch);
         let sized = wanted.iter().map(|&(id, piece)| (id, piece.len as u64));
         let mut fetch = self.blocks.0.fetch(self.blocks.1, EXECUTOR, sized);
         for &(id, piece) in &wanted {
-            let block = fetch.next_block().await?.expect("a block is missing");
+            let block = fetch.next_block().await.map_err(explain)?;
+            let block = block.expect("a block is missing");
             assert_eq!(block.id(), id);
             self.data.check(piece, &block.into_bytes());
         }
-        assert!(fetch.next_block().await?.is_none(), "a block too many");
+        let extra = fetch.next_block().await.map_err(explain)?;
+        assert!(extra.is_none(), "a block too many");
         Ok(wanted.iter().map(|(_, piece)| piece.len).sum())
+    }
+
+    async fn merge(&self, rng: &mut Rng) -> Result<usize, Outcome> {
+        let mut id = self.last_stage.lock().await;
+        id.merge_id += 1;
+        let stage = Stage {
+            client: &self.blocks.0,
+            address: self.blocks.1,
+            id: *id,
+            data: &self.data,
+            disk_faults: self.data.disk_faults().watch(),
+            node_faults: self.data.node_faults().watch(),
+        };
+        stage.run(rng).await
     }
 }

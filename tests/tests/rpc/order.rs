@@ -1,6 +1,7 @@
 //! One order for all messages to a peer, whichever way its references were come by.
 
-use flintwire_runtime::rpc::{BoxError, Endpoint, JavaValue, Payload, Peer, RpcEnv};
+use flintwire_runtime::Config;
+use flintwire_runtime::rpc::{BoxError, Endpoint, JavaValue, Payload, Peer, RpcConfig, RpcEnv};
 use flintwire_tests::{Adapter, PATIENCE, on_each_adapter};
 use futures::StreamExt;
 use futures::channel::mpsc;
@@ -11,6 +12,7 @@ use crate::support::{ActorRef, Order, client, from, server, spawn};
 on_each_adapter!(
     a_received_reference_keeps_its_order_with_one_that_is_dialled_later,
     a_received_reference_keeps_its_order_with_one_that_was_dialled_before,
+    a_received_reference_outlives_a_failed_dial_and_keeps_its_order,
     shutdown_waits_for_messages_whose_classes_are_being_tried_out,
     shutdown_waits_for_messages_that_are_changing_connections,
 );
@@ -63,6 +65,27 @@ async fn check_order(adapter: Adapter, dials_first: bool) {
         watch.expect(&[format!("Echo({n})")]).await;
     }
     assert_eq!(env.connections().len(), 2);
+}
+
+async fn a_received_reference_outlives_a_failed_dial_and_keeps_its_order(adapter: Adapter) {
+    // It listens on IPv4 only, so nobody answers at the address that it advertises.
+    let config = RpcConfig::default().advertised_host("::1");
+    let transport = adapter.transport(Config::default());
+    let hidden = RpcEnv::listen(&transport, "127.0.0.1:0", config);
+    let (actor, mut watch) = spawn(&hidden.await.unwrap()).await;
+    let env = server(adapter).await;
+    let (received, dialled) = (received_by(&env, &actor).await, from(&env, &actor));
+
+    let send = |n| received.send(Order::Echo(n));
+    let mut sends = Vec::from_iter((0..100).map(send));
+    let doomed = dialled.ask(Order::Echo(u32::MAX));
+    sends.extend((100..200).map(send));
+    doomed.await.unwrap_err();
+    sends.extend((200..300).map(send));
+    try_join_all(sends).await.unwrap();
+    for n in 0..300 {
+        watch.expect(&[format!("Echo({n})")]).await;
+    }
 }
 
 async fn shutdown_waits_for_messages_whose_classes_are_being_tried_out(adapter: Adapter) {

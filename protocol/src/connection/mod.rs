@@ -17,6 +17,7 @@ mod input;
 mod look_ahead;
 mod output;
 mod outstanding;
+mod pool;
 mod receive;
 #[allow(dead_code, reason = "only the security features make handshakes")]
 pub(crate) mod seam;
@@ -33,6 +34,7 @@ pub use event::{Event, InboundId, MergedBlockMeta, Request, RequestId, Response,
 pub use evictor::{Eviction, Evictor, Shortage};
 pub use flow::Capacity;
 pub use idle::Idleness;
+pub use pool::{PoolStatus, PoolTable};
 pub use seam::Handshake;
 pub use security_error::{SecurityError, SecurityErrorKind};
 pub use session::Session;

@@ -16,7 +16,6 @@ use parking_lot::{Mutex, MutexGuard};
 use super::content::Content;
 use super::error::{Fault, answer};
 use crate::client::UnderWay;
-use crate::pool::Pooled;
 use crate::sync::until;
 use crate::{Client, ConnectionError, ConnectionId, ResponseFuture};
 
@@ -236,12 +235,6 @@ impl Channel {
             Err(fault) => _ = (machine.abandon(token)).tell(Posted::ended(Err(fault))),
         }
         self.carry_out(machine);
-    }
-}
-
-impl Pooled for Arc<Channel> {
-    fn client(&self) -> &Client {
-        &self.client
     }
 }
 

@@ -50,10 +50,12 @@ impl RpcEnv {
         if self.state.is_stopped.load(Ordering::Relaxed) {
             return Err(RouteError::Stopped);
         }
-        Ok(routes.get_or_dial(address, |transport| {
+        Ok(routes.get_or_dial(address, || {
             let link = self.new_link(address.clone(), true);
             let dispatchers = Dispatchers::new(self, Some(link.clone()));
-            let client = transport.dial_bound(address.to_string(), &dispatchers);
+            let client = self
+                .transport()
+                .dial_bound(address.to_string(), &dispatchers);
             Channel { client, link }
         }))
     }

@@ -126,7 +126,7 @@ impl RpcEnv {
         let state = Arc::new(EnvState {
             config,
             router: RwLock::default(),
-            routes: Mutex::new(Routes::new(transport.clone())),
+            routes: Mutex::new(Routes::new()),
             dialects: Arc::new(dialects.into()),
             server: OnceLock::new(),
             is_stopped: AtomicBool::new(false),
@@ -153,7 +153,8 @@ impl RpcEnv {
     }
 
     fn dialled(&self) -> Vec<Client> {
-        (self.state.routes.lock().dialled.clients().cloned()).collect()
+        let routes = self.state.routes.lock();
+        (routes.dialled.connections().map(|c| c.client.clone())).collect()
     }
 }
 

@@ -6,13 +6,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use flintwire_protocol::connection::PoolTable;
 use flintwire_protocol::rpc::RpcAddress;
 use rustc_hash::FxHashMap;
 
 use super::channel::Channel;
-use crate::pool::PoolTable;
-use crate::{ConnectionId, Transport};
+use crate::{ConnectionId, pool};
 
 pub(super) struct Routes {
     pub(super) dialled: PoolTable<Arc<Channel>>,
@@ -21,9 +22,9 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    pub(super) fn new(transport: Transport) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            dialled: PoolTable::new(transport, 1),
+            dialled: PoolTable::new(1, Duration::ZERO, |channel| pool::status(&channel.client)),
             advertised: HashMap::new(),
         }
     }
@@ -31,24 +32,28 @@ impl Routes {
     pub(super) fn get_or_dial(
         &mut self,
         address: &RpcAddress,
-        dial: impl FnOnce(&Transport) -> Channel,
+        dial: impl FnOnce() -> Channel,
     ) -> Arc<Channel> {
-        self.dialled.get_or_dial(&address.to_string(), |transport| {
-            let channel = Arc::new(dial(transport));
-            if let Some(others) = self.advertised.get(address) {
-                channel.succeed(&Vec::from_iter(others.values().cloned()));
-            }
-            channel
-        })
+        let key = address.to_string();
+        if let Some(channel) = self.dialled.next_in_turn(&key) {
+            return channel.clone();
+        }
+        let channel = Arc::new(dial());
+        if let Some(others) = self.advertised.get(address) {
+            channel.succeed(&Vec::from_iter(others.values().cloned()));
+        }
+        let now = channel.client.transport().now();
+        self.dialled.insert(&key, channel.clone(), now);
+        channel
     }
 
     pub(super) fn add_advertised(&mut self, address: &RpcAddress, channel: &Arc<Channel>) {
-        match self.dialled.open(&address.to_string()) {
+        match self.dialled.any_usable(&address.to_string()) {
             Some(dialled) if dialled.client.shared.identity.get().is_none() => {
                 dialled.succeed(std::slice::from_ref(channel));
             }
             // No reference has come on `channel` yet, so there is nothing to wait for.
-            Some(dialled) => channel.link.state.lock().successor = Arc::downgrade(&dialled),
+            Some(dialled) => channel.link.state.lock().successor = Arc::downgrade(dialled),
             None => {}
         }
         let channels = self.advertised.entry(address.clone()).or_default();

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -157,6 +158,10 @@ impl AsyncRead for Incoming {
         Poll::Ready(Ok(len))
     }
 }
+
+// No user's code runs under its lock, so a user's panic cannot leave it inconsistent.
+impl UnwindSafe for Incoming {}
+impl RefUnwindSafe for Incoming {}
 
 impl Drop for Incoming {
     fn drop(&mut self) {

@@ -1,23 +1,11 @@
 //! Small tools for sharing state between tasks.
 
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::pin;
 use std::task::Waker;
 
 use event_listener::Event;
 use futures::future::{Either, select};
 use parking_lot::MutexGuard;
-
-use crate::{ChunkStreams, FileServer, Incoming};
-
-// parking_lot's locks are not unwind safe by themselves. No user's code runs under the locks of
-// these types, so a user's panic cannot leave them inconsistent.
-impl UnwindSafe for ChunkStreams {}
-impl RefUnwindSafe for ChunkStreams {}
-impl UnwindSafe for FileServer {}
-impl RefUnwindSafe for FileServer {}
-impl UnwindSafe for Incoming {}
-impl RefUnwindSafe for Incoming {}
 
 /// Waits until `check` finds something, trying again whenever `changed` fires.
 pub(crate) async fn wait_for<T>(changed: &Event, mut check: impl FnMut() -> Option<T>) -> T {

@@ -1,5 +1,6 @@
 //! The handle through which callers use a connection.
 
+mod answer;
 mod response;
 mod shared;
 
@@ -11,8 +12,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use flintwire_protocol::connection::{Call, SendError};
 
+pub(crate) use self::answer::{Answer, Caller};
 pub use self::response::ResponseFuture;
-pub(crate) use self::response::{Answer, Caller};
+pub use self::shared::ConnectionId;
 pub(crate) use self::shared::{ConnectionGuard, Identity, SharedConnection, UnderWay};
 use crate::payload::PayloadToken;
 use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stats, Transport};
@@ -50,10 +52,6 @@ pub struct Client {
     timeout: Option<Duration>,
     owner: Option<Arc<Owner>>,
 }
-
-/// Tells a connection from every other in this process.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(u64);
 
 /// Stops the connection when the last client that owns it has gone.
 struct Owner(Arc<SharedConnection>);
@@ -236,12 +234,6 @@ impl fmt::Debug for Client {
             .field("id", &self.id())
             .field("peer_addr", &self.peer_addr())
             .finish_non_exhaustive()
-    }
-}
-
-impl fmt::Display for ConnectionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

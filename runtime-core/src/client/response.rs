@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use flintwire_protocol::connection::{Call, RequestId};
 use futures::FutureExt;
 use sync_wrapper::SyncWrapper;
 
+use super::answer::Answer;
 use super::shared::SharedConnection;
 use crate::payload::PayloadToken;
-use crate::{ConnectionError, Error, Incoming, MergedBlockMeta};
+use crate::{ConnectionError, Error};
 
 /// The outcome of a request, which was queued when this was made. Dropping it cancels the request.
 #[must_use = "dropping it cancels the request"]
@@ -31,17 +31,6 @@ enum ResponseState {
     Refused(Error),
     Sent,
     Taken,
-}
-
-/// The session's token for a call. A download's is taken when its data starts.
-pub(crate) type Caller = Option<oneshot::Sender<Result<Answer, Error>>>;
-
-/// A success, of the kind that its request takes.
-pub(crate) enum Answer {
-    Sent,
-    Bytes(Bytes),
-    Data(Incoming),
-    MergedBlockMeta(MergedBlockMeta),
 }
 
 impl<T> ResponseFuture<T> {

@@ -3,6 +3,7 @@
 //! Clients submit calls straight to the session, under its lock. Nothing that is slow or a user's
 //! runs under that lock: no socket, no handler, no waker.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -15,11 +16,20 @@ use flintwire_protocol::connection::{AnswerError, InboundId, SendError, Session}
 use parking_lot::{Mutex, MutexGuard};
 use tracing::warn;
 
-use super::ConnectionId;
-use super::response::Caller;
+use super::answer::Caller;
 use crate::payload::PayloadToken;
 use crate::sync::{until, wait_for};
 use crate::{ConnectionError, Error, Transport};
+
+/// Tells a connection from every other in this process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(u64);
+
+impl fmt::Display for ConnectionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 pub(crate) struct SharedConnection {
     pub(crate) id: ConnectionId,

@@ -9,7 +9,7 @@ use super::os;
 use crate::Transport;
 
 /// `NONBLOCK` keeps a FIFO from hanging the open; it means nothing for a regular file.
-pub(super) const READ_FLAGS: OFlags = OFlags::RDONLY
+const READ_FLAGS: OFlags = OFlags::RDONLY
     .union(OFlags::CLOEXEC)
     .union(OFlags::NONBLOCK)
     .union(OFlags::NOCTTY);
@@ -52,7 +52,7 @@ impl Dir {
         if !path.components().all(descends) {
             return Err(io::ErrorKind::NotFound.into());
         }
-        if let Some(Ok(file)) = os::open_beneath(&self.0.handle, path, true) {
+        if let Some(Ok(file)) = os::open_beneath(&self.0.handle, path, READ_FLAGS, true) {
             return regular(file);
         }
         let (dir, path) = (self.clone(), path.to_owned());
@@ -72,10 +72,12 @@ impl Dir {
         let inside = resolved
             .strip_prefix(&self.0.path)
             .map_err(|_| io::ErrorKind::NotFound)?;
-        regular(match os::open_beneath(&self.0.handle, inside, false) {
-            Some(opened) => opened?,
-            None => self.open_without_links(inside)?,
-        })
+        regular(
+            match os::open_beneath(&self.0.handle, inside, READ_FLAGS, false) {
+                Some(opened) => opened?,
+                None => self.open_without_links(inside)?,
+            },
+        )
     }
 
     /// Walks a step at a time, so that a link put in place since `path` was resolved is refused.

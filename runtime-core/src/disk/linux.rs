@@ -6,11 +6,9 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::{Mode, ResolveFlags};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 use rustix::net::{SendAncillaryBuffer, SendFlags};
-
-use super::dir::READ_FLAGS;
 
 const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 
@@ -49,10 +47,15 @@ pub(crate) fn fill_cache(file: &File, start: u64, len: u64) -> u64 {
 }
 
 /// Opens `path`, which the kernel keeps beneath `dir`. `cached_only` fails rather than wait for a disk.
-pub(super) fn open_beneath(dir: &File, path: &Path, cached_only: bool) -> Option<io::Result<File>> {
+pub(super) fn open_beneath(
+    dir: &File,
+    path: &Path,
+    flags: OFlags,
+    cached_only: bool,
+) -> Option<io::Result<File>> {
     let mut resolve = ResolveFlags::BENEATH;
     resolve.set(ResolveFlags::CACHED, cached_only);
-    match rustix::fs::openat2(dir, path, READ_FLAGS, Mode::empty(), resolve) {
+    match rustix::fs::openat2(dir, path, flags, Mode::empty(), resolve) {
         // A kernel before 5.6, or a sandbox that does not know the call.
         Err(Errno::NOSYS | Errno::PERM) => None,
         opened => Some(opened.map(File::from).map_err(Into::into)),

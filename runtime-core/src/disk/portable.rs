@@ -16,6 +16,7 @@ pub(crate) fn fill_cache(_file: &File, _start: u64, _len: u64) -> u64 {
 pub(super) fn open_beneath(
     _dir: &File,
     _path: &Path,
+    _flags: rustix::fs::OFlags,
     _cached_only: bool,
 ) -> Option<io::Result<File>> {
     None

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -115,6 +116,10 @@ impl FileServer {
         }
     }
 }
+
+// No user's code runs under its lock, so a user's panic cannot leave it inconsistent.
+impl UnwindSafe for FileServer {}
+impl RefUnwindSafe for FileServer {}
 
 impl Handler for FileServer {
     async fn stream(&self, peer: &Client, name: &str) -> Result<Body, Failure> {

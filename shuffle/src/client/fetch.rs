@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 
 use flintwire_protocol::blocks::{FetchRequest, FetchStep, FetchTicket, Fetcher};
-use flintwire_runtime::{Bytes, Client, ConnectionError, Error, ResponseFuture};
+use flintwire_runtime::{Bytes, Client, ConnectionError, Error, Pool, ResponseFuture, Transport};
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::future::{AbortHandle, Either, abortable};
 use futures::task::AtomicWaker;
@@ -18,7 +18,7 @@ use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tracing::info;
 
 use super::block::{Destination, Requested};
-use super::{BlockClient, BlockError, FetchError};
+use super::{BlockError, ClientConfig, FetchError};
 use crate::{BlockId, ExecutorId};
 
 /// The blocks of a fetch, as a [`Stream`]: each once, in the order asked for.
@@ -87,16 +87,19 @@ impl TakenCount {
 }
 
 pub(super) fn start<D: Destination>(
-    client: &BlockClient,
+    transport: &Transport,
+    pool: Pool,
+    config: &ClientConfig,
     (address, executor): (String, ExecutorId),
     blocks: Arc<[(BlockId, u64)]>,
     destination: D,
 ) -> Fetch<D::Block> {
-    let config = client.config.for_fetch().streams_only(D::STREAMS_ONLY);
+    let config = config.for_fetch().streams_only(D::STREAMS_ONLY);
     let (taken, (sender, arrivals)) = (Arc::<TakenCount>::default(), mpsc::unbounded());
     let driver = FetchDriver {
         fetcher: Fetcher::new(executor, blocks.clone(), config),
-        client: client.clone(),
+        transport: transport.clone(),
+        pool,
         address,
         destination,
         sender,
@@ -107,7 +110,7 @@ pub(super) fn start<D: Destination>(
         requests: VecDeque::new(),
     };
     let (work, task) = abortable(driver.run());
-    client.transport.spawn(work.map(drop));
+    transport.spawn(work.map(drop));
     Fetch {
         blocks,
         taken,
@@ -118,7 +121,8 @@ pub(super) fn start<D: Destination>(
 
 struct FetchDriver<D: Destination> {
     fetcher: Fetcher<D::Block, Error>,
-    client: BlockClient,
+    transport: Transport,
+    pool: Pool,
     address: String,
     destination: D,
     sender: UnboundedSender<Result<D::Block, BlockError>>,
@@ -164,7 +168,7 @@ impl<D: Destination> FetchDriver<D> {
 
     async fn connect(&mut self, ticket: FetchTicket) {
         self.cancel_requests();
-        match self.client.pool.get(&self.address).await {
+        match self.pool.get(&self.address).await {
             Ok(peer) => {
                 self.peer = Some(peer);
                 self.fetcher.handle_connected(ticket);
@@ -185,7 +189,7 @@ impl<D: Destination> FetchDriver<D> {
     /// Waits for one piece of news for the fetcher.
     async fn wait(&mut self) {
         if let Some(deadline) = self.fetcher.poll_timeout() {
-            let transport = &self.client.transport;
+            let transport = &self.transport;
             transport
                 .sleep(deadline.saturating_duration_since(transport.now()))
                 .await;
@@ -231,7 +235,7 @@ impl<D: Destination> FetchDriver<D> {
     }
 
     fn report(&mut self, ticket: FetchTicket, error: Error) {
-        let (is_transient, now) = (error.is_transient(), self.client.transport.now());
+        let (is_transient, now) = (error.is_transient(), self.transport.now());
         self.fetcher.handle_error(ticket, error, is_transient, now);
     }
 

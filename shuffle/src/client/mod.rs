@@ -230,7 +230,15 @@ impl BlockClient {
             address.to_string(),
             ExecutorId::new(self.app_id.clone(), exec_id),
         );
-        fetch::start(self, source, blocks.into_iter().collect(), destination)
+        let (pool, blocks) = (self.pool.clone(), blocks.into_iter().collect());
+        fetch::start(
+            &self.transport,
+            pool,
+            &self.config,
+            source,
+            blocks,
+            destination,
+        )
     }
 
     async fn rpc(&self, address: &str, request: &BlockMessage) -> Result<Bytes, Error> {

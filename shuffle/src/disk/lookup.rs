@@ -10,15 +10,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use flintwire_runtime::{Body, Bytes, Failure, Transport};
+use futures::channel::oneshot;
 use quick_cache::sync::Cache;
 
 use super::file::OpenFile;
 use super::index::IndexCache;
-use super::output::BlockFiles;
-use super::queue::DiskQueues;
-use super::reader::{Disk, ReadJob};
+use super::queue::{DiskQueue, DiskQueues, Job};
 use super::roots::Roots;
 use super::tables::Executor;
+use super::turns::Counted;
 use crate::{BlockId, MapOutputId};
 
 /// What all lookups share.
@@ -31,6 +31,19 @@ pub(super) struct Storage {
     /// By the serial number of the registration. Checking an open file costs a fifth of opening it.
     pub(super) open_outputs: Cache<(u64, MapOutputId), Arc<BlockFiles>>,
 }
+
+pub(super) type Disk = DiskQueue<ReadJob>;
+
+/// A lookup that waits for a disk.
+pub(super) struct ReadJob {
+    pub(super) storage: Arc<Storage>,
+    pub(super) lookup: Lookup,
+    pub(super) sender: Sender,
+    pub(super) waiting: Counted,
+}
+
+pub(super) type Sender = oneshot::Sender<Result<Found, Failure>>;
+type BlockFiles = super::output::BlockFiles<Arc<Disk>>;
 
 /// The search for one block, with what it has found so far.
 pub(super) struct Lookup {
@@ -229,6 +242,26 @@ impl Lookup {
         let dir = file.ancestors().nth(2).unwrap_or(file).as_os_str();
         let place = (self.executor.record.dirs.iter()).find(|place| *place.resolved == *dir);
         storage.disks.of(place.map_or("", |place| &place.anchor))
+    }
+}
+
+impl Job for ReadJob {
+    fn run(mut self, disk: &Disk) {
+        let outcome = match self.lookup.advance(&self.storage, Access::Disk(disk)) {
+            Ok(found) => Ok(found),
+            Err(Stop::Failed(failure)) => Err(failure),
+            Err(Stop::NeedsDisk(other)) => {
+                other.push(self);
+                return other.start();
+            }
+        };
+        drop(self.waiting);
+        // The peer may have gone.
+        let _ = self.sender.send(outcome);
+    }
+
+    fn is_wanted(&self) -> bool {
+        !self.sender.is_canceled()
     }
 }
 

@@ -1,29 +1,27 @@
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::file::OpenFile;
-use super::reader::Disk;
 
 /// Requests can wait long for a slow reader, and a file can be overwritten meanwhile.
 const CHECK_LASTS: Duration = Duration::from_millis(1);
 
-/// The open files of a block: the two of a map task, or the one of a persisted block.
+/// The open files of a block: the two of a map task, or the one of a persisted block. `D` names a disk.
 #[derive(Debug)]
-pub(super) struct BlockFiles {
+pub(super) struct BlockFiles<D> {
     pub(super) index: Option<OpenFile>,
     pub(super) data: OpenFile,
-    pub(super) data_disk: Arc<Disk>,
+    pub(super) data_disk: D,
     /// When the latest check that both passed began.
     checked_at: Mutex<Instant>,
 }
 
-impl BlockFiles {
+impl<D> BlockFiles<D> {
     pub(super) fn new(
         index: Option<OpenFile>,
         data: OpenFile,
-        data_disk: Arc<Disk>,
+        data_disk: D,
         opened_after: Instant,
     ) -> Self {
         Self {
@@ -54,17 +52,15 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::disk::queue::DiskQueues;
 
-    #[tokio::test]
-    async fn a_check_serves_only_earlier_requests_and_not_for_long() {
+    #[test]
+    fn a_check_serves_only_earlier_requests_and_not_for_long() {
         let (dir, start) = (tempfile::tempdir().unwrap(), Instant::now());
         let open = |name| {
             fs::write(dir.path().join(name), "").unwrap();
             OpenFile::open_blocking(dir.path().join(name)).unwrap()
         };
-        let disk = DiskQueues::new(flintwire_tokio::transport(Default::default())).of("/");
-        let output = BlockFiles::new(Some(open("index")), open("data"), disk, start);
+        let output = BlockFiles::new(Some(open("index")), open("data"), (), start);
         let at = |micros| start + Duration::from_micros(micros);
         assert!(output.is_current(at(10), at(20)));
 

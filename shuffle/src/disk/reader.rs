@@ -8,8 +8,7 @@ use futures::channel::oneshot;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::lookup::{Access, Found, Lookup, Stop, Storage};
-use super::queue::{DiskQueue, Job};
+use super::lookup::{Access, Disk, Found, Lookup, ReadJob, Sender, Stop, Storage};
 use super::registry::Registry;
 use super::tables::Executor;
 use super::turns::Counted;
@@ -25,17 +24,6 @@ pub(super) struct BlockReader {
     early_blocks: Gauge,
 }
 
-pub(super) type Disk = DiskQueue<ReadJob>;
-
-/// A lookup that waits for a disk.
-pub(super) struct ReadJob {
-    storage: Arc<Storage>,
-    lookup: Lookup,
-    sender: Sender,
-    waiting: Counted,
-}
-
-type Sender = oneshot::Sender<Result<Found, Failure>>;
 type Receiver = oneshot::Receiver<Result<Found, Failure>>;
 
 impl BlockReader {
@@ -149,25 +137,5 @@ impl BlockReader {
             sender,
             waiting: Counted::new(&self.waiting_blocks),
         }
-    }
-}
-
-impl Job for ReadJob {
-    fn run(mut self, disk: &Disk) {
-        let outcome = match self.lookup.advance(&self.storage, Access::Disk(disk)) {
-            Ok(found) => Ok(found),
-            Err(Stop::Failed(failure)) => Err(failure),
-            Err(Stop::NeedsDisk(other)) => {
-                other.push(self);
-                return other.start();
-            }
-        };
-        drop(self.waiting);
-        // The peer may have gone.
-        let _ = self.sender.send(outcome);
-    }
-
-    fn is_wanted(&self) -> bool {
-        !self.sender.is_canceled()
     }
 }

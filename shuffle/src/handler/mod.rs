@@ -7,7 +7,7 @@ mod store;
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use flintwire_protocol::blocks::{
@@ -15,15 +15,15 @@ use flintwire_protocol::blocks::{
     StreamOwner,
 };
 use flintwire_runtime::{
-    Body, Bytes, ChunkId, Client, ConnectionError, ConnectionId, Failure, Handler, Incoming,
-    MergedBlockId, MergedBlockMeta,
+    Body, Bytes, ChunkId, Client, ConnectionError, Failure, Handler, Incoming, MergedBlockId,
+    MergedBlockMeta,
 };
 
 pub(crate) use self::merging::Merging;
 use self::merging::no_merging;
 use self::metrics::Metrics;
-use self::store::RequestSource;
 pub use self::store::{BlockRequest, BlockStore, Registration};
+use self::store::{RequestSource, SharedServer, lock};
 use crate::metrics::Page;
 use crate::{BlockClient, ExecutorId};
 
@@ -57,9 +57,6 @@ pub struct BlockHandler<S> {
     metrics: Metrics,
     page: Page,
 }
-
-type SharedServer = Mutex<BlockServer<ConnectionId>>;
-type ServerGuard<'a> = MutexGuard<'a, BlockServer<ConnectionId>>;
 
 impl<S: BlockStore> BlockHandler<S> {
     /// A handler for the blocks of `store`.
@@ -307,11 +304,6 @@ impl<S> fmt::Debug for BlockHandler<S> {
             .field("open_streams", &lock(&self.server).streams().open_streams())
             .finish_non_exhaustive()
     }
-}
-
-/// No store's code runs under this lock, so a poisoned one still guards consistent state.
-fn lock(server: &SharedServer) -> ServerGuard<'_> {
-    server.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Spark has 48 MiB in flight for each task, so this many chunks allow four tasks on a connection

@@ -1,10 +1,10 @@
 use std::future::ready;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use flintwire_protocol::blocks::BlockRead;
+use flintwire_protocol::blocks::{BlockRead, BlockServer};
 use flintwire_runtime::{Body, ConnectionId, Failure};
 
-use super::SharedServer;
 use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId};
 
 /// Where a [`BlockHandler`](crate::BlockHandler) finds blocks. Write the methods as `async fn`.
@@ -84,9 +84,17 @@ pub(crate) struct RequestSource<'a> {
 
 #[cfg(feature = "service")]
 impl RequestSource<'_> {
-    pub(crate) fn server(&self) -> super::ServerGuard<'_> {
-        super::lock(self.server)
+    pub(crate) fn server(&self) -> ServerGuard<'_> {
+        lock(self.server)
     }
+}
+
+pub(super) type SharedServer = Mutex<BlockServer<ConnectionId>>;
+type ServerGuard<'a> = MutexGuard<'a, BlockServer<ConnectionId>>;
+
+/// No store's code runs under this lock, so a poisoned one still guards consistent state.
+pub(super) fn lock(server: &SharedServer) -> ServerGuard<'_> {
+    server.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// What an executor says of itself when it starts.

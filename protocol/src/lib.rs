@@ -8,8 +8,9 @@
 //! | Encode one frame | [`wire::Message`] |
 //! | Read one direction of a connection, as a proxy or a capture reader does | [`wire::Decoder`] |
 //! | Be either end of a connection, in your own event loop | [`connection::Session`] |
-//! | Authenticate and encrypt that connection | [`security::Security`] |
-//! | Configure both from Spark's `spark.*` keys | `conf::Settings` |
+//! | Choose the connection to use, or the one to close | [`connection::PoolTable`], [`connection::Evictor`] |
+//! | Authenticate and encrypt a connection | [`security::Security`] |
+//! | Configure a connection from Spark's `spark.*` keys | `conf::Settings` |
 //! | Read and write the messages of RPC endpoints | [`rpc`] |
 //! | Name a file on a file server | [`files::FileUri`] |
 //! | Read and write the messages of shuffle services | [`blocks`] |

@@ -126,4 +126,10 @@ async fn a_connection_holds_only_so_much(adapter: Adapter) {
 
     registry.fetch(first, 0).await.unwrap();
     registry.register(9).unwrap();
+
+    let registry = Registry::new(adapter, ChunkStreams::new().max_memory(1)).await;
+    let alone = registry.register(1).unwrap();
+    assert!(registry.register(1).unwrap_err().is_overload());
+    registry.fetch(alone, 0).await.unwrap();
+    registry.register(1).unwrap();
 }

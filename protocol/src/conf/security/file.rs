@@ -22,7 +22,7 @@ pub(super) fn read(
         })?;
     match contents.len() {
         0 => Err(format!("{path} is empty")),
-        ..=MAX_SIZE => Ok(contents),
+        1..=MAX_SIZE => Ok(contents),
         _ => Err(format!("{path} exceeds the limit of {MAX_SIZE} bytes")),
     }
 }

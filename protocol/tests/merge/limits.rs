@@ -101,7 +101,9 @@ fn finalizing_makes_room_for_more_partitions() {
     let outcomes = [0, 1, 2].map(|reduce| node.offer(TARGET, (0, reduce), b"a").map(drop));
     assert_eq!(outcomes, [Ok(()), Ok(()), Err(NoRoom("open partitions"))]);
     assert!(node.offer(TARGET, (1, 1), b"a").is_ok());
+    assert_eq!(node.merger.stats().open_partitions, 2);
     node.finalize(TARGET).unwrap();
+    assert_eq!(node.merger.stats().open_partitions, 0);
     assert_eq!(node.push(at(1), 0, b"a"), Ok(()));
 }
 
@@ -117,4 +119,12 @@ fn maps_and_shuffles_cannot_be_added_for_ever() {
     let target = |shuffle_id| MergeTarget::new(APP, -1, ShuffleMergeId::new(shuffle_id, 0));
     let refusal = (0..100).find_map(|id| node.finalize(target(id)).err());
     assert_eq!(refusal, Some(NoRoom("bookkeeping")));
+}
+
+#[test]
+fn with_a_threshold_of_zero_one_failed_write_closes_the_partition() {
+    let mut node = Node::new(MergeConfig::default().io_error_threshold(0));
+    node.offer(TARGET, (0, 4), b"a").unwrap();
+    node.run_job(FULL);
+    assert_eq!(node.push(TARGET, 1, b"b"), Err(MergeError::TooManyErrors));
 }

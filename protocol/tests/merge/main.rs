@@ -1,6 +1,8 @@
 //! The rules of merging, over a simulated disk.
 
+mod jobs;
 mod limits;
+mod memory;
 mod properties;
 mod rules;
 

@@ -1,6 +1,6 @@
 use flintwire_protocol::blocks::merge::MergeError::*;
 use flintwire_protocol::blocks::merge::*;
-use flintwire_protocol::blocks::{Bitmap, BlockMessage};
+use flintwire_protocol::blocks::{Bitmap, BlockMessage, ShuffleIndex};
 
 use crate::*;
 
@@ -43,6 +43,17 @@ fn the_files_and_the_statuses_are_sparks() {
     let stats = node.merger.stats();
     assert_eq!((stats.bytes_written, stats.bytes_ignored), (10, 2));
     assert!(Bitmap::decode_all(&vector("file.merged_meta")[..30]).is_err());
+}
+
+#[test]
+fn every_chunk_but_the_last_reaches_the_minimum_size() {
+    let mut node = Node::new(MergeConfig::default().min_chunk_size(3));
+    for map in 0..7 {
+        node.push(TARGET, map, b"a").unwrap();
+    }
+    node.finalize(TARGET).unwrap();
+    let index = ShuffleIndex::decode(node.disk.file(TARGET, 4, MergedFile::Index));
+    assert_eq!(index, Ok(ShuffleIndex::from_lengths([3, 3, 1])));
 }
 
 #[test]
@@ -199,6 +210,9 @@ fn a_failed_write_loses_only_its_blocks_and_the_fifth_closes_the_partition() {
     assert_eq!(node.push(TARGET, 2, b"more"), Err(TooManyErrors));
     assert_eq!(node.finalize(TARGET), Ok(vec![(4, vec![0])]));
     assert_eq!(node.data(TARGET), b"kept");
+    let stats = node.merger.stats();
+    assert_eq!((stats.io_errors, stats.deferred_pushes), (5, 6));
+    assert_eq!((stats.bytes_written, stats.bytes_ignored), (4, 24));
 }
 
 #[test]

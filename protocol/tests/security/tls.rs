@@ -196,3 +196,23 @@ fn tls_at_one_end_only_is_named_at_both() {
         assert_incompatible(&tls(tls_as("node")), &plain, words);
     }
 }
+
+#[test]
+fn a_close_sends_all_that_was_queued_and_then_an_alert() {
+    let security = tls(tls_as("node"));
+    let body = flintwire_sim::pattern(0, 1 << 20);
+    let [open, closed] = [false, true].map(|closes| {
+        let mut pair = pair(&security, &security);
+        assert!(echoes(&mut pair));
+        let before = pair.server.connection.stats().bytes_sent;
+        pair.server.connection.send_one_way(body.clone()).unwrap();
+        if closes {
+            pair.server.connection.close();
+        }
+        pair.settle();
+        assert!(pair.client.events.contains(&Event::OneWay(body.clone())));
+        pair.server.connection.stats().bytes_sent - before
+    });
+    // A record's header, the alert, its content type and the tag.
+    assert_eq!(closed - open, 5 + 2 + 1 + 16);
+}

@@ -150,7 +150,11 @@ fn a_payload_that_cannot_be_read_ends_the_connection_with_nothing_after_it() {
 
 #[test]
 fn more_bytes_than_were_due_end_the_connection() {
-    let overruns: [fn(&mut Scripted); 3] = [
+    let overruns: [fn(&mut Scripted); 4] = [
+        |end| {
+            end.connection.feed_payload("ab");
+            end.connection.feed_payload("cde");
+        },
         |end| end.connection.feed_payload("abcde"),
         |end| end.connection.handle_written(5, end.now),
         |end| {

@@ -195,3 +195,34 @@ fn a_deadlock_ends_at_the_earlier_of_its_timeout_and_the_idle_timeout() {
         assert_eq!(end.wait(1).pop(), Some(SessionEvent::Closed(cause)));
     }
 }
+
+#[test]
+fn answers_queue_up_from_the_very_byte_at_which_the_parking_is_full() {
+    let mut outcomes = Vec::from_iter((KIB / 2..=KIB).map(|len| {
+        let limits = config().send_buffer(1).max_parked_bytes(KIB);
+        let message = one_way(pattern(0, len));
+
+        let mut slow = awaiting_an_answer(limits.clone().max_pending_requests(1));
+        let [_] = slow.handed_out(&[one_way(""), message.clone()].concat());
+        let [] = slow.handed_out(&one_way("").repeat(2));
+        let is_full = !slow.connection.wants_read();
+
+        let mut unread = awaiting_an_answer(limits);
+        let [id] = unread.handed_out(&rpc_request(1, ""));
+        unread.connection.respond(id, "").unwrap();
+        (is_full, unread.receive(&message).len())
+    }));
+    outcomes.dedup();
+    assert_eq!(outcomes, [(false, 0), (true, 1)]);
+}
+
+#[test]
+fn a_batch_of_chunks_ends_at_half_the_send_buffer() {
+    for (len, lookups) in [(KIB - 1, 1), (KIB, 0)] {
+        let mut end = Scripted::session(config().send_buffer(2 * KIB));
+        let [id] = end.handed_out(&chunk_request().repeat(2));
+        let chunk = pattern(0, len - chunk_success(CHUNK, "").len());
+        end.connection.respond(id, chunk).unwrap();
+        assert_eq!(end.events().len(), lookups, "{len}");
+    }
+}

@@ -250,6 +250,10 @@ fn stream_answers_that_wait_their_turn_count_as_pending() {
     assert_eq!(end.receive(&one_way("")), []);
     end.connection.respond(first, "").unwrap();
     assert_eq!(end.events(), [Event::OneWay(Bytes::new())]);
+
+    let [_, second] = end.requests(&stream_request("").repeat(2));
+    end.connection.respond(second, pattern(0, 978)).unwrap();
+    assert_eq!(end.receive(&one_way("")), [Event::OneWay(Bytes::new())]);
 }
 
 #[test]

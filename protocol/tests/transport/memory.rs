@@ -6,6 +6,7 @@ use flintwire_protocol::wire::{Decoded, Decoder, FrameLimits, Message};
 use flintwire_sim::{cut, encode};
 
 use crate::decoder::{frame, header};
+use crate::scripted::{Scripted, one_way};
 
 const KIB: usize = 1024;
 
@@ -95,4 +96,27 @@ fn a_frame_that_came_in_pieces_costs_its_size_and_few_allocations() {
     );
     assert!(held.bytes_current as usize <= wire.len() + 64, "{held:?}");
     assert!(held.count_total <= 10, "{held:?}");
+}
+
+#[test]
+fn messages_for_which_there_is_room_are_handed_out_with_no_allocation_each() {
+    let mut end = Scripted::default();
+    end.push(&one_way("").repeat(1000));
+    let allocated = measure(|| {
+        let events = std::iter::from_fn(|| end.connection.poll_event());
+        assert_eq!(events.count(), 1000);
+    });
+    assert!(allocated.count_total < 10, "{allocated:?}");
+}
+
+#[test]
+fn deadlines_that_come_in_order_take_no_allocation_each() {
+    let mut end = Scripted::default();
+    let ids = [(); 1000].map(|()| end.connection.send_rpc("").unwrap());
+    let allocated = measure(|| {
+        for id in ids {
+            end.connection.set_deadline(id, end.now);
+        }
+    });
+    assert!(allocated.count_total < 20, "{allocated:?}");
 }

@@ -31,16 +31,25 @@ fn a_large_body_is_offered_a_quarter_of_a_mebibyte_at_a_time() {
     let mut end = Scripted::default();
     end.connection.send_one_way(pattern(0, 768 * KIB)).unwrap();
     let head = one_way("").len();
-    let writes = [(); 4].map(|()| write_once(&mut end));
-    assert_eq!(writes, [head + 256 * KIB, 256 * KIB, 256 * KIB, 0]);
+    let writes = [(); 3].map(|()| write_once(&mut end));
+    assert_eq!(writes, [head + 256 * KIB, 256 * KIB, 256 * KIB]);
+    assert!(end.connection.is_quiet());
 }
 
 #[test]
-fn lone_messages_allocate_nothing() {
-    let mut end = Scripted::default();
-    let mut send = || (0..100).for_each(|_| send_burst(&mut end, 1));
-    send();
-    assert_eq!(measure(send).count_total, 0);
+fn lone_messages_of_up_to_512_bytes_allocate_nothing() {
+    for len in [32, 512] {
+        let mut end = Scripted::default();
+        let body = pattern(0, len - one_way("").len());
+        let mut send = || {
+            for _ in 0..100 {
+                end.connection.send_one_way(body.clone()).unwrap();
+                assert_eq!(write_once(&mut end), len);
+            }
+        };
+        send();
+        assert_eq!(measure(send).count_total, 0, "{len}");
+    }
 }
 
 #[test]

@@ -96,6 +96,19 @@ fn an_answer_cannot_be_meant_for_a_call_that_is_still_in_line() {
 }
 
 #[test]
+fn a_chunk_that_is_sent_or_in_line_cannot_be_asked_for_again() {
+    let mut pair = established(ConnectionConfig::default().max_outstanding_requests(1));
+    for index in 0..2 {
+        submit(&mut pair, chunk(index), 0);
+        let id = ChunkId::new(1, index);
+        for again in [Call::Chunk(id), Call::ChunkInPieces(id)] {
+            let refusal = pair.client.connection.submit(again, 1);
+            assert_eq!(refusal, Err(SendError::DuplicateChunk(id)));
+        }
+    }
+}
+
+#[test]
 fn an_unconnected_session_runs_deadlines_and_no_other_timer() {
     let start = Instant::now();
     let mut session = Session::<u32>::unconnected(ConnectionConfig::default(), start);

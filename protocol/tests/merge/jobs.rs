@@ -1,0 +1,122 @@
+//! Which jobs the disk is given: none that is needless, and none that keeps others waiting long.
+
+use flintwire_protocol::blocks::merge::*;
+
+use crate::*;
+
+/// Runs jobs until there is none, and describes the steps of each.
+fn run_jobs(node: &mut Node) -> Vec<Vec<String>> {
+    let mut jobs = Vec::new();
+    while let Some(job) = node.merger.poll_job() {
+        let mut steps = Vec::new();
+        node.merger.handle_done(job.run(|owner, step| {
+            let (verb, merge) = match step {
+                MergeStep::Append { merge, .. } => ("append", merge),
+                MergeStep::Seal { merge, .. } => ("seal", merge),
+                MergeStep::Record(merge) => ("record", merge),
+                MergeStep::Delete(merge) => ("delete", merge),
+                MergeStep::DeleteAll => panic!("no attempt was replaced"),
+            };
+            steps.push(format!("{verb} {}/{}", owner.app_id, merge.shuffle_id));
+            Ok(())
+        }));
+        jobs.push(steps);
+    }
+    jobs
+}
+
+fn job_sizes(node: &mut Node) -> Vec<usize> {
+    run_jobs(node).iter().map(Vec::len).collect()
+}
+
+#[test]
+fn a_merge_takes_no_needless_step_from_its_first_push_to_its_removal() {
+    let mut node = Node::new(MergeConfig::default());
+    node.offer(TARGET, (0, 4), b"a").unwrap();
+    assert_eq!(run_jobs(&mut node), [["append app-1/1"]]);
+    node.merger.finalize(TARGET).unwrap();
+    assert_eq!(run_jobs(&mut node), [["seal app-1/1"], ["record app-1/1"]]);
+    node.merger.remove_shuffle(TARGET).unwrap();
+    assert_eq!(run_jobs(&mut node), [["delete app-1/1"]]);
+}
+
+#[test]
+fn removing_an_open_merge_refuses_its_pushers_also_after_a_restart() {
+    let mut node = Node::new(MergeConfig::default());
+    let ticket = node.offer(TARGET, (0, 4), b"a").unwrap().unwrap();
+    node.merger.remove_shuffle(TARGET).unwrap();
+    assert_eq!(node.wait(ticket), Err(MergeError::TooLate));
+    node.restart();
+    assert_eq!(node.push(TARGET, 1, b"b"), Err(MergeError::TooLate));
+}
+
+#[test]
+fn a_job_ends_at_a_mebibyte_or_at_128_steps() {
+    let mut node = Node::new(MergeConfig::default());
+    for reduce in 0..9 {
+        node.offer(TARGET, (0, reduce), &[0; 256 << 10]).unwrap();
+    }
+    assert_eq!(job_sizes(&mut node), [4, 4, 1]);
+
+    for reduce in 9..200 {
+        node.offer(TARGET, (0, reduce), b"a").unwrap();
+    }
+    assert_eq!(job_sizes(&mut node), [128, 63]);
+    node.merger.finalize(TARGET).unwrap();
+    assert_eq!(job_sizes(&mut node), [128, 72, 1]);
+}
+
+#[test]
+fn finalizing_one_shuffle_leaves_the_blocks_of_others_to_be_written_when_memory_is_short() {
+    let mut node = Node::new(MergeConfig::default().max_buffered_bytes(1 << 20));
+    node.merger.register("app-2", -1, 0);
+    let targets = [(APP, 1), (APP, 2), ("app-2", 1)]
+        .map(|(app, shuffle)| MergeTarget::new(app, -1, ShuffleMergeId::new(shuffle, 0)));
+    for map in 0..3 {
+        for target in targets {
+            node.push(target, map, b"a").unwrap();
+        }
+    }
+    node.finalize(TARGET).unwrap();
+
+    let mut arriving = node.merger.buffers().block(200 << 10);
+    arriving.extend(&[0; 200 << 10]);
+    assert_eq!(
+        run_jobs(&mut node),
+        [["append app-1/2"], ["append app-2/1"]]
+    );
+}
+
+#[test]
+fn a_pusher_whose_write_is_under_way_hears_that_its_attempt_has_ended() {
+    for is_replaced in [true, false] {
+        let mut node = Node::new(MergeConfig::default());
+        let ticket = node.offer(TARGET, (0, 4), b"abc").unwrap().unwrap();
+        let job = node.merger.poll_job().unwrap();
+        let expected = if is_replaced {
+            node.merger.register(APP, 3, 1);
+            MergeError::OtherAttempt(3)
+        } else {
+            node.merger.remove_application(APP);
+            MergeError::UnknownApplication(APP.into())
+        };
+        node.merger.handle_done(node.disk.run(job, None));
+        assert_eq!(node.wait(ticket), Err(expected));
+        let stats = node.merger.stats();
+        assert_eq!((stats.bytes_written, stats.bytes_ignored), (0, 3));
+    }
+}
+
+#[test]
+fn a_higher_merge_id_deletes_the_lower_ones_and_not_itself() {
+    let mut node = Node::new(MergeConfig::default());
+    node.offer(at(3), (0, 4), b"a").unwrap();
+    let mut deleted = Vec::new();
+    let _finished = node.merger.poll_job().unwrap().run(|_, step| {
+        if let MergeStep::Delete(merge) = step {
+            deleted.push(merge.merge_id);
+        }
+        Ok(())
+    });
+    assert_eq!(deleted, [2]);
+}

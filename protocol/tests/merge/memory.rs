@@ -1,0 +1,105 @@
+//! What the limits count, against what is really allocated.
+
+use allocation_counter::measure;
+use flintwire_protocol::blocks::merge::*;
+
+use crate::*;
+
+const BLOCK: &[u8] = &[7; 4096];
+
+#[test]
+fn the_defaults_are_those_in_the_manual() {
+    let documented = MergeConfig::default()
+        .min_chunk_size(2 << 20)
+        .io_error_threshold(4)
+        .max_buffered_bytes(64 << 20)
+        .max_open_partitions(100_000)
+        .max_bookkeeping_bytes(128 << 20);
+    assert_eq!(MergeConfig::default(), documented);
+}
+
+#[test]
+fn writing_starts_above_an_eighth_of_the_memory_and_waiting_above_a_quarter() {
+    let mut probe = Node::new(MergeConfig::default());
+    probe.offer(TARGET, (0, 4), BLOCK).unwrap();
+    let cost = probe.merger.stats().buffered_bytes;
+
+    for (blocks, expected) in [
+        (4, (false, false)),
+        (5, (true, false)),
+        (8, (true, false)),
+        (9, (true, true)),
+    ] {
+        let mut node = Node::new(MergeConfig::default().max_buffered_bytes(32 * cost));
+        node.push(TARGET, 0, BLOCK).unwrap();
+        let tickets = (1..=blocks).filter_map(|map| node.offer(TARGET, (map, 4), BLOCK).unwrap());
+        let waits = tickets.count() > 0;
+        assert_eq!((node.run_job(None), waits), expected, "{blocks} blocks");
+    }
+}
+
+#[test]
+fn a_block_that_trickles_in_is_seldom_copied_and_is_charged_what_it_takes() {
+    let node = Node::new(MergeConfig::default());
+    let mut block = node.merger.buffers().block(100_000);
+    block.extend(b"");
+    assert_eq!(node.merger.stats().buffered_bytes, 0);
+
+    let allocated = measure(|| (0..1000).for_each(|_| block.extend(&BLOCK[..100])));
+    assert!(allocated.count_total <= 12, "{allocated:?}");
+    assert_eq!(allocated.bytes_current, 100_000);
+    assert!((100_001..100_500).contains(&node.merger.stats().buffered_bytes));
+}
+
+/// The bookkeeping that the last of these maps adds.
+fn cost_of_last(maps: [i32; 2]) -> usize {
+    let mut node = Node::new(MergeConfig::default());
+    let [before, after] = maps.map(|map| {
+        node.push(TARGET, map, b"a").unwrap();
+        node.merger.stats().bookkeeping_bytes
+    });
+    after - before
+}
+
+#[test]
+fn a_map_costs_four_bytes_unless_it_is_the_first_of_its_65536() {
+    for maps in [[0, 65_535], [65_535, 1], [65_536, 70_000]] {
+        assert_eq!(cost_of_last(maps), 4, "{maps:?}");
+    }
+    for maps in [[65_535, 65_536], [65_536, 65_535]] {
+        assert!(cost_of_last(maps) > 100, "{maps:?}");
+    }
+}
+
+#[test]
+fn a_full_chunk_is_charged_for_its_offset_and_its_bitmap() {
+    let [one_chunk, two_chunks] = [2, 1].map(|size| {
+        let config = MergeConfig::default().min_chunk_size(size);
+        let mut node = Node::new(config.max_buffered_bytes(512));
+        for map in 0..2 {
+            node.push(TARGET, map, b"a").unwrap();
+        }
+        node.merger.stats().bookkeeping_bytes
+    });
+    assert!((24..100).contains(&(two_chunks - one_chunk)));
+}
+
+#[test]
+fn a_finalized_shuffle_costs_128_bytes_and_is_restored_whatever_the_limit() {
+    let mut node = Node::new(MergeConfig::default());
+    node.push(TARGET, 0, b"a").unwrap();
+    node.finalize(TARGET).unwrap();
+    assert_eq!(node.merger.stats().bookkeeping_bytes, 128);
+
+    let merger = (node.disk).recover(MergeConfig::default().max_bookkeeping_bytes(0));
+    assert!(merger.readable(APP, TARGET.merge).is_ok());
+    assert_eq!(merger.stats().bookkeeping_bytes, 128);
+}
+
+#[test]
+fn debug_shows_how_much_of_a_block_has_come_and_none_of_its_data() {
+    let node = Node::new(MergeConfig::default());
+    let mut block = node.merger.buffers().block(5);
+    block.extend(b"abc");
+    assert_eq!(format!("{block:?}"), "BlockBuffer(3 of 5 bytes)");
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Weak;
 use std::thread;
@@ -33,6 +34,10 @@ use crate::{AppInfo, Removal, ServiceError};
 /// ```
 #[derive(Debug, Clone)]
 pub struct Admin(Target);
+
+// It only passes requests to the service, and runs none of its caller's code while one is under way.
+impl UnwindSafe for Admin {}
+impl RefUnwindSafe for Admin {}
 
 #[derive(Debug, Clone)]
 enum Target {

@@ -63,6 +63,12 @@ pub enum ConnectionError {
     /// shorter time while its server was full.
     #[error("the connection was closed by this end as idle")]
     Idle,
+    /// This end's server closed the connection to free the memory of its unfinished frame.
+    #[error(
+        "the connection was closed by this end: unfinished frames took more than \
+         max_partial_frame_bytes, and this one had stalled longest"
+    )]
+    FrameMemory,
     /// This end could not produce data that it had announced, and the wire has no way to say so.
     #[error("could not read the data being sent: {0}")]
     Payload(IoCause),

@@ -142,11 +142,12 @@ impl<K> Eviction<K> {
     /// Aborts that connection's session, unless it has been in use since the survey. If this says
     /// false, poll for another eviction.
     pub fn apply<T, P>(self, session: &mut Session<T, P>) -> bool {
-        let closes = self.surveyed.is_none() || self.surveyed == session.idleness();
-        if closes {
-            session.abort(ConnectionError::Idle);
+        match self.surveyed {
+            None => session.abort(ConnectionError::FrameMemory),
+            surveyed if surveyed == session.idleness() => session.abort(ConnectionError::Idle),
+            Some(_) => return false,
         }
-        closes
+        true
     }
 }
 

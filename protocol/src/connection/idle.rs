@@ -32,7 +32,10 @@ impl<T, P> Session<T, P> {
     /// an answer. A peer that has stopped reading, or has stopped in mid-message, counts as idle.
     pub fn idleness(&self) -> Option<Idleness> {
         let holds_input_back = self.output.is_empty() && !self.input.is_drained();
+        // The timer has yet to be restarted for an answer that has only just been given.
+        let has_new_output = !self.output.is_empty() && self.watch() != self.idle.watching;
         let is_busy = self.inbound.is_being_handled()
+            || has_new_output
             || holds_input_back
             || !self.events.is_empty()
             || !self.outstanding.is_empty();

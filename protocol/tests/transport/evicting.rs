@@ -63,7 +63,10 @@ impl Server {
             let index = *eviction.connection();
             let pair = &mut self.pairs[index];
             if eviction.apply(&mut pair.server.connection) {
-                let cause = ConnectionError::Idle;
+                let cause = match shortage {
+                    Shortage::FrameMemory => ConnectionError::FrameMemory,
+                    _ => ConnectionError::Idle,
+                };
                 let call = pair.server.connection.submit(Call::Rpc("".into()), ());
                 assert_eq!(call, Err(SendError::Closed(cause)));
                 return Some(index);
@@ -102,6 +105,15 @@ fn a_connection_that_was_used_since_the_survey_is_spared() {
         (server.evictor).wants_survey(Shortage::Connections, server.now + millis * MILLISECOND)
     };
     assert_eq!([49, 50].map(wants), [false, true]);
+}
+
+#[test]
+fn a_connection_whose_slow_answer_has_just_been_given_is_spared() {
+    let mut server = Server::with_connections(1);
+    let id = server.request(0);
+    let session = &mut server.pairs[0].server.connection;
+    session.respond(id, "not yet written").unwrap();
+    assert_eq!(server.evict_after(5000, Shortage::Connections), None);
 }
 
 #[test]

@@ -12,6 +12,8 @@ type Situation = fn(&mut ScriptedSession);
 fn is_idle_after(situation: Situation) -> bool {
     let mut end = Scripted::session(config().max_pending_requests(3));
     situation(&mut end);
+    // An event loop offers the output to the socket, which here takes none of it.
+    end.connection.poll_transmit(end.now);
     end.connection.idleness().is_some()
 }
 

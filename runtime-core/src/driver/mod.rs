@@ -154,9 +154,9 @@ async fn wind_down(
 }
 
 fn log_end(cause: &ConnectionError, stats: Stats) {
-    use ConnectionError::{Idle, Io, LocallyClosed, PeerClosed};
+    use ConnectionError::{FrameMemory, Idle, Io, LocallyClosed, PeerClosed};
     match cause {
-        PeerClosed | LocallyClosed | Idle | Io(_) => debug!(%cause, ?stats, "closed"),
+        PeerClosed | LocallyClosed | Idle | FrameMemory | Io(_) => debug!(%cause, ?stats, "closed"),
         _ => warn!(%cause, "closed"),
     }
 }

@@ -20,8 +20,9 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &[String]) -> Result<(), Error> {
-    let [address, app, executor, names @ ..] = args else {
-        return Err("usage: fetch_blocks HOST:PORT APP EXECUTOR BLOCK...".into());
+    let (address, app, executor, names) = match args {
+        [at, app, id, names @ ..] if at.contains(':') && !names.is_empty() => (at, app, id, names),
+        _ => return Err("usage: fetch_blocks HOST:PORT APP EXECUTOR BLOCK...".into()),
     };
     // The sizes are unknown, so each block is asked for as a stream, which can have any size.
     let blocks = names.iter().map(|name| name.parse().map(|id| (id, 0)));

@@ -223,6 +223,34 @@ impl<B, E> Fetcher<B, E> {
 
     /// Takes the outcome of the [`Session`](crate::connection::Session) call for any step, in place
     /// of the three methods above. If a block has arrived, `block` makes the `B` for it.
+    ///
+    /// The response holds the block only if it is a [`Response::Chunk`]. A block that is expected to
+    /// exceed 64 KiB has come in pieces before, which the caller must collect, in the token for example:
+    ///
+    /// ```
+    /// # use std::time::Instant;
+    /// # use flintwire_protocol::{blocks::*, connection::*};
+    /// fn handle_event(
+    ///     session: &mut Session<(FetchTicket, Vec<u8>)>,
+    ///     fetcher: &mut Fetcher<Vec<u8>, RequestError>,
+    /// ) {
+    ///     match session.poll_event() {
+    ///         Some(SessionEvent::DownloadData { id, data }) => {
+    ///             if let Some((_, pieces)) = session.token_mut(id) {
+    ///                 pieces.extend_from_slice(&data);
+    ///             }
+    ///         }
+    ///         Some(SessionEvent::Completed { token: (ticket, pieces), outcome, .. }) => {
+    ///             let block = |response| match response {
+    ///                 Response::Chunk(whole) => whole.into(),
+    ///                 _ => pieces,
+    ///             };
+    ///             fetcher.handle_outcome(ticket, outcome, block, Instant::now());
+    ///         }
+    ///         _ => {}
+    ///     }
+    /// }
+    /// ```
     pub fn handle_outcome(
         &mut self,
         ticket: FetchTicket,

@@ -25,9 +25,12 @@ pub enum FetchStep<B, E> {
 }
 
 /// How to ask for a block.
+///
+/// Only the outcome of a `Chunk` holds the block. The other two deliver it in the session's
+/// [`DownloadData`](crate::connection::SessionEvent::DownloadData) events, and their outcome is empty.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FetchRequest {
-    /// As a chunk, taken whole.
+    /// As a chunk, taken whole. This is for a block that is expected to have at most 64 KiB.
     Chunk(ChunkId),
     /// As a chunk, taken piece by piece.
     ChunkInPieces(ChunkId),

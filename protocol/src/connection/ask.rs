@@ -15,6 +15,10 @@ use crate::wire::{ChunkId, MergedBlockId, Message};
 pub enum Call<P = std::convert::Infallible> {
     /// An RPC. It completes with [`Response::Rpc`](super::Response::Rpc).
     Rpc(Bytes),
+    /// An RPC that passes the calls waiting in line, and at a flintwire peer the parked requests too.
+    /// Other peers take it for an ordinary one. It is for a small request that must be answered
+    /// before this end can answer the peer; have only one outstanding at a time.
+    UrgentRpc(Bytes),
     /// A message that is never answered. It completes with
     /// [`Response::Sent`](super::Response::Sent) once it is queued for the wire.
     OneWay(Bytes),
@@ -46,6 +50,7 @@ impl<T, P> Session<T, P> {
     ///
     /// Calls leave in the order in which they are made. Without [room](Self::has_room) they wait in
     /// line, so the error is never [`SendError::Full`]; the caller decides how long a line it wants.
+    /// A call that is refused drops its token.
     pub fn submit(&mut self, call: Call<P>, token: T) -> Result<RequestId, SendError> {
         self.check_open()?;
         self.start(call, token, self.has_room())
@@ -119,7 +124,10 @@ impl<T, P> Session<T, P> {
         token: T,
         has_room: bool,
     ) -> Result<RequestId, SendError> {
-        let id = self.outstanding.next_id();
+        let (id, has_room) = match call {
+            Call::UrgentRpc(_) => (self.outstanding.next_id().made_urgent(), true),
+            _ => (self.outstanding.next_id(), has_room),
+        };
         let (message, expects) = self.prepare(call, id)?;
         if has_room && expects != Expects::Nothing {
             self.outstanding.insert_sent(id, expects, token, &message);
@@ -135,7 +143,7 @@ impl<T, P> Session<T, P> {
     fn prepare(&self, call: Call<P>, id: RequestId) -> Result<(Outgoing<P>, Expects), SendError> {
         let (limits, request_id, body) = (&self.config.frame_limits, id.0, Bytes::new());
         let (head, body, expects) = match call {
-            Call::Rpc(content) => {
+            Call::Rpc(content) | Call::UrgentRpc(content) => {
                 let head = Message::RpcRequest { request_id, body };
                 (head, content.into(), Expects::Rpc)
             }

@@ -167,6 +167,19 @@ pub struct MergedBlockMeta {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub(super) i64);
 
+impl RequestId {
+    /// The top 16 bits of an urgent RPC's id. A peer only echoes ids, and Spark's own are positive.
+    const URGENT: i64 = 0xF117 << 48;
+
+    pub(super) fn made_urgent(self) -> Self {
+        Self(self.0 | Self::URGENT)
+    }
+
+    pub(super) fn is_urgent(self) -> bool {
+        self.0 >> 48 == Self::URGENT >> 48
+    }
+}
+
 /// One of the peer's requests. Unlike the ids on the wire, which the peer may repeat, it is unique
 /// on its connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

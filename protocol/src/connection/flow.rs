@@ -12,6 +12,9 @@
 //!    the output, which makes room for the parked requests.
 //! 4. One-way messages are never answered, so rule 3 cannot count them. An end whose parking is
 //!    filling up therefore sends one message at a time, behind its answers, and catches up.
+//! 5. An answer may itself wait for an RPC to the peer, as a reply does while its classes are tried
+//!    out. That RPC is urgent: it passes the line at this end and the parked requests at the other,
+//!    where it may exceed the limits on pending requests by one.
 //!
 //! The parking can still fill: the peer's limit may be higher, its first requests may have left
 //! before it knew that this end asks too, and an upload may be larger than any limit. If the output
@@ -69,6 +72,11 @@ impl<T, P> Session<T, P> {
             && self.inbound.load() < self.config.max_pending_requests
             && self.inbound.pending_weight() < self.config.max_pending_bytes
             && self.has_room_for_answers()
+    }
+
+    /// Rule 5.
+    pub(super) fn may_take_urgent(&self) -> bool {
+        self.inbound.has_urgent_due() && !self.paused && self.has_room_for_answers()
     }
 
     fn has_room_for_answers(&self) -> bool {

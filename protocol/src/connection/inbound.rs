@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::id_map::IdMap;
 use super::output::Outgoing;
-use super::{InboundId, Request, SessionEvent};
+use super::{InboundId, Request, RequestId, SessionEvent};
 use crate::wire::{ChunkId, FrameLimits, Message};
 
 /// What parking an arrival costs besides its content, so that empty ones are bounded too.
@@ -42,6 +42,8 @@ pub(super) struct Inbound<P> {
     pending_weight: usize,
     /// The unanswered upload whose data is being handed out.
     upload: Option<InboundId>,
+    /// The latest urgent RPC that was parked and then taken on.
+    urgent: Option<InboundId>,
 }
 
 /// Something from the peer that is not an answer.
@@ -78,6 +80,7 @@ impl<P> Inbound<P> {
             early_streams: IdMap::default(),
             pending_weight: 0,
             upload: None,
+            urgent: None,
         }
     }
 
@@ -93,8 +96,18 @@ impl<P> Inbound<P> {
             return self.take_on(arrival);
         }
         self.parked_weight += arrival.parked_weight();
-        self.parked.push_back(arrival);
+        match arrival.is_urgent() {
+            true => self.parked.push_front(arrival),
+            false => self.parked.push_back(arrival),
+        }
         None
+    }
+
+    /// Whether an urgent RPC is parked, and may have the one place that is kept for such RPCs beyond
+    /// the limits on pending requests.
+    pub(super) fn has_urgent_due(&self) -> bool {
+        self.parked.front().is_some_and(Arrival::is_urgent)
+            && (self.urgent).is_none_or(|id| !self.pending.contains_key(&id))
     }
 
     pub(super) fn can_unpark(&self, has_room: bool) -> bool {
@@ -108,7 +121,12 @@ impl<P> Inbound<P> {
         if self.parked.is_empty() {
             self.parked.shrink_to_fit();
         }
-        self.take_on(arrival)
+        let takes_spare_place = arrival.is_urgent();
+        let event = self.take_on(arrival);
+        if takes_spare_place {
+            self.urgent = Some(InboundId(self.last_id));
+        }
+        event
     }
 
     /// Whether a lookup waits for nothing but room in the output.
@@ -273,6 +291,10 @@ impl Arrival {
             _ => return None,
         };
         Some(Self::Request(reply_to, request))
+    }
+
+    fn is_urgent(&self) -> bool {
+        matches!(self, Self::Request(ReplyTo::Rpc(id), Request::Rpc(_)) if RequestId(*id).is_urgent())
     }
 
     /// The rest of an upload needs no room of its own: its handler cannot finish without it.

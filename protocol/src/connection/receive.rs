@@ -33,7 +33,7 @@ impl<T, P> Session<T, P> {
             return true;
         }
         let has_room = pace == Pace::Unlimited || self.has_room_for_requests();
-        if self.inbound.can_unpark(has_room) {
+        if self.inbound.can_unpark(has_room) || self.may_take_urgent() {
             self.events.extend(self.inbound.unpark());
             return true;
         }

@@ -17,6 +17,14 @@ pub enum LinkAction<T> {
         /// What to report the outcome with.
         token: LinkToken<T>,
     },
+    /// The same with [`Call::UrgentRpc`](crate::connection::Call::UrgentRpc), because a reply waits
+    /// for it. A link that never [replies](super::Link::reply) has no such action.
+    UrgentRpc {
+        /// Its body.
+        body: Bytes,
+        /// What to report the outcome with.
+        token: LinkToken<T>,
+    },
     /// Send a one-way message, and report when it is queued.
     OneWay {
         /// Its body.
@@ -89,6 +97,10 @@ pub(super) enum Verb {
 }
 
 impl Job {
+    pub(super) fn is_reply(&self) -> bool {
+        matches!(self, Self::Transmit(Verb::Reply, _))
+    }
+
     /// Whether later calls wait for its probe.
     pub(super) fn holds_the_line(&self) -> bool {
         matches!(self, Self::Transmit(Verb::Send | Verb::Ask, _))

@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 
+use flintwire_protocol::connection::Response;
 use flintwire_protocol::rpc::{
-    EndpointAddress, JavaValue, Link, LinkAction, Recipient, RpcAddress,
+    EndpointAddress, JavaValue, Link, LinkAction, Outgoing, Recipient, RpcAddress,
 };
 use flintwire_sim::{LinkScript, LinkTally};
 use proptest::prelude::*;
@@ -33,6 +34,12 @@ fn on_an_open_connection_every_message_arrives_once_and_in_order() {
     assert!(sum(|tally| tally.delivered) > 1000);
     assert!(sum(|tally| tally.exceptions) > 200);
     assert!(sum(|tally| tally.corrections) > 200);
+}
+
+#[test]
+fn two_ends_that_have_no_room_for_each_others_probes_do_not_stall() {
+    let sum = run_all(|script| script.without_closing().congested());
+    assert!(sum(|tally| tally.delivered) > 1000);
 }
 
 #[test]
@@ -68,4 +75,22 @@ fn messages_that_are_handed_over_leave_by_the_other_link_in_order() {
     assert_eq!((sent(&mut old), sent(&mut new)), (vec![0, 2, 4], vec![]));
     new.resume();
     assert_eq!(sent(&mut new), [1, 3]);
+}
+
+#[test]
+fn replies_of_one_class_share_one_urgent_probe() {
+    let mut link = Link::new(None, RpcAddress::new("peer", 7077));
+    for n in 0..3 {
+        let reply = Outgoing::reply(JavaValue::case_object("com.example.Done"));
+        link.reply(reply.unwrap(), n);
+    }
+    let Some(LinkAction::UrgentRpc { token, .. }) = link.poll_action() else {
+        panic!("a probe is due");
+    };
+    assert!(link.poll_action().is_none());
+    link.handle_outcome(token, Ok(Response::Rpc("".into())));
+    for n in 0..3 {
+        let action = link.poll_action();
+        assert!(matches!(action, Some(LinkAction::Respond { token, .. }) if token == n));
+    }
 }

@@ -226,3 +226,24 @@ fn a_batch_of_chunks_ends_at_half_the_send_buffer() {
         assert_eq!(end.events().len(), lookups, "{len}");
     }
 }
+
+#[test]
+fn an_urgent_rpc_passes_the_line_and_the_parked_requests_but_only_one_at_a_time() {
+    let mut asker = awaiting_an_answer(config().max_outstanding_requests(1));
+    asker.call("waits in line");
+    let [first, second] = ["first", "second"].map(|body| {
+        (asker.connection.submit(Call::UrgentRpc(body.into()), 0)).unwrap();
+        asker.written()
+    });
+    assert!(first.ends_with(b"first") && first.len() == rpc_request(0, "first").len());
+
+    let mut end = awaiting_an_answer(config().max_pending_requests(1));
+    let [_pending] = end.handed_out(&[rpc_request(1, ""), rpc_request(-2, "parked")].concat());
+    let [urgent] = end.handed_out(&first);
+    assert_eq!(end.receive(&second), []);
+    end.connection.respond(urgent, "").unwrap();
+    let [SessionEvent::Request { request, .. }] = &end.events()[..] else {
+        panic!("one request is due");
+    };
+    assert_eq!(*request, Request::Rpc("second".into()));
+}

@@ -60,7 +60,7 @@ struct Owner(Arc<SharedConnection>);
 impl Client {
     /// Sends an RPC, and gives the body of its answer.
     pub fn rpc(&self, body: impl Into<Bytes>) -> ResponseFuture<Bytes> {
-        self.rpc_within(body.into(), self.timeout)
+        self.submit(Call::Rpc(body.into()), bytes)
     }
 
     /// Sends a message that is never answered. Success means that it is queued, not that it has
@@ -118,10 +118,10 @@ impl Client {
 
     pub(crate) fn rpc_within(
         &self,
-        body: Bytes,
-        timeout: Option<Duration>,
+        rpc: Call<PayloadToken>,
+        timeout: Duration,
     ) -> ResponseFuture<Bytes> {
-        ResponseFuture::submit(&self.shared, Call::Rpc(body), timeout, bytes)
+        ResponseFuture::submit(&self.shared, rpc, Some(timeout), bytes)
     }
 
     pub(crate) fn send_within(&self, body: Bytes, timeout: Option<Duration>) -> ResponseFuture<()> {

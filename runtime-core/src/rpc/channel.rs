@@ -6,7 +6,7 @@ use std::task::{self, Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use flintwire_protocol::connection::Response;
+use flintwire_protocol::connection::{Call, Response};
 use flintwire_protocol::rpc::{Dialects, Link, LinkAction, LinkToken, Outgoing, RpcAddress};
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -16,6 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::content::Content;
 use super::error::{Fault, answer};
 use crate::client::UnderWay;
+use crate::payload::PayloadToken;
 use crate::sync::until;
 use crate::{Client, ConnectionError, ConnectionId, ResponseFuture};
 
@@ -41,8 +42,9 @@ pub(super) struct LinkState {
     pub(super) machine: Link<Caller>,
     /// The connection that was dialled to the address that this peer advertises.
     pub(super) successor: Weak<Channel>,
-    /// While this link is paused to take over their messages, the channels that it succeeds.
-    pub(super) predecessors: Vec<Arc<Channel>>,
+    /// While this link is paused to take over their messages, the channels that it succeeds. A
+    /// graceful stop of one of those waits, since the messages may come back to it.
+    pub(super) predecessors: Vec<(Arc<Channel>, UnderWay)>,
     /// The length of the line at which to forget the callers that have gone.
     pub(super) next_sweep: usize,
 }
@@ -78,7 +80,7 @@ impl Channel {
         may_move: bool,
     ) -> (Arc<Self>, Posted) {
         let mut state = self.link.state.lock();
-        if may_move && let Some(successor) = state.successor.upgrade() {
+        while may_move && let Some(successor) = state.successor.upgrade() {
             drop(state);
             let next = successor.link.state.lock();
             // A message must not overtake those that a failed successor has yet to hand back.
@@ -89,6 +91,9 @@ impl Channel {
             }
             drop(next);
             state = self.link.state.lock();
+            if state.successor.as_ptr() == Arc::as_ptr(&successor) {
+                state.successor = Weak::new();
+            }
         }
         let posted = self.post_here(state, verb, message, Caller::new(timeout, None));
         (self, posted)
@@ -106,9 +111,14 @@ impl Channel {
     /// Takes the messages that went back down `others`, once it has connected and those already
     /// sent have arrived. If it cannot connect, the messages go back down `others` after all.
     pub(super) fn succeed(self: &Arc<Self>, others: &[Arc<Self>]) {
+        // An earlier successor has closed, but may still hold messages that must go ahead of the flush.
+        let earlier = |other: &Arc<Self>| other.link.state.lock().successor.upgrade();
+        (others.iter().filter_map(earlier)).for_each(|earlier| earlier.resume());
+
         let mut state = self.link.state.lock();
         let is_paused = !state.predecessors.is_empty();
-        state.predecessors.extend_from_slice(others);
+        let keep_open = |other: &Arc<Self>| (other.clone(), UnderWay::on(&other.client.shared));
+        state.predecessors.extend(others.iter().map(keep_open));
         state.machine.pause();
         drop(state);
         let flushes = join_all(others.iter().map(|other| {
@@ -122,18 +132,19 @@ impl Channel {
         }
         let (this, line) = (self.clone(), UnderWay::on(&self.client.shared));
         self.client.transport().spawn(async move {
-            let has_connected = this.client.ready().await.is_ok();
+            _ = this.client.ready().await;
             until(async { drop(this.client.closed().await) }, flushes).await;
-            this.resume(has_connected);
+            this.resume();
             drop(line);
         });
     }
 
-    fn resume(self: &Arc<Self>, has_connected: bool) {
+    fn resume(self: &Arc<Self>) {
+        let has_connected = self.client.shared.identity.get().is_some();
         let mut state = self.link.state.lock();
         let predecessors = std::mem::take(&mut state.predecessors);
         // A link that never connected precedes none, so these two locks are never taken the other way round.
-        for other in predecessors.iter().filter(|_| !has_connected) {
+        for (other, _) in predecessors.iter().filter(|_| !has_connected) {
             let theirs = &mut other.link.state.lock().machine;
             let id = Some(other.client.id());
             (state.machine).hand_over(theirs, |caller| caller.moved_from == id);
@@ -189,14 +200,15 @@ impl Channel {
                     continue;
                 }
                 LinkAction::Rpc { body, token } if token.is_probe() => {
-                    let line = UnderWay::on(&self.client.shared);
-                    let response = self.client.rpc_within(body, Some(token.get().timeout));
-                    let probe = self.clone().await_probe(token, response);
-                    self.client.transport().spawn(probe.map(|()| drop(line)));
+                    self.start_probe(Call::Rpc(body), token);
+                    continue;
+                }
+                LinkAction::UrgentRpc { body, token } => {
+                    self.start_probe(Call::UrgentRpc(body), token);
                     continue;
                 }
                 LinkAction::Rpc { body, token } => {
-                    let response = self.client.rpc_within(body, Some(token.get().timeout));
+                    let response = self.client.rpc_within(Call::Rpc(body), token.get().timeout);
                     (machine.abandon(token), Posted::Ask(response))
                 }
                 LinkAction::OneWay { body, token } => {
@@ -214,6 +226,13 @@ impl Channel {
             own = caller.tell(posted).or(own);
         }
         own
+    }
+
+    fn start_probe(self: &Arc<Self>, call: Call<PayloadToken>, token: LinkToken<Caller>) {
+        let line = UnderWay::on(&self.client.shared);
+        let response = self.client.rpc_within(call, token.get().timeout);
+        let probe = self.clone().await_probe(token, response);
+        self.client.transport().spawn(probe.map(|()| drop(line)));
     }
 
     async fn await_probe(

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use flintwire_protocol::connection::{
-    Call, ConnectionConfig, InboundId, Request, RequestError, SendError, SessionEvent,
+    Call, InboundId, Request, RequestError, SendError, SessionEvent,
 };
 use flintwire_protocol::rpc::{
     EndpointAddress, JavaLimits, JavaValue, Link, LinkAction, LinkError, LinkToken, Outgoing,
@@ -75,10 +75,7 @@ enum Purpose {
 
 impl LinkRun {
     fn new(setups: [Setup; 2]) -> Self {
-        let configs = setups.map(|setup| match setup.max_outstanding_requests {
-            Some(count) => ConnectionConfig::default().max_outstanding_requests(count.into()),
-            None => ConnectionConfig::default(),
-        });
+        let configs = setups.map(Setup::config);
         let environments = Side::BOTH.map(|side| {
             let setup = setups[side as usize];
             let mut link = Link::new(Some(address(side)), address(!side));
@@ -209,6 +206,7 @@ impl LinkRun {
         let session = &mut self.pair[side].connection;
         let (call, token) = match action {
             LinkAction::Rpc { body, token } => (Call::Rpc(body), token),
+            LinkAction::UrgentRpc { body, token } => (Call::UrgentRpc(body), token),
             LinkAction::OneWay { body, token } => (Call::OneWay(body), token),
             LinkAction::Respond { body, token } => {
                 let Purpose::Reply(id) = token else {

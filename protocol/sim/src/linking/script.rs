@@ -1,6 +1,7 @@
 //! What can be done to two links. Any bytes are a script.
 
 use arbitrary::{Arbitrary, Unstructured};
+use flintwire_protocol::connection::ConnectionConfig;
 use flintwire_protocol::rpc::{JavaObject, JavaValue};
 
 use super::jvm::CLASSES;
@@ -33,6 +34,15 @@ impl LinkScript {
         self
     }
 
+    /// The same between two ends that each take one request at a time.
+    #[must_use]
+    pub fn congested(mut self) -> Self {
+        for setup in &mut self.setups {
+            setup.max_pending_requests = Some(0);
+        }
+        self
+    }
+
     /// The same between two JVMs of one build, with each link preloaded with its dialect.
     #[must_use]
     pub fn preloaded(mut self) -> Self {
@@ -50,7 +60,17 @@ pub(super) struct Setup {
     pub(super) build: Option<u8>,
     /// The build whose dialect its link is preloaded with.
     pub(super) guessed_build: Option<u8>,
-    pub(super) max_outstanding_requests: Option<u8>,
+    max_outstanding_requests: Option<u8>,
+    max_pending_requests: Option<u8>,
+}
+
+impl Setup {
+    pub(super) fn config(self) -> ConnectionConfig {
+        let limit = |count: Option<u8>| count.map_or(1024, |count| usize::from(count % 8) + 1);
+        ConnectionConfig::default()
+            .max_outstanding_requests(limit(self.max_outstanding_requests))
+            .max_pending_requests(limit(self.max_pending_requests))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Arbitrary)]

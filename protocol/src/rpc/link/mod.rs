@@ -7,8 +7,11 @@
 //! message only after the peer has read its classes. Every token comes back exactly once.
 //!
 //! **Progress.** The line waits for one RPC at a time. The session gives that RPC an outcome, and a
-//! [`Probe`] takes at most one correction for each class. Replies never join the line, so two peers
-//! that ask each other do not wait for each other's lines.
+//! [`Probe`] takes at most one correction for each class. Replies never join the line. Those with a
+//! new class wait for one probe of their own, which is urgent, so that no limit holds it behind the
+//! asks that are waiting for those very replies.
+
+mod probing;
 
 use std::collections::VecDeque;
 
@@ -17,8 +20,8 @@ use bytes::{Buf, Bytes};
 use super::action::{Job, LinkAction, LinkToken, Purpose, Verb};
 use super::outgoing::Body;
 use super::{
-    Dialect, Envelope, JavaLimits, JavaValue, LinkError, Outgoing, Payload, Probe, RouteError,
-    RpcAddress, VERIFIER,
+    Dialect, Envelope, JavaLimits, JavaValue, LinkError, Outgoing, Probe, RouteError, RpcAddress,
+    VERIFIER,
 };
 use crate::connection::{RequestError, Response};
 
@@ -40,6 +43,9 @@ pub struct Link<T> {
     line: VecDeque<(Job, T)>,
     is_line_probing: bool,
     is_paused: bool,
+    /// Replies with new classes, which wait for the probe of an earlier reply.
+    held_replies: VecDeque<(Job, T)>,
+    is_reply_probing: bool,
     /// Probes that await an outcome: for the line, for look-ups and for replies.
     open_probes: usize,
     has_sent_messages: bool,
@@ -55,7 +61,7 @@ pub enum Routed<E> {
     Deliver {
         /// The endpoint that it names.
         endpoint: E,
-        /// The message, for [`Payload::decode`].
+        /// The message, for [`Payload::decode`](super::Payload::decode).
         content: Bytes,
     },
     /// It is a look-up: respond with this body.
@@ -78,6 +84,8 @@ impl<T> Link<T> {
             line: VecDeque::new(),
             is_line_probing: false,
             is_paused: false,
+            held_replies: VecDeque::new(),
+            is_reply_probing: false,
             open_probes: 0,
             has_sent_messages: false,
             actions: VecDeque::new(),
@@ -108,7 +116,10 @@ impl<T> Link<T> {
         self.enqueue(Job::Transmit(Verb::Ask, message), token);
     }
 
-    /// Answers an ask of the peer's. If this finishes with an error, fail that ask.
+    /// Answers an ask of the peer's. Let `token` hold the ask's [`InboundId`]: it comes back in a
+    /// [`LinkAction::Respond`], or in a [`LinkAction::Finished`] with an error to fail the ask with.
+    ///
+    /// [`InboundId`]: crate::connection::InboundId
     pub fn reply(&mut self, reply: Outgoing, token: T) {
         self.start(Job::Transmit(Verb::Reply, reply), token);
     }
@@ -136,7 +147,7 @@ impl<T> Link<T> {
 
 /// # Input
 impl<T> Link<T> {
-    /// Takes the outcome of a [`LinkAction::Rpc`] or a [`LinkAction::OneWay`].
+    /// Takes the outcome of an RPC or a one-way message that the link asked for.
     pub fn handle_outcome(&mut self, token: LinkToken<T>, outcome: Result<Response, RequestError>) {
         let outcome = outcome.map(|response| match response {
             Response::Rpc(body) => body,
@@ -157,8 +168,9 @@ impl<T> Link<T> {
         }
     }
 
-    /// Gives back the token of a request whose outcome the link will not be told: the session has
-    /// refused it, or the caller reads the reply with [`LinkError::read_reply`].
+    /// Gives back the token of a request whose outcome the link will not be told: the caller reads the
+    /// reply with [`LinkError::read_reply`], or the session has refused the request. A session drops
+    /// the token of a call that it refuses, so submit a clone to be able to go on after that.
     pub fn abandon(&mut self, token: LinkToken<T>) -> T {
         if let Purpose::Probe(trial) = token.purpose {
             self.close_probe(&trial.1);
@@ -169,6 +181,9 @@ impl<T> Link<T> {
 
     /// Reads the body of an RPC or a one-way message. `find` is [`Router::route`](super::Router::route)
     /// or the like; it also answers look-ups.
+    ///
+    /// Once a one-way message is dealt with, tell the session with
+    /// [`finish_one_way`](crate::connection::Session::finish_one_way), or it will stop reading.
     pub fn route<E>(
         &mut self,
         mut body: Bytes,
@@ -275,6 +290,11 @@ impl<T> Link<T> {
     }
 
     fn advance(&mut self) {
+        while !self.is_reply_probing
+            && let Some((job, token)) = self.held_replies.pop_front()
+        {
+            self.start(job, token);
+        }
         while self.is_flowing()
             && let Some((job, token)) = self.line.pop_front()
         {
@@ -286,6 +306,9 @@ impl<T> Link<T> {
         match job {
             Job::LookUp(ref name) => self.open_probe(Probe::new(name), job, token),
             Job::Transmit(verb, outgoing) => match self.unconfirmed(&outgoing) {
+                Some(_) if self.is_reply_probing && matches!(verb, Verb::Reply) => {
+                    (self.held_replies).push_back((Job::Transmit(verb, outgoing), token));
+                }
                 Some(value) => {
                     let probe = Probe::new(VERIFIER).with_classes_of(value);
                     self.open_probe(probe, Job::Transmit(verb, outgoing), token);
@@ -323,83 +346,6 @@ impl<T> Link<T> {
             },
             Verb::Reply => LinkAction::Respond { body, token },
         });
-    }
-
-    fn open_probe(&mut self, probe: Probe, job: Job, token: T) {
-        let body = match self.encode_probe(&probe) {
-            Ok(body) => body,
-            Err(error) => return self.finish(token, Err(error)),
-        };
-        self.open_probes += 1;
-        self.is_line_probing |= job.holds_the_line();
-        let purpose = Purpose::Probe(Box::new((probe, job)));
-        let token = LinkToken { purpose, token };
-        self.actions.push_back(LinkAction::Rpc { body, token });
-    }
-
-    fn encode_probe(&self, probe: &Probe) -> Result<Bytes, LinkError> {
-        let (sender, receiver) = (self.own_address.as_ref(), Some(&self.peer_address));
-        let mut body = Envelope::header(sender, receiver, VERIFIER)?;
-        (probe.request(&self.dialect)).encode(&self.dialect, &mut body)?;
-        Ok(body.into())
-    }
-
-    fn close_probe(&mut self, job: &Job) {
-        self.open_probes -= 1;
-        self.is_line_probing &= !job.holds_the_line();
-    }
-
-    fn continue_probe(
-        &mut self,
-        mut probe: Probe,
-        job: Job,
-        token: T,
-        outcome: Result<Bytes, RequestError>,
-    ) {
-        match &outcome {
-            Err(RequestError::Remote(failure))
-                if probe.handle_failure(failure.text(), &mut self.dialect) =>
-            {
-                return self.open_probe(probe, job, token);
-            }
-            // Whatever else the peer objects to, such as having no verifier, it has read the classes.
-            Ok(_) | Err(RequestError::Remote(_)) => probe.finish(&mut self.dialect),
-            Err(error) => return self.finish(token, Err(error.clone().into())),
-        }
-        match job {
-            Job::LookUp(name) => self.finish(token, self.read_existence(outcome, &name)),
-            Job::Transmit(verb, outgoing) => self.transmit(verb, outgoing, token),
-        }
-    }
-
-    fn read_existence(
-        &self,
-        outcome: Result<Bytes, RequestError>,
-        name: &str,
-    ) -> Result<Bytes, LinkError> {
-        let answer = LinkError::read_reply(outcome, name, &self.limits)?;
-        match JavaValue::decode(&answer, &self.limits)?.root().as_bool() {
-            Some(true) => Ok(Bytes::new()),
-            _ => Err(RouteError::NotFound(name.to_owned()).into()),
-        }
-    }
-
-    fn verify<E>(
-        &mut self,
-        content: &[u8],
-        find: impl FnOnce(&str) -> Result<E, RouteError>,
-    ) -> Result<Bytes, String> {
-        let request = JavaValue::decode(content, &self.limits).map_err(|e| e.to_string())?;
-        let name =
-            Probe::name_in(&request).ok_or_else(|| format!("Unsupported message {request:?}"))?;
-        if self.open_probes == 0 {
-            self.dialect.learn_from_look_up(&request);
-        }
-        let mut answer = Vec::new();
-        JavaValue::from(name == VERIFIER || find(name).is_ok())
-            .encode(&self.dialect, &mut answer)
-            .map_err(|error| error.to_string())?;
-        Ok(answer.into())
     }
 
     fn finish(&mut self, token: T, outcome: Result<Bytes, LinkError>) {

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use futures::AsyncRead;
 
-use crate::disk::CachedPrefix;
+use crate::disk::{CachedPrefix, ReadQueue};
 
 /// The content of a chunk, a stream or an upload: bytes in memory, a file range or a reader.
 ///
@@ -31,6 +31,7 @@ pub(crate) enum Source {
         file: Arc<File>,
         start: u64,
         cached: Option<CachedPrefix>,
+        queue: Option<Arc<dyn ReadQueue>>,
     },
     Reader(Pin<Box<dyn AsyncRead + Send>>),
 }
@@ -58,6 +59,7 @@ impl Body {
                 file: file.into(),
                 start: range.start,
                 cached: None,
+                queue: None,
             },
             len: range.end.saturating_sub(range.start),
         }

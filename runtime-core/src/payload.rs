@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use futures::{AsyncRead, FutureExt};
 
 use crate::body::Source;
-use crate::disk::{self, CachedPrefix, os};
+use crate::disk::{self, CachedPrefix, ReadQueue, os};
 use crate::runtime::Socket;
 use crate::{Body, Transport};
 
@@ -51,8 +51,9 @@ struct FileRange {
     file: Arc<File>,
     start: u64,
     cached: Option<CachedPrefix>,
+    queue: Option<Arc<dyn ReadQueue>>,
     sendfile_works: bool,
-    filling: Option<BoxFuture<'static, u64>>,
+    filling: Option<BoxFuture<'static, io::Result<u64>>>,
     reading: Option<BoxFuture<'static, io::Result<Bytes>>>,
 }
 
@@ -83,6 +84,7 @@ impl Body {
             file,
             start,
             cached,
+            ..
         } = &mut self.source
         else {
             return Ok(());
@@ -91,7 +93,7 @@ impl Body {
             let buffer = vec![0; self.len as usize];
             self.source = Source::Memory(disk::finish_read(file, *start, buffer, 0)?);
         } else {
-            let filled = os::fill_cache(file, *start, self.len.min(PRELOAD_WINDOW));
+            let filled = disk::fill_cache_or_fail(file, *start, self.len.min(PRELOAD_WINDOW))?;
             *cached = Some(CachedPrefix::new(filled));
         }
         Ok(())
@@ -104,6 +106,7 @@ impl Body {
             file,
             start,
             cached,
+            ..
         } = &mut self.source
         else {
             return true;
@@ -121,11 +124,23 @@ impl Body {
         is_cached
     }
 
+    /// Has whatever of a file range still needs a disk read in `queue`, and not on the runtime's
+    /// blocking threads. Any other body is left as it is.
+    pub fn read_on(&mut self, queue: &Arc<impl ReadQueue + 'static>) {
+        if let Source::File { queue: own, .. } = &mut self.source {
+            *own = Some(queue.clone());
+        }
+    }
+
     /// Reads a small file range now, so that it joins the batch.
     pub(crate) async fn load(self, transport: &Transport) -> io::Result<SessionBody<PayloadToken>> {
         match self.source {
-            Source::File { file, start, .. } if self.len <= BATCH_UP_TO => {
-                let read = transport.read_file(&file, start, self.len as usize).await;
+            Source::File {
+                file, start, queue, ..
+            } if self.len <= BATCH_UP_TO => {
+                let read = transport
+                    .read_file_on(queue.as_ref(), &file, start, self.len as usize)
+                    .await;
                 transport.close_file(file);
                 read.map(SessionBody::Bytes)
             }
@@ -141,12 +156,14 @@ impl Body {
                 file,
                 start,
                 cached,
+                queue,
             } => {
                 disk::check_range(&file, start, self.len)?;
                 Payload::File(FileRange {
                     file,
                     start,
                     cached,
+                    queue,
                     sendfile_works: true,
                     filling: None,
                     reading: None,
@@ -269,12 +286,16 @@ impl FileRange {
             return Poll::Ready(len);
         }
         let (start, mut len) = (self.start + offset, remaining.min(SENDFILE_WINDOW));
-        if self.filling.is_some() || !disk::looks_cached(&self.file, start, len) {
+        let queue = self.queue.as_ref();
+        if self.filling.is_some()
+            || disk::is_stalled(queue)
+            || !disk::looks_cached(&self.file, start, len)
+        {
             let filling = self.filling.get_or_insert_with(|| {
                 let (file, len) = (self.file.clone(), remaining.min(FILL_WINDOW));
-                (transport.blocking(move || os::fill_cache(&file, start, len))).boxed()
+                transport.blocking_on(queue, move || os::fill_cache(&file, start, len))
             });
-            len = ready!(filling.poll_unpin(cx));
+            len = ready!(filling.poll_unpin(cx)).unwrap_or(0);
             self.filling = None;
         }
         self.cached = Some(CachedPrefix::new(offset + len));
@@ -291,9 +312,10 @@ impl FileRange {
         let reading = self.reading.get_or_insert_with(|| {
             let (transport, file, offset) =
                 (transport.clone(), self.file.clone(), self.start + offset);
+            let (queue, len) = (self.queue.clone(), remaining.min(FILE_PIECE) as usize);
             async move {
                 transport
-                    .read_file(&file, offset, remaining.min(FILE_PIECE) as usize)
+                    .read_file_on(queue.as_ref(), &file, offset, len)
                     .await
             }
             .boxed()

@@ -8,6 +8,7 @@ mod dir;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 pub(crate) mod os;
+mod queue;
 
 use std::fs::File;
 use std::io;
@@ -16,23 +17,51 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use rustix::io::Errno;
 
 pub(crate) use self::dir::Dir;
+pub use self::queue::{QueuedRead, ReadQueue};
 use crate::Transport;
 
 impl Transport {
     /// Reads exactly `len` bytes of `file` from `offset`: at once if they are in the page cache, and
     /// otherwise on a blocking thread.
     pub async fn read_file(&self, file: &Arc<File>, offset: u64, len: usize) -> io::Result<Bytes> {
+        self.read_file_on(None, file, offset, len).await
+    }
+
+    pub(crate) async fn read_file_on(
+        &self,
+        queue: Option<&Arc<dyn ReadQueue>>,
+        file: &Arc<File>,
+        offset: u64,
+        len: usize,
+    ) -> io::Result<Bytes> {
         let mut buffer = vec![0; len];
-        let cached = os::read_cached(file, &mut buffer, offset);
+        let cached = match is_stalled(queue) {
+            true => 0,
+            false => os::read_cached(file, &mut buffer, offset),
+        };
         if cached == len {
             return Ok(buffer.into());
         }
         let file = file.clone();
-        self.blocking(move || finish_read(&file, offset, buffer, cached))
-            .await
+        self.blocking_on(queue, move || finish_read(&file, offset, buffer, cached))
+            .await?
+    }
+
+    /// Runs `job` in `queue` if there is one, and otherwise on the runtime's blocking threads.
+    pub(crate) fn blocking_on<T: Send + 'static>(
+        &self,
+        queue: Option<&Arc<dyn ReadQueue>>,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> BoxFuture<'static, io::Result<T>> {
+        match queue {
+            Some(queue) => queue.clone().run(job).boxed(),
+            None => self.blocking(job).map(Ok).boxed(),
+        }
     }
 
     /// Drops `file` without making the event loop wait. The last close of a deleted file frees its
@@ -69,11 +98,26 @@ impl CachedPrefix {
     }
 }
 
+pub(crate) fn is_stalled(queue: Option<&Arc<dyn ReadQueue>>) -> bool {
+    queue.is_some_and(|queue| queue.is_stalled())
+}
+
 /// The cache fills and empties in long runs, so a few bytes speak for a range.
 pub(crate) fn looks_cached(file: &File, start: u64, len: u64) -> bool {
     const PROBE_STEP: usize = 256 * 1024;
     let mut probes = (0..len).step_by(PROBE_STEP).chain([len - 1]);
     probes.all(|offset| os::read_cached(file, &mut [0], start.saturating_add(offset)) == 1)
+}
+
+/// Brings a range into the page cache, and says how much of its start is there. A file that is too
+/// short is left for [`check_range`] to report. This blocks.
+pub(crate) fn fill_cache_or_fail(file: &File, start: u64, len: u64) -> io::Result<u64> {
+    let filled = os::fill_cache(file, start, len);
+    // Filling also stops where `sendfile` does not work, so only a read shows a fault of the file.
+    if filled < len && start + filled < i64::MAX as u64 {
+        file.read_at(&mut [0], start + filled)?;
+    }
+    Ok(filled)
 }
 
 /// Fills `buffer`, whose first `done` bytes have been read, with the file from `start`. This blocks.

@@ -1,7 +1,7 @@
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -16,6 +16,8 @@ use super::nofollow;
 pub(crate) struct OpenFile {
     pub(crate) file: Arc<File>,
     pub(crate) stamp: Stamp,
+    /// Whether its stamp [was settled](Stamp::is_settled) before anything was read.
+    pub(super) was_settled: bool,
     pub(super) path: PathBuf,
     /// Dropped after `file`.
     closer: Option<Closer>,
@@ -34,15 +36,6 @@ impl Drop for Closer {
 }
 
 impl OpenFile {
-    /// At once if the kernel has the path cached, and otherwise on a blocking thread.
-    pub(crate) async fn open(transport: &Transport, path: PathBuf) -> Result<Self, Failure> {
-        let opened = match nofollow::open_cached(&path) {
-            Some(file) => Self::new(Ok(file), path),
-            None => transport.blocking(move || Self::open_blocking(path)).await,
-        };
-        Ok(opened?.with_deferred_close(transport))
-    }
-
     /// Makes it safe to drop on the event loop.
     pub(super) fn with_deferred_close(mut self, transport: &Transport) -> Self {
         self.closer = Some(Closer(Some(self.file.clone()), transport.clone()));
@@ -50,11 +43,7 @@ impl OpenFile {
     }
 
     pub(super) fn open_blocking(path: PathBuf) -> Result<Self, Failure> {
-        Self::new(nofollow::open(&path), path)
-    }
-
-    fn new(file: io::Result<File>, path: PathBuf) -> Result<Self, Failure> {
-        let opened = file.and_then(|file| match file.metadata()? {
+        let opened = nofollow::open(&path).and_then(|file| match file.metadata()? {
             metadata if metadata.is_file() => Ok((Arc::new(file), Stamp::of(&metadata))),
             _ => Err(io::Error::other("it is not a regular file")),
         });
@@ -62,6 +51,7 @@ impl OpenFile {
         Ok(Self {
             file,
             stamp,
+            was_settled: stamp.is_settled(),
             path,
             closer: None,
         })
@@ -81,6 +71,11 @@ impl OpenFile {
             )));
         }
         Ok(Body::file_range(self.file.clone(), bytes))
+    }
+
+    /// Blocks on the disk.
+    pub(crate) fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), Failure> {
+        (self.file.read_exact_at(buffer, offset)).map_err(|error| self.read_failure(error))
     }
 
     pub(crate) fn read_failure(&self, error: io::Error) -> Failure {

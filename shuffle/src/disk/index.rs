@@ -1,5 +1,4 @@
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use flintwire_runtime::Failure;
@@ -48,9 +47,6 @@ impl IndexCache {
         file: &OpenFile,
         partitions: Range<i64>,
     ) -> Result<Range<u64>, Failure> {
-        let read = |offset, buffer: &mut [u8]| {
-            (file.file.read_exact_at(buffer, offset)).map_err(|error| file.read_failure(error))
-        };
         let len = file.stamp.len;
         if len > self.max_file_len.max(PAGE) {
             // Too large to keep, so only the two offsets that matter are read.
@@ -59,13 +55,13 @@ impl IndexCache {
                 return Err(file.fault(format_args!("partitions {partitions:?} are out of bounds")));
             }
             let mut pair = [0; 16];
-            read(start as u64 * 8, &mut pair[..8])?;
-            read(end as u64 * 8, &mut pair[8..])?;
+            file.read_exact_at(&mut pair[..8], start as u64 * 8)?;
+            file.read_exact_at(&mut pair[8..], end as u64 * 8)?;
             let located = ShuffleIndex::decode(&pair).and_then(|pair| pair.bytes_of(0..1));
             return located.map_err(|error| file.fault(error));
         }
         let (is_settled, mut content) = (file.stamp.is_settled(), vec![0; len as usize]);
-        read(0, &mut content)?;
+        file.read_exact_at(&mut content, 0)?;
         let index = ShuffleIndex::decode(&content).map_err(|error| file.fault(error))?;
         let located = index.bytes_of(partitions);
         if is_settled {

@@ -9,30 +9,38 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use flintwire_runtime::{Body, Bytes, Failure, Transport};
+use flintwire_runtime::{Body, Bytes, Failure, QueuedRead, ReadQueue, Transport};
 use futures::channel::oneshot;
 use quick_cache::sync::Cache;
 
 use super::file::OpenFile;
 use super::index::IndexCache;
+use super::place::Place;
 use super::queue::{DiskQueue, DiskQueues, Job};
 use super::roots::Roots;
 use super::tables::Executor;
 use super::turns::Counted;
 use crate::{BlockId, MapOutputId};
 
-/// What all lookups share.
+/// What all reads share.
 #[derive(Debug)]
-pub(super) struct Storage {
+pub(crate) struct Storage {
     pub(super) transport: Transport,
     pub(super) roots: Arc<Roots>,
-    pub(super) disks: DiskQueues<ReadJob>,
+    pub(super) disks: DiskQueues<DiskJob>,
     pub(super) indexes: IndexCache,
     /// By the serial number of the registration. Checking an open file costs a fifth of opening it.
     pub(super) open_outputs: Cache<(u64, MapOutputId), Arc<BlockFiles>>,
 }
 
-pub(super) type Disk = DiskQueue<ReadJob>;
+pub(super) type Disk = DiskQueue<DiskJob>;
+
+#[expect(clippy::large_enum_variant, reason = "lookups are the common case")]
+pub(super) enum DiskJob {
+    Lookup(ReadJob),
+    /// For a block that is being sent, or for a merged partition.
+    Read(QueuedRead),
+}
 
 /// A lookup that waits for a disk.
 pub(super) struct ReadJob {
@@ -67,7 +75,18 @@ struct Located {
 pub(super) struct Found {
     pub(super) body: Body,
     /// Dropped after `body`, since it knows how to close a file that has been deleted.
-    pub(super) files: Option<Arc<BlockFiles>>,
+    files: Option<Arc<BlockFiles>>,
+    /// The serial number of the registration whose directories were searched.
+    serial: u64,
+}
+
+impl Found {
+    /// Whether a block that was read ahead is sure to be what a lookup at `asked_at` would find.
+    pub(super) fn is_current(&self, executor: &Executor, asked_at: Instant, now: Instant) -> bool {
+        let is_unchanged =
+            |files: &BlockFiles| files.were_settled() && files.is_current(asked_at, now);
+        self.serial == executor.serial && self.files.as_deref().is_some_and(is_unchanged)
+    }
 }
 
 /// What a lookup may use where it runs.
@@ -78,7 +97,6 @@ pub(super) enum Access<'a> {
     /// Those, and the kernel's.
     PageCache,
     Disk(&'a Disk),
-    AnyDisk,
 }
 
 /// Why a lookup has stopped short.
@@ -104,35 +122,31 @@ impl Lookup {
             Some(located) => located,
             None => self.locate(storage, access)?,
         };
+        let serial = self.executor.serial;
         let Some(files) = &located.files else {
             let body = Bytes::new().into();
-            return Ok(Found { body, files: None });
+            return Ok(Found {
+                body,
+                files: None,
+                serial,
+            });
         };
         let mut body = files.data.body(located.bytes.clone())?;
-        if !(matches!(access, Access::PageCache) && body.try_preload()) {
+        let may_look = matches!(access, Access::PageCache) && !files.data_disk.has_stalled();
+        if !(may_look && body.try_preload()) {
             if let Err(stop) = access.reach(&files.data_disk) {
                 self.located = Some(located);
                 return Err(stop);
             }
             (body.preload()).map_err(|error| files.data.read_failure(error))?;
         }
+        body.read_on(&files.data_disk);
         let files = located.files;
-        Ok(Found { body, files })
-    }
-
-    /// The block's files and its place in the data, whichever disks that takes.
-    pub(super) fn locate_blocking(
-        mut self,
-        storage: &Storage,
-    ) -> Result<(Arc<BlockFiles>, Range<u64>), Failure> {
-        match self.locate(storage, Access::AnyDisk) {
-            Ok(Located { files, bytes }) => {
-                let no_data = || Failure::new(format_args!("{} has no data file", self.block));
-                Ok((files.ok_or_else(no_data)?, bytes))
-            }
-            Err(Stop::Failed(failure)) => Err(failure),
-            Err(Stop::NeedsDisk(_)) => unreachable!("every disk is within reach"),
-        }
+        Ok(Found {
+            body,
+            files,
+            serial,
+        })
     }
 
     fn locate(&mut self, storage: &Storage, access: Access<'_>) -> Result<Located, Stop> {
@@ -211,9 +225,8 @@ impl Lookup {
             // The old offsets must not meet the new data.
             return Err(Failure::overloaded(format_args!("{map} is being rewritten")).into());
         }
-        let is_settled = index.stamp.is_settled() && data.stamp.is_settled();
         let files = Arc::new(BlockFiles::new(Some(index), data, disk, start));
-        if is_settled {
+        if files.were_settled() {
             let key = (self.executor.serial, map);
             storage.open_outputs.insert(key, files.clone());
         }
@@ -237,21 +250,47 @@ impl Lookup {
         Ok((file?.with_deferred_close(&storage.transport), disk))
     }
 
-    /// A file lies two steps below one of the executor's directories.
     fn disk_of(&self, storage: &Storage, file: &Path) -> Arc<Disk> {
-        let dir = file.ancestors().nth(2).unwrap_or(file).as_os_str();
-        let place = (self.executor.record.dirs.iter()).find(|place| *place.resolved == *dir);
-        storage.disks.of(place.map_or("", |place| &place.anchor))
+        storage
+            .disks
+            .of(Place::anchor_of(&self.executor.record.dirs, file))
     }
 }
 
-impl Job for ReadJob {
+impl Job for DiskJob {
+    fn run(self, disk: &Disk) {
+        match self {
+            Self::Lookup(job) => job.run(disk),
+            Self::Read(read) => read.run(),
+        }
+    }
+
+    fn is_wanted(&self) -> bool {
+        match self {
+            Self::Lookup(job) => !job.sender.is_canceled(),
+            Self::Read(read) => read.is_wanted(),
+        }
+    }
+}
+
+impl ReadQueue for Disk {
+    fn submit(self: Arc<Self>, read: QueuedRead) {
+        self.push(DiskJob::Read(read));
+        self.start();
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.has_stalled()
+    }
+}
+
+impl ReadJob {
     fn run(mut self, disk: &Disk) {
         let outcome = match self.lookup.advance(&self.storage, Access::Disk(disk)) {
             Ok(found) => Ok(found),
             Err(Stop::Failed(failure)) => Err(failure),
             Err(Stop::NeedsDisk(other)) => {
-                other.push(self);
+                other.push(DiskJob::Lookup(self));
                 return other.start();
             }
         };
@@ -259,13 +298,37 @@ impl Job for ReadJob {
         // The peer may have gone.
         let _ = self.sender.send(outcome);
     }
-
-    fn is_wanted(&self) -> bool {
-        !self.sender.is_canceled()
-    }
 }
 
 impl Storage {
+    /// Opens a file that lies two steps below one of `places`, and runs `read`, in its disk's queue.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        places: &[Place],
+        path: PathBuf,
+        read: impl FnOnce(OpenFile) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let disk: Arc<dyn ReadQueue> = self.disks.of(Place::anchor_of(places, &path));
+        disk.run(move || read(OpenFile::open_blocking(path)?))
+            .await?
+    }
+
+    /// Part of such a file, which is read in its disk's queue while it is sent.
+    pub(crate) async fn body(
+        &self,
+        places: &[Place],
+        path: PathBuf,
+        bytes: Range<u64>,
+    ) -> Result<Body, Failure> {
+        let disk = self.disks.of(Place::anchor_of(places, &path));
+        self.read(places, path, move |file| {
+            let mut body = file.body(bytes)?;
+            body.read_on(&disk);
+            Ok(body)
+        })
+        .await
+    }
+
     /// The roots may have changed since the executor registered.
     pub(super) fn admit(&self, path: PathBuf) -> Result<PathBuf, Failure> {
         match self.roots.contain(&path) {
@@ -287,7 +350,6 @@ impl Storage {
 impl Access<'_> {
     fn reach(self, disk: &Arc<Disk>) -> Result<(), Stop> {
         match self {
-            Self::AnyDisk => Ok(()),
             Self::Disk(own) if std::ptr::eq(own, &**disk) => Ok(()),
             _ => Err(Stop::NeedsDisk(disk.clone())),
         }

@@ -32,6 +32,7 @@ mod turns;
 pub(crate) use self::cleanup::Retention;
 pub(crate) use self::database::{Enrolment, SecretText};
 pub(crate) use self::file::{OpenFile, io_failure};
+pub(crate) use self::lookup::Storage;
 pub(crate) use self::place::Place;
 pub(crate) use self::registry::{Registry, Rules};
 pub(crate) use self::roots::Roots;

@@ -22,27 +22,20 @@ const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY).union(OFlags::PATH
 #[cfg(not(target_os = "linux"))]
 const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY);
 
-/// Opens a file if that needs no disk. Errors are left for [`open`] to find.
-pub(super) fn open_cached(path: &Path) -> Option<File> {
-    open_in_one_call(path, true)
-}
-
 /// Blocks on the disk.
 pub(super) fn open(path: &Path) -> io::Result<File> {
-    open_in_one_call(path, false).map_or_else(|| open_with(path, OFlags::RDONLY), Ok)
+    open_in_one_call(path).map_or_else(|| open_with(path, OFlags::RDONLY), Ok)
 }
 
 #[cfg(target_os = "linux")]
-fn open_in_one_call(path: &Path, cached_only: bool) -> Option<File> {
+fn open_in_one_call(path: &Path) -> Option<File> {
     use rustix::fs::{ResolveFlags, openat2};
-    let mut resolve = ResolveFlags::NO_SYMLINKS;
-    resolve.set(ResolveFlags::CACHED, cached_only);
-    let opened = openat2(CWD, path, READ, Mode::empty(), resolve);
+    let opened = openat2(CWD, path, READ, Mode::empty(), ResolveFlags::NO_SYMLINKS);
     opened.ok().map(File::from)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn open_in_one_call(_path: &Path, _cached_only: bool) -> Option<File> {
+fn open_in_one_call(_path: &Path) -> Option<File> {
     None
 }
 

@@ -32,6 +32,11 @@ impl<D> BlockFiles<D> {
         }
     }
 
+    /// Whether [`Self::is_current`] is sure to notice any change since the files were opened.
+    pub(super) fn were_settled(&self) -> bool {
+        self.index.iter().all(|index| index.was_settled) && self.data.was_settled
+    }
+
     /// Whether neither file had changed when a block was asked for. Checking is a third of the cost
     /// of a small block, so one check serves all the requests that were already waiting.
     pub(super) fn is_current(&self, asked_at: Instant, now: Instant) -> bool {

@@ -21,6 +21,13 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    /// Names the disk of a file that lies two steps below one of `places`.
+    pub(super) fn anchor_of<'a>(places: &'a [Self], file: &Path) -> &'a str {
+        let dir = file.ancestors().nth(2).unwrap_or(file).as_os_str();
+        let place = places.iter().find(|place| *place.resolved == *dir);
+        place.map_or("", |place| &place.anchor)
+    }
+
     /// Blocks on the disk.
     pub(super) fn presence(&self) -> Presence {
         let disk_is_there = || {

@@ -96,6 +96,12 @@ impl<J: Job> DiskQueue<J> {
         state.threads == MAX_THREADS && state.jobs.len() >= MAX_BACKLOG
     }
 
+    /// Whether jobs are running and none has ended for a long time.
+    pub(super) fn has_stalled(&self) -> bool {
+        let state = self.state.lock();
+        state.threads > 0 && state.last_progress.elapsed() >= STALL
+    }
+
     fn add_threads(self: &Arc<Self>, state: &mut MutexGuard<'_, QueueState<J>>, now: Instant) {
         if state.threads == 0 {
             state.last_progress = now;
@@ -153,6 +159,9 @@ const MAX_THREADS: usize = 16;
 
 /// With this many jobs waiting, the disk's threads stay busy without more.
 const MAX_BACKLOG: usize = 64;
+
+/// Several times what a busy hard disk takes for a read.
+const STALL: Duration = Duration::from_millis(100);
 
 /// About what it costs to wake a thread and put it to sleep again.
 const THREAD_COST: Duration = Duration::from_micros(20);

@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::lookup::{Access, Disk, Found, Lookup, ReadJob, Sender, Stop, Storage};
+use super::lookup::{Access, Disk, DiskJob, Found, Lookup, ReadJob, Sender, Stop, Storage};
 use super::registry::Registry;
 use super::tables::Executor;
 use super::turns::Counted;
@@ -66,12 +66,10 @@ impl BlockReader {
                 self.read_ahead(&executor, request, Access::PageCache);
             }
             // An early failure is not passed on, since its cause may have gone.
-            if let Ok(Ok(Found { body, files })) = receiver.await {
-                let now = self.storage.transport.now();
-                match files {
-                    Some(files) if !files.is_current(request.asked_at, now) => drop(body),
-                    _ => return Ok(body),
-                }
+            if let Ok(Ok(found)) = receiver.await
+                && found.is_current(&executor, request.asked_at, self.storage.transport.now())
+            {
+                return Ok(found.body);
             }
         }
         let mut lookup = Lookup::new(executor.clone(), request.block, Some(request.asked_at));
@@ -130,12 +128,12 @@ impl BlockReader {
         batch
     }
 
-    fn job(&self, lookup: Lookup, sender: Sender) -> ReadJob {
-        ReadJob {
+    fn job(&self, lookup: Lookup, sender: Sender) -> DiskJob {
+        DiskJob::Lookup(ReadJob {
             storage: self.storage.clone(),
             lookup,
             sender,
             waiting: Counted::new(&self.waiting_blocks),
-        }
+        })
     }
 }

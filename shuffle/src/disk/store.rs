@@ -1,11 +1,12 @@
+use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
 use flintwire_runtime::{Body, Failure, Transport};
 use futures::channel::oneshot;
+use futures::future::try_join_all;
 use prometheus_client::metrics::gauge::Gauge;
 use quick_cache::sync::Cache;
 use tracing::warn;
@@ -13,8 +14,9 @@ use tracing::warn;
 use super::checksum::Algorithm;
 use super::file::{OpenFile, io_failure};
 use super::index::IndexCache;
-use super::lookup::{Lookup, Storage};
+use super::lookup::Storage;
 use super::nofollow;
+use super::place::Place;
 use super::queue::DiskQueues;
 use super::reader::BlockReader;
 use super::registry::Registry;
@@ -73,6 +75,10 @@ impl DiskStore {
         }
     }
 
+    pub(crate) fn storage(&self) -> Arc<Storage> {
+        self.reader.storage.clone()
+    }
+
     pub(crate) fn update_gauges(&self) {
         let (gauges, storage) = (&self.gauges, &self.reader.storage);
         gauges.index_bytes.set(storage.indexes.bytes_used() as i64);
@@ -90,8 +96,30 @@ impl DiskStore {
         executor.ok_or_else(|| Failure::new(format_args!("Executor is not registered ({id})")))
     }
 
-    async fn chore<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
-        self.transport.blocking(self.chores.admit(job).await).await
+    async fn chore<T: Send + 'static>(
+        &self,
+        disk: &str,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        self.transport
+            .blocking(self.chores.admit(disk, job).await)
+            .await
+    }
+
+    /// A chore on one file, so that it waits for no other disk and holds no descriptor meanwhile.
+    async fn inspect<T: Send + 'static>(
+        &self,
+        executor: &Executor,
+        file_name: String,
+        read: impl FnOnce(OpenFile) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let path = self
+            .reader
+            .storage
+            .admit(executor.layout.path(&file_name))?;
+        let disk = Place::anchor_of(&executor.record.dirs, &path);
+        self.chore(disk, move || read(OpenFile::open_blocking(path)?))
+            .await
     }
 
     /// The checksum that was written with a partition, and that of its bytes now.
@@ -101,20 +129,24 @@ impl DiskStore {
         (map, reduce_id): (MapOutputId, i32),
         (algorithm, name): (Algorithm, &str),
     ) -> Result<(i64, i64), Failure> {
-        let storage = self.reader.storage.clone();
-        let path = storage.admit(executor.layout.path(&map.checksum_file(name)))?;
-        let lookup = Lookup::new(executor, map.block(reduce_id), Some(self.transport.now()));
-        self.chore(move || {
-            let (files, bytes) = lookup.locate_blocking(&storage)?;
-            let (sums, data, mut stored) = (OpenFile::open_blocking(path)?, &files.data, [0; 8]);
-            let read = sums.file.read_exact_at(&mut stored, reduce_id as u64 * 8);
-            read.map_err(|error| sums.read_failure(error))?;
-            let actual = algorithm
+        let (storage, partition) = (self.storage(), i64::from(reduce_id));
+        let locate = move |index| {
+            storage
+                .indexes
+                .locate_blocking(&index, partition..partition + 1)
+        };
+        let bytes = self.inspect(&executor, map.index_file(), locate).await?;
+        let stored = self.inspect(&executor, map.checksum_file(name), move |sums| {
+            let mut stored = [0; 8];
+            sums.read_exact_at(&mut stored, reduce_id as u64 * 8)?;
+            Ok(i64::from_be_bytes(stored))
+        });
+        let actual = self.inspect(&executor, map.data_file(), move |data| {
+            algorithm
                 .of(&data.file, bytes)
-                .map_err(|error| data.read_failure(error))?;
-            Ok((i64::from_be_bytes(stored), actual))
-        })
-        .await
+                .map_err(|error| data.read_failure(error))
+        });
+        Ok((stored.await?, actual.await?))
     }
 }
 
@@ -131,7 +163,8 @@ impl BlockStore for DiskStore {
             registry.save_unless_failing();
             Ok(())
         };
-        let job = self.registrars.admit(job).await;
+        // A registration looks at every disk, so all share one set of turns.
+        let job = self.registrars.admit("", job).await;
         let (sender, outcome) = oneshot::channel();
         // Not the runtime's blocking threads, which reads from a stalled disk can use up.
         thread::Builder::new()
@@ -142,15 +175,34 @@ impl BlockStore for DiskStore {
     }
 
     async fn remove(&self, executor: &ExecutorId, names: Vec<String>) -> Result<usize, Failure> {
-        let (executor, registry) = (self.executor(executor)?, self.registry.clone());
-        let is_allowed = move |path: &PathBuf| {
-            registry.roots.contain(path) && path.parent() != Some(&registry.state_path)
-        };
-        self.chore(move || {
-            let paths = names.iter().map(|name| executor.layout.path(name));
-            paths.filter(is_allowed).map(delete).sum()
-        })
-        .await
+        let executor = self.executor(executor)?;
+        let places = executor.record.dirs.iter();
+        let anchors: HashMap<_, _> = places
+            .map(|place| (Path::new(&place.resolved), &*place.anchor))
+            .collect();
+        let mut by_disk = HashMap::<_, Vec<_>>::new();
+        for name in names {
+            let path = executor.layout.path(&name);
+            let disk = path
+                .ancestors()
+                .nth(2)
+                .and_then(|dir| anchors.get(dir).copied());
+            by_disk
+                .entry(disk.unwrap_or_default())
+                .or_default()
+                .push(name);
+        }
+        let chores = Vec::from_iter(by_disk.into_iter().map(|(disk, names)| {
+            let (executor, registry) = (executor.clone(), self.registry.clone());
+            let is_allowed = move |path: &PathBuf| {
+                registry.roots.contain(path) && path.parent() != Some(&registry.state_path)
+            };
+            self.chore(disk, move || -> Result<usize, Failure> {
+                let paths = names.iter().map(|name| executor.layout.path(name));
+                paths.filter(is_allowed).map(delete).sum()
+            })
+        }));
+        Ok(try_join_all(chores).await?.into_iter().sum())
     }
 
     async fn local_dirs(&self, executor: &ExecutorId) -> Result<Vec<String>, Failure> {
@@ -211,4 +263,5 @@ fn delete(path: PathBuf) -> Result<usize, Failure> {
 const MAX_EARLY_BLOCKS: usize = 512;
 /// Threads that check directories and share commits. Further registrations wait for one.
 const MAX_REGISTRARS: usize = 64;
+/// For each disk.
 const MAX_CHORES: usize = 4;

@@ -23,8 +23,7 @@ use crate::{DirLayout, Registration};
 pub(super) struct MergeDirs {
     /// Over the resolved directories.
     pub(super) layout: DirLayout,
-    /// As the executor would spell them.
-    pub(super) registered: Vec<String>,
+    pub(super) places: Vec<Place>,
 }
 
 pub(super) type AppAttempt = flintwire_protocol::blocks::merge::AppAttempt<MergeDirs>;
@@ -33,8 +32,13 @@ impl MergeDirs {
     fn new(places: &[Place], sub_dirs: i32) -> Result<Self, Failure> {
         Ok(Self {
             layout: DirLayout::new(places.iter().map(|place| &place.resolved), sub_dirs)?,
-            registered: places.iter().map(|p| p.registered.clone()).collect(),
+            places: places.into(),
         })
+    }
+
+    /// As the executor would spell them.
+    pub(super) fn registered(&self) -> Vec<String> {
+        self.places.iter().map(|p| p.registered.clone()).collect()
     }
 }
 

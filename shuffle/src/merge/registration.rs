@@ -50,7 +50,7 @@ fn register(
     let _membership = membership.lock();
     if is_new() {
         let dirs = records::note_attempt(&engine.registry, registration, attempt, places)?;
-        info!(?app_id, attempt, dirs = ?dirs.registered, "merging for an application");
+        info!(?app_id, attempt, dirs = ?dirs.registered(), "merging for an application");
         engine.tell(|merger| merger.register(app_id, attempt, dirs));
     }
     Ok(())

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_lock::Semaphore;
 use flintwire_protocol::blocks::merge::{
     BufferBudget, MergeAnswer, MergeError, MergeTarget, Merger,
 };
@@ -13,7 +12,7 @@ use super::metrics::Metrics;
 use super::read::FinalizedPartition;
 use super::unsent::Unsent;
 use super::{records, registration};
-use crate::disk::Registry;
+use crate::disk::{Registry, Storage};
 use crate::handler::Merging;
 use crate::metrics::Page;
 use crate::{BlockId, BlockRequest, MergeConfig, ShuffleMergeId};
@@ -23,7 +22,7 @@ use crate::{BlockId, BlockRequest, MergeConfig, ShuffleMergeId};
 pub(crate) struct MergeStore {
     engine: Arc<Engine>,
     buffers: BufferBudget,
-    meta_reads: Semaphore,
+    storage: Arc<Storage>,
     unsent_meta: Unsent,
     metrics: Metrics,
 }
@@ -32,6 +31,7 @@ impl MergeStore {
     pub(crate) fn new(
         transport: Transport,
         registry: Arc<Registry>,
+        storage: Arc<Storage>,
         config: MergeConfig,
         page: &mut Page,
     ) -> Self {
@@ -43,7 +43,7 @@ impl MergeStore {
         Self {
             engine,
             buffers,
-            meta_reads: Semaphore::new(MAX_META_READS),
+            storage,
             unsent_meta: Unsent::default(),
             metrics: Metrics::new(page),
         }
@@ -60,7 +60,7 @@ impl MergeStore {
         })?;
         self.engine.registry.touch(&block.app_id);
         Ok(FinalizedPartition {
-            transport: &self.engine.transport,
+            storage: &self.storage,
             registry: &self.engine.registry,
             owner,
             id: (merge, block.reduce_id),
@@ -115,9 +115,11 @@ impl Merging for MergeStore {
 
     fn meta(&self, block: MergedBlockId) -> BoxFuture<'_, Result<MergedBlockMeta, Failure>> {
         Box::pin(async move {
-            let (start, _turn) = (Instant::now(), self.meta_reads.acquire().await);
-            let mut meta = self.finalized(&block)?.meta().await?;
-            meta.bitmaps = self.unsent_meta.admit(meta.bitmaps)?;
+            let start = Instant::now();
+            let meta = self
+                .finalized(&block)?
+                .meta(self.unsent_meta.clone())
+                .await?;
             self.metrics.meta_latency.observe_since(start);
             Ok(meta)
         })
@@ -146,7 +148,7 @@ impl Merging for MergeStore {
     }
 
     fn dirs(&self, app_id: &str) -> Result<Vec<String>, MergeError> {
-        (self.engine).inspect(|merger| Ok(merger.owner(app_id)?.dirs.registered.clone()))
+        (self.engine).inspect(|merger| Ok(merger.owner(app_id)?.dirs.registered()))
     }
 
     fn update_metrics(&self) {
@@ -157,6 +159,3 @@ impl Merging for MergeStore {
 /// How long the answer to a push waits for the disk, and so holds up the requests behind it on its
 /// connection. After that blocks may be refused, so it must outlast the pauses of a healthy disk.
 const MAX_WAIT_FOR_WRITE: Duration = Duration::from_secs(2);
-
-/// A connection asks for many at once, and each has two files open.
-const MAX_META_READS: usize = 4;

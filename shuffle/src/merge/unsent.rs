@@ -9,25 +9,33 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use flintwire_runtime::{Bytes, Failure};
 
 /// The bytes that wait to be sent, on all connections together.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Unsent(Arc<AtomicUsize>);
 
 impl Unsent {
-    /// Counts `bytes` until they are dropped. After a refusal, a reducer fetches the original blocks.
-    pub(super) fn admit(&self, bytes: Bytes) -> Result<Bytes, Failure> {
-        if bytes.len() < MIN_COUNTED_LEN {
-            return Ok(bytes);
+    /// Counts `len` bytes from before `read` fills them until they are dropped. After a refusal, a
+    /// reducer fetches the original blocks.
+    pub(super) fn admit(
+        &self,
+        len: usize,
+        read: impl FnOnce(&mut [u8]) -> Result<(), Failure>,
+    ) -> Result<Bytes, Failure> {
+        if len < MIN_COUNTED_LEN {
+            let mut bytes = vec![0; len];
+            return read(&mut bytes).map(|()| bytes.into());
         }
-        let grown = |sum: usize| Some(sum + bytes.len()).filter(|&sum| sum <= MAX_UNSENT_BYTES);
+        let grown = |sum: usize| Some(sum + len).filter(|&sum| sum <= MAX_UNSENT_BYTES);
         (self.0.fetch_update(Relaxed, Relaxed, grown))
             .map_err(|_| "Too many merged meta files are waiting to be sent")?;
-        let sum = self.0.clone();
-        Ok(Bytes::from_owner(Counted { bytes, sum }))
+        let (bytes, sum) = (vec![0; len], self.0.clone());
+        let mut counted = Counted { bytes, sum };
+        read(&mut counted.bytes)?;
+        Ok(Bytes::from_owner(counted))
     }
 }
 
 struct Counted {
-    bytes: Bytes,
+    bytes: Vec<u8>,
     sum: Arc<AtomicUsize>,
 }
 

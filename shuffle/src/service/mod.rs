@@ -89,6 +89,7 @@ impl ShuffleService {
             Box::new(MergeStore::new(
                 transport.clone(),
                 registry.clone(),
+                store.storage(),
                 merging,
                 &mut page,
             ))

@@ -1,15 +1,10 @@
-//! Blocks that are not in the page cache, and disks that are slow to give them up.
+//! Blocks that are not in the page cache, and those that are read ahead.
 
 use std::fs::{self, File};
-use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
-use flintwire_runtime::runtime::{BoxFuture, Listener, Runtime, Socket};
-use flintwire_runtime::{ChunkId, Config, Transport};
+use flintwire_runtime::{Body, ChunkId, Config};
 use flintwire_shuffle::*;
 use flintwire_tests::{Adapter, Process, flintwire, on_each_adapter};
 
@@ -18,6 +13,9 @@ use crate::support::*;
 on_each_adapter!(
     cold_blocks_of_every_size_arrive_intact_from_two_disks,
     a_block_that_was_read_ahead_is_not_served_stale,
+    an_empty_block_that_was_read_ahead_is_not_served_stale,
+    a_block_that_was_read_ahead_follows_a_new_registration,
+    a_rewrite_in_place_just_after_a_block_was_read_ahead_is_seen,
     blocks_that_are_never_asked_for_are_let_go,
 );
 
@@ -25,7 +23,7 @@ on_each_adapter!(
 const LENGTHS: [u64; 7] = [0, 1, 4096, 65_536, 65_537, (1 << 20) + 1, 6 << 20];
 
 /// Writes `maps` outputs, with a block of each of these lengths in turn. Gives those blocks.
-fn write_shuffle(layout: &DirLayout, maps: i64, lengths: &[u64]) -> Shuffle {
+pub(crate) fn write_shuffle(layout: &DirLayout, maps: i64, lengths: &[u64]) -> Shuffle {
     let mut shuffle = Shuffle::default();
     for (map_id, &len) in (0..maps).zip(lengths.iter().cycle()) {
         let map = MapOutputId::new(1, map_id);
@@ -36,15 +34,32 @@ fn write_shuffle(layout: &DirLayout, maps: i64, lengths: &[u64]) -> Shuffle {
 }
 
 #[derive(Default)]
-struct Shuffle {
-    wanted: Vec<(BlockId, u64)>,
-    contents: Vec<Vec<u8>>,
+pub(crate) struct Shuffle {
+    pub(crate) wanted: Vec<(BlockId, u64)>,
+    pub(crate) contents: Vec<Vec<u8>>,
 }
 
 /// Replaces the service with one to which its two directories are two disks.
-async fn with_two_disks(node: &mut Node) {
+pub(crate) async fn with_two_disks(node: &mut Node) {
     let roots = ["root/a", "root/b"].map(|root| node.path(root));
     (node.restart(ServiceConfig::new(node.path("new-state"), roots))).await;
+}
+
+/// Drops a map's data from the page cache, from `_offset` on.
+pub(crate) fn evict(layout: &DirLayout, map: MapOutputId, _offset: u64) {
+    let data = File::open(layout.path(&map.data_file())).unwrap();
+    data.sync_all().unwrap();
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(&data, _offset, None, rustix::fs::Advice::DontNeed).unwrap();
+}
+
+/// The service keeps nothing of files that are as new as a tick of the file system's clock. This
+/// waits until it keeps those of `map`, and so can keep all that were written before them.
+pub(crate) async fn until_kept_open(node: &Node, map: MapOutputId) {
+    while node.metric("open_map_outputs") == 0 {
+        node.read(map.block(0)).await.unwrap();
+        node.transport.sleep(POLL).await;
+    }
 }
 
 async fn cold_blocks_of_every_size_arrive_intact_from_two_disks(adapter: Adapter) {
@@ -56,10 +71,7 @@ async fn cold_blocks_of_every_size_arrive_intact_from_two_disks(adapter: Adapter
         (node.client.register(node.address(), "8", &layout).await).unwrap();
         let shuffle = write_shuffle(&layout, 14, &LENGTHS);
         for map in (0..14).map(|map_id| MapOutputId::new(1, map_id)) {
-            let data = File::open(layout.path(&map.data_file())).unwrap();
-            data.sync_all().unwrap();
-            #[cfg(target_os = "linux")]
-            rustix::fs::fadvise(&data, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+            evict(&layout, map, 0);
         }
         let fetch = node.client.fetch(node.address(), "8", shuffle.wanted);
         assert!(contents(fetch).await.unwrap() == shuffle.contents);
@@ -70,6 +82,9 @@ async fn cold_blocks_of_every_size_arrive_intact_from_two_disks(adapter: Adapter
 /// Opens a stream over four maps, and asks for the first block, so that the others are read ahead.
 async fn start_reading(node: &Node) -> (flintwire_runtime::Client, i64) {
     let shuffle = write_shuffle(&node.layout, 4, &[100]);
+    let last = MapOutputId::new(2, 0);
+    write_map(&node.layout, last, &[1]);
+    until_kept_open(node, last).await;
     let names = Vec::from_iter(shuffle.wanted.iter().map(|(block, _)| block.to_string()));
     let peer = node.connect().await;
     let stream = open(&peer, &Vec::from_iter(names.iter().map(String::as_str))).await;
@@ -93,63 +108,68 @@ async fn a_block_that_was_read_ahead_is_not_served_stale(adapter: Adapter) {
     assert_eq!(chunk(3).await.unwrap().len(), 100);
 }
 
+/// Has the only block of the second map read ahead, and asks for it after `change`.
+async fn read_second_map_after(node: &Node, change: impl FnOnce()) -> Vec<u8> {
+    let peer = node.connect().await;
+    let stream = open(&peer, &["shuffle_1_0_0", "shuffle_1_1_0"]).await;
+    let stream = stream.unwrap();
+    peer.fetch_chunk(ChunkId::new(stream, 0)).await.unwrap();
+    node.until_metric("queued_opens", 0).await;
+    change();
+    peer.fetch_chunk(ChunkId::new(stream, 1))
+        .await
+        .unwrap()
+        .into()
+}
+
+async fn an_empty_block_that_was_read_ahead_is_not_served_stale(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let [first, second] = [0, 1].map(|map_id| MapOutputId::new(1, map_id));
+    write_map(&node.layout, first, &[10]);
+    write_map(&node.layout, second, &[0]);
+    fs::remove_file(node.layout.path(&second.data_file())).unwrap();
+    let rewrite = || drop(write_map(&node.layout, second, &[100]));
+    assert_eq!(read_second_map_after(&node, rewrite).await.len(), 100);
+}
+
+/// Where change times are coarse, the file's length and times can all stay as they were.
+async fn a_rewrite_in_place_just_after_a_block_was_read_ahead_is_seen(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let [first, second] = [0, 1].map(|map_id| MapOutputId::new(1, map_id));
+    write_map(&node.layout, first, &[10]);
+    write_map(&node.layout, second, &[3]);
+    let rewrite = || drop(write(&node.layout, &second.data_file(), b"new"));
+    assert_eq!(read_second_map_after(&node, rewrite).await, b"new");
+}
+
+async fn a_block_that_was_read_ahead_follows_a_new_registration(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let (peer, stream) = start_reading(&node).await;
+    let layout = layout_in(&node.path("root"), "second-attempt");
+    let moved = write_map(&layout, MapOutputId::new(1, 1), &[1, 2]);
+    (node.client.register(node.address(), EXEC, &layout).await).unwrap();
+    let block = peer.fetch_chunk(ChunkId::new(stream, 1)).await;
+    assert_eq!(block.unwrap(), moved[1]);
+}
+
+#[test]
+fn preloading_a_large_range_reports_a_read_error_and_leaves_a_short_file_for_later() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, vec![7; 100_000]).unwrap();
+    let preload = |file: File, range| Body::file_range(file, range).preload();
+    let unreadable = File::options().write(true).open(&file).unwrap();
+    assert_fails(preload(unreadable, 0..100_000), "Bad file descriptor");
+    for range in [0..100_000, 0..200_000, 1 << 63..u64::MAX] {
+        preload(File::open(&file).unwrap(), range).unwrap();
+    }
+}
+
 async fn blocks_that_are_never_asked_for_are_let_go(adapter: Adapter) {
     let node = Node::start(adapter).await;
     let (peer, stream) = start_reading(&node).await;
     node.until_metric("read_ahead_blocks", 0).await;
     let late = peer.fetch_chunk(ChunkId::new(stream, 1)).await;
     assert_eq!(late.unwrap().len(), 100);
-}
-
-#[test]
-fn reads_overlap_and_a_disk_that_hangs_takes_only_its_share() {
-    Adapter::Tokio.block_on(async {
-        let (stalling, transport) = (Stalling::new(), Adapter::Tokio.transport(Config::default()));
-        let mut node = Node::start(Adapter::Tokio).await;
-        node.transport = Transport::new(stalling.clone(), Config::default());
-        with_two_disks(&mut node).await;
-        node.transport = transport;
-        let [slow, fast] = ["a", "b"].map(|disk| {
-            let dir = node.path(&format!("root/{disk}/blockmgr-{disk}"));
-            fs::create_dir(&dir).unwrap();
-            DirLayout::new([dir.to_str().unwrap()], 64).unwrap()
-        });
-        for (executor, layout) in [("slow", &slow), ("fast", &fast)] {
-            (node.client.register(node.address(), executor, layout).await).unwrap();
-        }
-        let [slow, fast] = [slow, fast].map(|layout| write_shuffle(&layout, 100, &[3000]));
-        let fetch = |executor, shuffle: &Shuffle| {
-            let own_connection = BlockClient::new(&node.transport, APP, no_retries());
-            own_connection.fetch(node.address(), executor, shuffle.wanted.clone())
-        };
-
-        // One connection has sixteen reads under way before the first has ended.
-        stalling.hold();
-        let mut waiting = vec![fetch("slow", &slow)];
-        while stalling.held() < 16 {
-            node.transport.sleep(POLL).await;
-        }
-        // Twenty more add no thread, and little more than the block that each is waiting for.
-        for count in 2..=21 {
-            waiting.push(fetch("slow", &slow));
-            let requests = r#"requests_total{type="ChunkFetchRequest"}"#;
-            node.until_metric(requests, count).await;
-        }
-        while node.metric("read_ahead_blocks") > 64 {
-            node.transport.sleep(POLL).await;
-        }
-        assert!(node.metric("queued_opens") <= 64 + 21);
-        let stuck = stalling.stop_holding();
-        assert_eq!(stuck.len(), 16);
-
-        assert!(contents(fetch("fast", &fast)).await.unwrap() == fast.contents);
-        stuck
-            .into_iter()
-            .for_each(|job| stalling.spawn_blocking(job));
-        for fetch in waiting {
-            assert!(contents(fetch).await.unwrap() == slow.contents);
-        }
-    });
 }
 
 #[test]
@@ -173,77 +193,4 @@ fn blocks_of_every_size_arrive_intact_from_overlayfs() {
         let fetch = client.fetch(address, EXEC, shuffle.wanted);
         assert!(contents(fetch).await.unwrap() == shuffle.contents);
     });
-}
-
-type BlockingJob = Box<dyn FnOnce() + Send>;
-
-/// Tokio, except that blocking jobs can be held back as if their disk hung. No timer fires, so no
-/// such job is the service's upkeep.
-#[derive(Clone)]
-struct Stalling {
-    tokio: tokio::runtime::Handle,
-    held: Arc<Mutex<Option<Vec<BlockingJob>>>>,
-}
-
-impl Stalling {
-    fn new() -> Self {
-        Self {
-            tokio: tokio::runtime::Handle::current(),
-            held: Arc::default(),
-        }
-    }
-
-    fn hold(&self) {
-        *self.held.lock().unwrap() = Some(Vec::new());
-    }
-
-    fn held(&self) -> usize {
-        self.held.lock().unwrap().as_ref().map_or(0, Vec::len)
-    }
-
-    fn stop_holding(&self) -> Vec<BlockingJob> {
-        self.held.lock().unwrap().take().unwrap()
-    }
-}
-
-impl Runtime for Stalling {
-    fn spawn(&self, task: BoxFuture<'static, ()>) {
-        self.tokio.spawn(task);
-    }
-
-    fn spawn_blocking(&self, job: BlockingJob) {
-        match &mut *self.held.lock().unwrap() {
-            Some(held) => held.push(job),
-            None => drop(self.tokio.spawn_blocking(job)),
-        }
-    }
-
-    fn sleep_until(&self, _: Instant) -> BoxFuture<'static, ()> {
-        Box::pin(std::future::pending())
-    }
-
-    fn socket(&self, stream: TcpStream) -> io::Result<Box<dyn Socket>> {
-        let stream = tokio::net::TcpStream::from_std(stream)?;
-        Ok(Box::new(flintwire_tokio::socket(stream)))
-    }
-
-    fn listener(&self, listener: TcpListener) -> io::Result<Box<dyn Listener>> {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        Ok(Box::new(TokioListener(listener)))
-    }
-}
-
-impl std::fmt::Debug for Stalling {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Stalling")
-    }
-}
-
-struct TokioListener(tokio::net::TcpListener);
-
-impl Listener for TokioListener {
-    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
-        let (stream, address) = ready!(self.0.poll_accept(cx))?;
-        Poll::Ready(Ok((stream.into_std()?, address)))
-    }
 }

@@ -5,6 +5,7 @@ mod client;
 mod clusters;
 mod cold;
 mod confinement;
+mod hung;
 mod live;
 mod merging;
 mod recovery;

@@ -144,7 +144,7 @@ impl Pusher {
 }
 
 /// As an executor does before it registers.
-fn make_merge_dirs(layout: &DirLayout, name: &str) -> DirLayout {
+pub(crate) fn make_merge_dirs(layout: &DirLayout, name: &str) -> DirLayout {
     let beside = |dir| Path::new(dir).with_file_name(name).display().to_string();
     let dirs = DirLayout::new(layout.dirs().iter().map(beside), layout.sub_dirs()).unwrap();
     for dir in dirs.dirs() {

@@ -22,7 +22,7 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     pushes(bench, "Merging 4 KiB blocks, 1 pusher", 1)?;
     pushes(bench, "Merging 4 KiB blocks, 16 pushers", 16)?;
     sparks_pushes(bench, "Merging 4 KiB blocks, 16 of Spark's pushers")?;
-    beside_pushes(bench, "Merging at full speed, beside it")?;
+    beside_pushes(bench, "Merging at full speed, another client")?;
     cold::run(bench, "Merging's gain for a reducer, cold disk")
 }
 
@@ -79,7 +79,7 @@ fn record(
         (More("thousand merged/s"), merged / pushed.seconds / 1e3),
         (Less("service's CPU µs a block"), cpu * 1e6 / offered),
         (Less("service's peak MiB"), peak_mib(merger.pid())?),
-        (More("of 100,000 not refused"), merged / offered * 1e5),
+        (More("merged of 100,000 pushed"), merged / offered * 1e5),
     ] {
         bench.results.record(name, metric, contender, value);
     }

@@ -76,21 +76,27 @@ fn large_blocks_that_hang_while_they_are_sent_take_only_their_disks_threads() {
     Adapter::Tokio.block_on(async {
         let (node, stalling, [slow, _]) = stalling_node().await;
         (node.client.register(node.address(), EXEC, &slow).await).unwrap();
-        let large = write_map(&slow, MAP, &[1, 3 << 20]).remove(1);
-        until_kept_open(&node, MAP).await;
-        evict(&slow, MAP, 2 << 20);
+        let maps = Vec::from_iter((0..24).map(|map_id| MapOutputId::new(1, map_id)));
+        let large = |&map: &MapOutputId| write_map(&slow, map, &[1, 5 << 18, 1 << 20]).remove(2);
+        let blocks = Vec::from_iter(maps.iter().map(large));
+        until_kept_open(&node, maps[23]).await;
+        for &map in &maps {
+            node.read(map.block(0)).await.unwrap();
+            // The start of the block stays cached, so that it is sent without a job.
+            evict(&slow, map, 2 << 20);
+        }
 
         stalling.hold();
         let (mut waiting, earlier) = (Vec::new(), node.metric(CHUNK_REQUESTS));
-        for count in 1..=24 {
-            waiting.push(own_connection(&node).fetch(node.address(), EXEC, [(MAP.block(1), 1)]));
+        for (count, map) in (1..).zip(maps) {
+            waiting.push(own_connection(&node).fetch(node.address(), EXEC, [(map.block(2), 1)]));
             node.until_metric(CHUNK_REQUESTS, earlier + count).await;
         }
         let stuck = stalling.stop_holding();
         assert!(stuck.len() <= 16, "{} threads are stuck", stuck.len());
         stalling.resume(stuck);
-        for fetch in waiting {
-            assert!(contents(fetch).await.unwrap().concat() == large);
+        for (fetch, block) in waiting.into_iter().zip(blocks) {
+            assert!(contents(fetch).await.unwrap() == [block]);
         }
     });
 }

@@ -11,11 +11,12 @@ use crate::wire::{FrameLimits, Message};
 ///
 /// Requests may be answered in any order. Chunks and streams are handed out one at a time, each when
 /// its answer is about to be sent, so a peer that asks for much and reads nothing holds little.
+///
+/// An answer may have any size that the wire can carry. This end's [`FrameLimits`] do not apply.
 impl<T, P> Session<T, P> {
     /// Answers an RPC, an upload, a chunk request or a stream request.
     pub fn respond(&mut self, id: InboundId, body: impl Into<Body<P>>) -> Result<(), AnswerError> {
         let body = body.into();
-        let limits = self.config.frame_limits;
         self.answer(id, |reply_to| {
             Ok(match *reply_to {
                 ReplyTo::Rpc(request_id) => Outgoing::new(
@@ -24,9 +25,8 @@ impl<T, P> Session<T, P> {
                         body: Bytes::new(),
                     },
                     body,
-                    &limits,
+                    &FrameLimits::MAX,
                 )?,
-                // The peer may take a chunk in pieces, so only the wire limits its size.
                 ReplyTo::Chunk(chunk) => Outgoing::new(
                     Message::ChunkFetchSuccess {
                         chunk,
@@ -53,7 +53,6 @@ impl<T, P> Session<T, P> {
         id: InboundId,
         meta: MergedBlockMeta,
     ) -> Result<(), AnswerError> {
-        let limits = self.config.frame_limits;
         self.answer(id, |reply_to| {
             let &ReplyTo::MergedBlockMeta(request_id) = reply_to else {
                 return Err(AnswerError::WrongKind);
@@ -63,7 +62,11 @@ impl<T, P> Session<T, P> {
                 num_chunks: meta.num_chunks,
                 body: Bytes::new(),
             };
-            Ok(Outgoing::new(head, Body::Bytes(meta.bitmaps), &limits)?)
+            Ok(Outgoing::new(
+                head,
+                Body::Bytes(meta.bitmaps),
+                &FrameLimits::MAX,
+            )?)
         })
     }
 

@@ -26,8 +26,8 @@ pub struct ConnectionConfig {
 }
 
 impl ConnectionConfig {
-    /// The largest frames to accept. RPCs beyond them are not sent either, since a like-minded
-    /// peer would close the connection on every request that shares it.
+    /// The largest frames to accept. Larger requests are not sent either, since a peer with the same
+    /// limits would close the connection. This end's answers are sent whatever their size.
     #[must_use]
     pub fn frame_limits(mut self, limits: FrameLimits) -> Self {
         self.frame_limits = limits;

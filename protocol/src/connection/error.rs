@@ -131,6 +131,16 @@ pub enum RequestError {
         /// The largest size accepted.
         limit: u64,
     },
+    /// The answer is larger than [`max_rpc_size`](crate::wire::FrameLimits::max_rpc_size), and was
+    /// skipped. The peer has acted on the request.
+    #[error("an answer of {size} bytes exceeds the limit of {limit} (spark.rpc.message.maxSize)")]
+    #[non_exhaustive]
+    AnswerTooLarge {
+        /// The size of its frame.
+        size: u64,
+        /// The largest size accepted.
+        limit: u64,
+    },
     /// The peer answered with a success of another kind.
     #[error("the peer answered with an unexpected {0}")]
     WrongResponse(MessageType),
@@ -192,7 +202,7 @@ pub enum AnswerError {
     /// The request takes another kind of answer. The peer was sent a failure.
     #[error("the answer is of the wrong kind for the request")]
     WrongKind,
-    /// The answer is too large. The peer was sent a failure.
+    /// The answer does not fit a frame, which ends at 2 GiB. The peer was sent a failure.
     #[error(transparent)]
     TooLarge(#[from] EncodeError),
 }

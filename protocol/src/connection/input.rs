@@ -19,7 +19,9 @@ impl Input {
         Self {
             raw: BytesMut::new(),
             plain: Bytes::new(),
-            decoder: Decoder::new(limits).chunks_in_pieces(),
+            decoder: Decoder::new(limits)
+                .chunks_in_pieces()
+                .skipping_large_answers(),
         }
     }
 

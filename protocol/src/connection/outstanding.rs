@@ -219,6 +219,19 @@ impl<T, P> Outstanding<T, P> {
         self.complete(id, outcome)
     }
 
+    /// Fails a request that is matched by request id, if there is one.
+    pub(super) fn fail_rpc(
+        &mut self,
+        request_id: i64,
+        error: RequestError,
+    ) -> Option<SessionEvent<T>> {
+        let id = RequestId(request_id);
+        match self.sent(id)? {
+            Expects::Rpc | Expects::MergedBlockMeta => self.complete(id, Err(error)),
+            _ => None,
+        }
+    }
+
     /// `limit` applies to the whole frame of a chunk that is taken whole.
     pub(super) fn handle_chunk(
         &mut self,

@@ -1,7 +1,7 @@
 //! Turns input into events, as far as the limits allow.
 
 use super::inbound::Arrival;
-use super::{ConnectionError, MergedBlockMeta, Response, Session, SessionEvent};
+use super::{ConnectionError, MergedBlockMeta, RequestError, Response, Session, SessionEvent};
 use crate::wire::{Decoded, Message, MessageType};
 
 /// Whether the limits on the peer's requests hold. Once the input has ended they do not: what was
@@ -54,7 +54,7 @@ impl<T, P> Session<T, P> {
         let Some(decoded) = decoded else {
             return Ok(false);
         };
-        if matches!(decoded, Decoded::Message(_) | Decoded::ChunkStart { .. }) {
+        if !matches!(decoded, Decoded::Data(_) | Decoded::End) {
             self.totals.messages_received += 1;
         }
         if !self.admit() {
@@ -69,6 +69,11 @@ impl<T, P> Session<T, P> {
             Decoded::ChunkStart { chunk, len } => {
                 let limit = self.config.frame_limits.of(MessageType::ChunkFetchSuccess);
                 self.outstanding.handle_chunk(chunk, len, limit)
+            }
+            Decoded::LargeAnswer { request_id, size } => {
+                let limit = self.config.frame_limits.of(MessageType::RpcResponse) as u64;
+                let error = RequestError::AnswerTooLarge { size, limit };
+                self.outstanding.fail_rpc(request_id, error)
             }
             Decoded::Data(data) if self.receiving_upload => {
                 self.inbound.offer(Arrival::UploadData(data), has_room)
@@ -98,7 +103,7 @@ impl<T, P> Session<T, P> {
                     | StreamFailure
             ),
             Decoded::End => !self.receiving_upload,
-            Decoded::ChunkStart { .. } | Decoded::Data(_) => false,
+            Decoded::ChunkStart { .. } | Decoded::LargeAnswer { .. } | Decoded::Data(_) => false,
         }
     }
 

@@ -29,6 +29,7 @@ use super::{
 pub struct Decoder {
     limits: FrameLimits,
     chunks_in_pieces: bool,
+    skips_large_answers: bool,
     state: State,
     /// The start of a frame whose end is still to come.
     partial: Assembly,
@@ -49,6 +50,14 @@ pub enum Decoded {
         chunk: ChunkId,
         /// The size of its body.
         len: u64,
+    },
+    /// The start of an `RpcResponse` or a `MergedBlockMetaSuccess` that exceeds its limit, under
+    /// [`Decoder::skipping_large_answers`]. The rest of its frame follows as data, then an `End`.
+    LargeAnswer {
+        /// The request that it answers.
+        request_id: i64,
+        /// The size of its frame.
+        size: u64,
     },
     /// The next piece of data; never empty.
     Data(Bytes),
@@ -79,6 +88,14 @@ impl Decoder {
     #[must_use]
     pub fn chunks_in_pieces(mut self) -> Self {
         self.chunks_in_pieces = true;
+        self
+    }
+
+    /// Yields [`Decoded::LargeAnswer`] in place of an error, so that one request fails and not the
+    /// whole connection.
+    #[must_use]
+    pub fn skipping_large_answers(mut self) -> Self {
+        self.skips_large_answers = true;
         self
     }
 
@@ -180,6 +197,8 @@ impl Decoder {
             size.min(ChunkId::HEAD_LEN)
         } else if size <= limit {
             size
+        } else if self.may_skip(message_type) {
+            size.min(PREFIX_LEN + size_of::<i64>())
         } else {
             return Err(Fault::TooLarge {
                 message_type,
@@ -210,6 +229,10 @@ impl Decoder {
             let chunk = ChunkId::read(&mut Reader::new(fields)).map_err(malformed)?;
             let len = (size - held) as u64;
             (Decoded::ChunkStart { chunk, len }, Some(len))
+        } else if held < size {
+            let request_id = Reader::new(fields).i64("request_id").map_err(malformed)?;
+            let (rest, size) = ((size - held) as u64, size as u64);
+            (Decoded::LargeAnswer { request_id, size }, Some(rest))
         } else {
             let message = Message::decode(message_type, fields, buffer).map_err(malformed)?;
             let byte_count = message.byte_count();
@@ -243,6 +266,11 @@ impl Decoder {
         self.chunks_in_pieces && message_type == MessageType::ChunkFetchSuccess
     }
 
+    fn may_skip(&self, message_type: MessageType) -> bool {
+        use MessageType::{MergedBlockMetaSuccess, RpcResponse};
+        self.skips_large_answers && matches!(message_type, RpcResponse | MergedBlockMetaSuccess)
+    }
+
     fn error(&self, fault: Fault) -> DecodeError {
         DecodeError {
             offset: self.frame_offset,
@@ -261,6 +289,6 @@ enum Need {
 struct Header {
     message_type: MessageType,
     size: usize,
-    /// How much of the frame is parsed as a unit: all of it, unless its body comes in pieces.
+    /// How much of the frame is parsed as a unit: all of it, unless its body comes as data.
     held: usize,
 }

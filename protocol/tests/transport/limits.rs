@@ -27,22 +27,39 @@ fn a_request_beyond_the_frame_limit_is_refused_and_sends_nothing() {
 }
 
 #[test]
-fn an_answer_beyond_the_frame_limit_becomes_a_failure() {
-    let mut end = with_limits(FrameLimits::default().max_rpc_size(100));
-    let requests = [
-        rpc_request(1, ""),
-        encode(&Message::ChunkFetchRequest { chunk: CHUNK }),
-    ];
-    let [rpc, chunk] = end.requests(&requests.concat());
-    let (token, len) = ([].into(), 1 << 32);
-    for (id, body) in [
-        (rpc, pattern(0, 80).into()),
-        (chunk, Body::Payload { token, len }),
+fn no_limit_on_requests_applies_to_answers() {
+    let limits = FrameLimits::default()
+        .max_rpc_size(8 << 20)
+        .max_chunk_size(100);
+    let mut end = with_limits(limits);
+    let large = pattern(0, (8 << 20) + (100 << 10));
+    let meta = MergedBlockMeta {
+        num_chunks: 1,
+        bitmaps: large.clone(),
+    };
+    for (request, answer) in [
+        (rpc_request(1, ""), rpc_response(1, large.clone())),
+        (chunk_request(), chunk_success(CHUNK, large.clone())),
+        (stream_request("s"), stream_response("s", &large)),
     ] {
-        assert!(matches!(
-            end.connection.respond(id, body),
-            Err(AnswerError::TooLarge(_))
-        ));
+        let [id] = end.requests(&request);
+        end.connection.respond(id, large.clone()).unwrap();
+        assert!(end.written() == answer);
+    }
+    let [id] = end.requests(&meta_request(2));
+    end.connection.respond_merged_block_meta(id, meta).unwrap();
+    assert!(end.written() == meta_success(2, large));
+    end.assert_healthy();
+}
+
+#[test]
+fn an_answer_that_no_frame_can_carry_becomes_a_failure() {
+    let mut end = Scripted::default();
+    let ids: [_; 2] = end.requests(&[rpc_request(1, ""), chunk_request()].concat());
+    for id in ids {
+        let (token, len) = ([].into(), 1 << 32);
+        let refused = end.connection.respond(id, Body::Payload { token, len });
+        assert!(matches!(refused, Err(AnswerError::TooLarge(_))));
     }
     let sent = end.sent();
     assert!(matches!(
@@ -53,6 +70,39 @@ fn an_answer_beyond_the_frame_limit_becomes_a_failure() {
         ]
     ));
     end.assert_healthy();
+}
+
+#[test]
+fn an_answer_beyond_the_limit_fails_alone_however_it_is_split() {
+    let smuggled = Bytes::from(rpc_response(3, "smuggled").repeat(4));
+    let answers = [
+        rpc_response(1, smuggled.clone()),
+        meta_success(2, smuggled),
+        rpc_response(3, "fits"),
+    ];
+    for piece_len in [1, 10, 1000] {
+        let mut end = with_limits(FrameLimits::default().max_rpc_size(100));
+        end.connection.send_rpc("").unwrap();
+        end.connection.fetch_merged_block_meta(block()).unwrap();
+        let id = end.connection.send_rpc("").unwrap();
+        let wire = answers.concat();
+        let mut events =
+            Vec::from_iter(wire.chunks(piece_len).flat_map(|piece| end.receive(piece)));
+        assert_eq!(
+            (events.pop(), events.len()),
+            (Some(answered(id, "fits")), 2)
+        );
+        for event in events {
+            let Event::Completed { outcome, .. } = event else {
+                panic!("{event:?}");
+            };
+            assert_eq!(
+                outcome.unwrap_err().to_string(),
+                "an answer of 137 bytes exceeds the limit of 100 (spark.rpc.message.maxSize)"
+            );
+        }
+        end.assert_healthy();
+    }
 }
 
 #[test]

@@ -192,6 +192,19 @@ pub(crate) fn one_way(body: impl Into<Bytes>) -> Vec<u8> {
     encode(&Message::OneWayMessage { body: body.into() })
 }
 
+pub(crate) fn meta_request(request_id: i64) -> Vec<u8> {
+    let block = block();
+    encode(&Message::MergedBlockMetaRequest { request_id, block })
+}
+
+pub(crate) fn meta_success(request_id: i64, body: impl Into<Bytes>) -> Vec<u8> {
+    encode(&Message::MergedBlockMetaSuccess {
+        request_id,
+        num_chunks: 1,
+        body: body.into(),
+    })
+}
+
 pub(crate) fn chunk_request() -> Vec<u8> {
     encode(&Message::ChunkFetchRequest { chunk: CHUNK })
 }

@@ -150,7 +150,9 @@ async fn what_is_too_large_fails_only_its_own_request(adapter: Adapter) {
 
     let answer = pair.client.rpc("");
     pair.calls.rpc("").await.ok(large());
-    assert_refused(answer.await, "exceeds the limit of 100");
+    let skipped = answer.await.unwrap_err();
+    assert!(matches!(skipped, Error::BadAnswer(_)), "{skipped}");
+    assert!(skipped.to_string().contains("exceeds the limit of 100"));
 
     let whole = pair.client.fetch_chunk(CHUNK);
     pair.calls.chunk(CHUNK).await.ok(large());

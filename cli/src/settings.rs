@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use flintwire_protocol::Printable;
 use flintwire_tokio::{Config, Module, SparkConf, Transport};
 
 #[derive(clap::Args)]
@@ -32,6 +33,11 @@ impl Settings {
             let (key, value) = pair.split_once('=').context("--conf takes KEY=VALUE")?;
             ensure!(!key.trim().is_empty(), "--conf takes KEY=VALUE");
             conf.set(key, value);
+            conf.check_keys()?;
+            if !key.trim().to_ascii_lowercase().starts_with("spark.") {
+                let key = Printable(key);
+                tracing::warn!("ignoring --conf {key}, which is not under spark.");
+            }
         }
         Ok(conf)
     }

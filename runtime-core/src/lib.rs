@@ -34,7 +34,7 @@ pub use body::Body;
 pub use bytes::Bytes;
 pub use chunk_streams::ChunkStreams;
 pub use client::{Client, ConnectionId, ResponseFuture};
-pub use conf::SparkConf;
+pub use conf::{ProcessEnvironment, SparkConf};
 pub use config::Config;
 pub use disk::{QueuedRead, ReadQueue};
 pub use error::{ConnectError, Error, Failure};

@@ -45,3 +45,76 @@ fn a_malformed_flag_is_not_repeated_and_a_missing_file_is_named() {
     let output = run(&["serve", ".", "--properties-file", "absent.conf"]);
     assert_failure(&output, 1, "cannot read absent.conf");
 }
+
+#[test]
+fn an_unknown_key_of_ours_stops_every_command_that_takes_settings() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path().to_str().unwrap();
+    let (_silent, address) = scripted_server();
+    let (file, endpoint) = (
+        format!("spark://{address}/files/a"),
+        format!("spark://e@{address}"),
+    );
+    for command in [
+        &["serve", dir][..],
+        &["get", &file],
+        &["fetch", &address, "a", "1", "shuffle_0_0_0"],
+        &["ping", &address],
+        &["ask", &endpoint, "hello"],
+        &["bench", "serve"],
+        &["bench", "rpc"],
+        &[
+            "shuffle-service",
+            "--listen=0",
+            "--root",
+            dir,
+            "--state-dir",
+            dir,
+        ],
+    ] {
+        let slip = "--conf=spark.flintwire.shuffle.retention.dry-run=true";
+        let cause = "invalid spark.flintwire.shuffle.retention.dry-run: there is no such key; \
+            did you mean spark.flintwire.shuffle.retention.dryRun?";
+        assert_failure(&run(&[command, &[slip]].concat()), 1, cause);
+    }
+}
+
+#[test]
+fn the_service_is_stopped_by_an_ambiguous_value_but_not_by_a_key_that_it_ignores() {
+    let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (root, state) = (
+        root.path().to_str().unwrap(),
+        state.path().to_str().unwrap(),
+    );
+    let service = [
+        "shuffle-service",
+        "--listen=0",
+        "--root",
+        root,
+        "--state-dir",
+        state,
+    ];
+    for (setting, cause) in [
+        ("retention=2", "could mean seconds, hours or days"),
+        ("sweepInterval=5", "could mean seconds, hours or days"),
+        ("sweepInterval=0", "could mean never"),
+        ("maxRegistrySize=64", "could mean bytes, KiB or MiB"),
+        ("merge.maxBufferSize=0", "could mean no room or no limit"),
+        ("merge.maxOpenPartitions=0", "at least 1"),
+    ] {
+        let setting = format!("--conf=spark.flintwire.shuffle.{setting}");
+        assert_failure(&run(&[&service[..], &[&setting]].concat()), 1, cause);
+    }
+    let ignored = [
+        "--conf=spark.rpc.message.maxSize=2048",
+        "--conf=spark.flintwire.maxPendingRequests=0",
+        "--conf=spark.shuffle.service.db.enabled=maybe",
+        "--conf=spark.shuffle.service.db.backend=any",
+        "--conf=spark.shuffle.push.server.mergedIndexCacheSize=lots",
+        "--conf=spark.shuffle.maxChunksBeingTransferred=lots",
+        "--conf=spark.shuffle.io.lazyFD=maybe",
+        "--conf=spark.flintwire.yarn.program=/opt/flintwire",
+    ];
+    let service = Listener::start(&[&service[..], &ignored].concat());
+    success(&run(&["ping", &service.address]));
+}

@@ -51,7 +51,7 @@ impl ConfError {
         Self::new(Place::File(path.into()), reason)
     }
 
-    pub(super) fn at_line(path: &Path, line: usize, reason: &str) -> Self {
+    pub(super) fn at_line(path: &Path, line: usize, reason: impl fmt::Display) -> Self {
         Self::new(Place::Line(path.into(), line), reason)
     }
 

@@ -40,6 +40,7 @@ mod environment;
 mod error;
 #[cfg(test)]
 mod fake;
+mod keys;
 mod properties;
 mod references;
 mod security;
@@ -67,42 +68,60 @@ use zeroize::Zeroizing;
 /// Spark does.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Settings<E> {
-    /// Under keys that have been through [`fold`]. Any of them may be a secret.
-    values: BTreeMap<String, Zeroizing<String>>,
+    /// Indexed by the [`fold`] of each key.
+    entries: BTreeMap<String, Entry>,
     environment: E,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct Entry {
+    /// As the user spelled it, for messages.
+    key: String,
+    /// Any value may be a secret.
+    value: Zeroizing<String>,
 }
 
 impl<E: Environment> Settings<E> {
     /// No settings.
     pub fn new(environment: E) -> Self {
         Self {
-            values: BTreeMap::new(),
+            entries: BTreeMap::new(),
             environment,
         }
     }
 
     /// Sets `key`, in place of any earlier value.
     pub fn set(&mut self, key: impl AsRef<str>, value: impl Into<String>) -> &mut Self {
-        self.values
-            .insert(fold(key.as_ref()), Zeroizing::new(value.into()));
+        let (key, value) = (key.as_ref().trim().to_owned(), value.into().into());
+        self.entries.insert(fold(&key), Entry { key, value });
         self
     }
 
     /// The value of `key`, as it was given.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.values.get(&fold(key)).map(|value| value.as_str())
+        self.entries.get(&fold(key)).map(|entry| &**entry.value)
     }
 
     /// A time such as `120s`: a whole number of `us`, `ms`, `s`, `m`, `min`, `h` or `d`, or of
     /// `bare_unit` if it has no suffix. A negative time reads as zero.
+    ///
+    /// In flintwire's own keys, a time other than zero must have a suffix.
     pub fn duration(&self, key: &str, bare_unit: Duration) -> Result<Option<Duration>, ConfError> {
-        self.parsed(key, |text| value::duration(text, bare_unit))
+        self.parsed(key, |text| match keys::is_own(key) {
+            true => value::unambiguous_duration(text),
+            false => value::duration(&fold(text), bare_unit),
+        })
     }
 
     /// A size such as `48m`, in bytes: a whole number of `b`, `k`, `m`, `g`, `t` or `p` (powers of
     /// 1024, also spelled `kb`, `ki` or `kib`), or of `bare_unit` bytes if it has no suffix.
+    ///
+    /// In flintwire's own keys, a size cannot be zero, and must have a suffix if it is under 1 MiB.
     pub fn size(&self, key: &str, bare_unit: u64) -> Result<Option<u64>, ConfError> {
-        self.parsed(key, |text| value::size(text, bare_unit))
+        self.parsed(key, |text| match keys::is_own(key) {
+            true => value::unambiguous_size(&fold(text)),
+            false => value::size(&fold(text), bare_unit),
+        })
     }
 
     /// A whole number with no suffix, within the range of `T`.
@@ -115,7 +134,7 @@ impl<E: Environment> Settings<E> {
 
     /// `true` or `false`. Anything else is an error, so that a slip cannot turn a safeguard off.
     pub fn boolean(&self, key: &str) -> Result<Option<bool>, ConfError> {
-        self.parsed(key, value::boolean)
+        self.parsed(key, |text| value::boolean(&fold(text)))
     }
 
     /// A time in which a bare number counts seconds, or `default` if the key is unset. Zero turns
@@ -148,7 +167,7 @@ impl<E: Environment> Settings<E> {
         let Some(expanded) = self.expanded(key)? else {
             return Ok(None);
         };
-        parse(&fold(&expanded)).map(Some).map_err(|reason| {
+        parse(expanded.trim()).map(Some).map_err(|reason| {
             // As it was written, since a reference may lead to a secret.
             let text = self.get(key).unwrap_or_default();
             ConfError::invalid(key, format_args!("{:?} {reason}", shown(key, text)))
@@ -158,18 +177,20 @@ impl<E: Environment> Settings<E> {
 
 impl<E> fmt::Debug for Settings<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entries = self.values.iter();
+        let entries = self.entries.values();
         f.debug_map()
-            .entries(entries.map(|(key, value)| (key, shown(key, value))))
+            .entries(entries.map(|Entry { key, value }| (key, shown(key, value))))
             .finish()
     }
 }
 
+/// The form in which keys and words are compared.
 fn fold(text: &str) -> String {
     text.trim().to_ascii_lowercase()
 }
 
-/// Like Spark, looks at the value too: `-Dtrust.password=...` hides under an innocent key.
+/// `value`, unless it looks like a secret. Like Spark, this looks at the value as well as the key:
+/// `-Dtrust.password=...` hides under an innocent key.
 fn shown<'a>(key: &str, value: &'a str) -> &'a str {
     let is_sensitive = |text| {
         let text = fold(text).replace(['.', '_', '-'], "");
@@ -211,6 +232,38 @@ mod tests {
             error.to_string(),
             r#"invalid spark.authenticate: "yes\u{1b}" is neither true nor false"#
         );
+    }
+
+    #[test]
+    fn a_value_that_could_mean_two_things_is_refused_in_our_own_keys() {
+        let second = Duration::from_secs(1);
+        let time = |key, text| Settings::of([(key, text)]).duration(key, second);
+        let ours = "spark.flintwire.shuffle.retention";
+        for text in ["2", " 86400 ", "1M"] {
+            let error = time(ours, text).unwrap_err();
+            assert!(error.reason().contains("could mean"), "{error}");
+        }
+        for (text, seconds) in [
+            ("2D", 172_800),
+            ("2m", 120),
+            ("2MIN", 120),
+            ("0", 0),
+            ("-1", 0),
+        ] {
+            assert_eq!(time(ours, text), Ok(Some(second * seconds)));
+        }
+        assert_eq!(time("spark.network.timeout", "2"), Ok(Some(second * 2)));
+
+        let size = |key, text| Settings::of([(key, text)]).size(key, 1);
+        let ours = "spark.flintwire.maxChunkSize";
+        for text in ["64", "1048575", "0", "0m"] {
+            let error = size(ours, text).unwrap_err();
+            assert!(error.reason().contains("could mean"), "{error}");
+        }
+        for (text, bytes) in [("64b", 64), ("64M", 64 << 20), ("1048576", 1 << 20)] {
+            assert_eq!(size(ours, text), Ok(Some(bytes)));
+        }
+        assert_eq!(size("spark.size", "64"), Ok(Some(64)));
     }
 
     #[test]

@@ -4,11 +4,14 @@ use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::{ConfError, Environment, Settings};
+use super::{ConfError, Environment, Settings, fold, keys};
 
 impl<E: Environment> Settings<E> {
     /// Reads a file such as `spark-defaults.conf`: Java properties in UTF-8, values trimmed. The
     /// last line for a key wins.
+    ///
+    /// A line that was meant as a setting of Spark's, but that Spark would ignore, is an error.
+    /// Any other key outside `spark.` gets a warning.
     pub fn from_properties_file(path: impl AsRef<Path>, environment: E) -> Result<Self, ConfError> {
         let path = path.as_ref();
         let bytes = (environment.read_file(path, MAX_FILE_SIZE + 1))
@@ -17,14 +20,15 @@ impl<E: Environment> Settings<E> {
             let reason = format_args!("it exceeds the limit of {MAX_FILE_SIZE} bytes");
             return Err(ConfError::unreadable(path, reason));
         }
-        parse(&bytes, environment).map_err(|(line, reason)| ConfError::at_line(path, line, reason))
+        parse(path, &bytes, environment)
     }
 }
 
 fn parse<E: Environment>(
+    path: &Path,
     bytes: &[u8],
     environment: E,
-) -> Result<Settings<E>, (usize, &'static str)> {
+) -> Result<Settings<E>, ConfError> {
     // The parser drops a last line that ends in a backslash, so give it one more.
     let text = encoding_rs::UTF_8.decode(bytes).0 + "\n";
     let text = join_surrogates(&text.replace("\r\n", "\n"));
@@ -37,11 +41,18 @@ fn parse<E: Environment>(
             Err(error) => match error.line_number().unwrap_or(1) {
                 // Unlike Java, the parser looks for escapes in comments, as in `# C:\users`.
                 number if lines[number - 1].trim_start().starts_with(['#', '!']) => continue,
-                number => return Err((number, r"malformed \u escape; write a backslash as \\")),
+                number => return Err(ConfError::at_line(path, number, MALFORMED_ESCAPE)),
             },
         };
         if let LineContent::KVPair(key, value) = line.content() {
-            check_key(key).map_err(|reason| (line.line_number(), reason))?;
+            let at_line = |reason| ConfError::at_line(path, line.line_number(), reason);
+            check_line(key, value).map_err(at_line)?;
+            if !fold(key).starts_with("spark.") {
+                // A word without a dot may be a secret that has slipped onto a line of its own.
+                let name = if key.contains('.') { key } else { "the key" };
+                let warning = at_line(format!("ignoring {name}, which is not under spark."));
+                conf.environment.warn(format_args!("{warning}"));
+            }
             conf.set(key, value.trim_matches(is_padding));
         }
     }
@@ -75,23 +86,30 @@ fn join_surrogates(mut text: &str) -> String {
     joined + text
 }
 
-/// Refuses a line that was meant as a setting, but would pass for a key of someone else's.
-fn check_key(key: &str) -> Result<(), &'static str> {
-    let is_unseen =
-        |c: char| matches!(c, '\u{200b}' | '\u{feff}') || (c.is_whitespace() && !c.is_ascii());
-    if key.contains('\0') {
-        Err("not UTF-8 text")
-    } else if key.trim().contains(is_unseen) {
-        Err("the key holds a no-break space or an invisible character; retype it")
+/// Refuses a line that was meant as a setting, but that Spark would take for someone else's key.
+fn check_line(key: &str, value: &str) -> Result<(), String> {
+    // In `--conf spark.a=1` or `spark:spark.a=1`, the setting has become the value of a prefix.
+    let is_prefix = !key.contains('.');
+    let reason = if key.contains('\0') {
+        "not UTF-8 text"
+    } else if key.starts_with('<') {
+        "this is XML; write each setting on a line of its own, as spark.some.key=value"
+    } else if is_prefix && [key, value].iter().any(|text| text.starts_with("_SPARK_")) {
+        "this sets an environment variable, which a settings file cannot do"
+    } else if is_prefix && (fold(key) == "spark" || keys::names_spark_key(value)) {
+        keys::PLAIN_SYNTAX
     } else {
-        Ok(())
-    }
+        return keys::check(key);
+    };
+    Err(reason.into())
 }
 
 /// Spark keeps line ends, which only an escape can have put there.
 fn is_padding(c: char) -> bool {
     c <= ' ' && !matches!(c, '\r' | '\n')
 }
+
+const MALFORMED_ESCAPE: &str = r"malformed \u escape; write a backslash as \\";
 
 /// Far beyond any real settings file, yet a wrong path is refused at once.
 const MAX_FILE_SIZE: usize = 4 << 20;
@@ -119,7 +137,10 @@ mod tests {
             ("spark.e", ""),
             ("spark.f", "2"),
         ]);
-        assert_eq!(read(text).unwrap().values, expected.values);
+        assert_eq!(
+            format!("{:?}", read(text).unwrap()),
+            format!("{expected:?}")
+        );
     }
 
     #[test]
@@ -133,6 +154,65 @@ mod tests {
             let conf = read(format!("spark.\\uD83D\\uDE00={written}")).unwrap();
             assert_eq!(conf.get("spark.😀"), Some(expected));
         }
+    }
+
+    #[test]
+    fn a_setting_in_another_syntax_is_refused_and_its_line_named() {
+        for (line, cause) in [
+            (r#""spark.authenticate" = true"#, "no quotes"),
+            ("'spark.authenticate.secret=hunter2'", "no quotes"),
+            ("“spark.authenticate” true", "no quotes"),
+            (r#"{"spark.authenticate": "true"}"#, "no quotes"),
+            (
+                r#"spark.conf.set("spark.authenticate", "true")"#,
+                "no quotes",
+            ),
+            ("spark.authenticate.secret,hunter2", "no quotes"),
+            ("--conf spark.authenticate=true \\", "nothing before"),
+            ("--conf=spark.authenticate.secret=hunter2", "nothing before"),
+            ("-Dspark.authenticate=true", "nothing before"),
+            ("spark:spark.authenticate=true", "nothing before"),
+            ("spark-defaults:spark.authenticate=true", "nothing before"),
+            ("- spark.authenticate=true", "nothing before"),
+            ("SET spark.authenticate=true;", "nothing before"),
+            ("spark:\n  authenticate: true", "nothing before"),
+            (
+                r#"export SPARK_SHUFFLE_OPTS="-Dspark.authenticate=true""#,
+                "nothing before",
+            ),
+            ("export _SPARK_AUTH_SECRET=hunter2", "environment variable"),
+            ("_SPARK_AUTH_SECRET=hunter2", "environment variable"),
+            (r#"<?xml version="1.0"?>"#, "XML"),
+            ("  <property><name>spark.authenticate</name>", "XML"),
+            (
+                "spark.flintwire.sendfiles false",
+                "spark.flintwire.sendfile?",
+            ),
+        ] {
+            let error = read(format!("spark.a 1\n{line}\n"))
+                .unwrap_err()
+                .to_string();
+            assert!(error.starts_with("spark.conf, line 2: "), "{error}");
+            assert!(error.contains(cause), "{line}: {error}");
+            assert!(!error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn other_keys_outside_spark_get_a_warning() {
+        let text = "hive.execution.engine spark\nspark.a -Dspark.b=1\nhunter2\n\
+                    fs.defaultFS hdfs://spark.example.com";
+        let warning = |line, key| {
+            format!("spark.conf, line {line}: ignoring {key}, which is not under spark.")
+        };
+        assert_eq!(
+            read(text).unwrap().environment.warnings.take(),
+            [
+                warning(1, "hive.execution.engine"),
+                warning(3, "the key"),
+                warning(4, "fs.defaultFS"),
+            ]
+        );
     }
 
     #[test]

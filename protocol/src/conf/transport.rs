@@ -33,8 +33,24 @@ impl fmt::Display for Module {
 impl<E: Environment> Settings<E> {
     /// The limits and timers that the keys of `module` ask for, with those that every module shares.
     pub fn connection_config(&self, module: Module) -> Result<ConnectionConfig, ConfError> {
+        self.check_keys()?;
         let key = |suffix| self.module_key(module, suffix);
-        let mut config = ConnectionConfig::default().frame_limits(self.frame_limits()?);
+        // The shuffle service has its own limits on requests, so these two must not stop it.
+        let request_limit = |limit: Result<Option<usize>, ConfError>| match limit {
+            Err(error) if module == Module::Shuffle => {
+                self.environment.warn(format_args!("ignoring {error}"));
+                Ok(None)
+            }
+            limit => limit,
+        };
+        let mut limits = FrameLimits::default();
+        if let Some(size) = request_limit(self.max_rpc_size())? {
+            limits = limits.max_rpc_size(size);
+        }
+        if let Some(size) = self.size("spark.flintwire.maxChunkSize", 1)? {
+            limits = limits.max_chunk_size(size.try_into().unwrap_or(usize::MAX));
+        }
+        let mut config = ConnectionConfig::default().frame_limits(limits);
         // Of two keys for one timeout, the later wins.
         for key in ["spark.network.timeout", &key("io.connectionTimeout")] {
             config.idle_timeout = self.timeout(key, config.idle_timeout)?;
@@ -45,7 +61,7 @@ impl<E: Environment> Settings<E> {
         if let Some(count) = self.count("spark.flintwire.maxOutstandingRequests")? {
             config = config.max_outstanding_requests(count);
         }
-        if let Some(count) = self.count("spark.flintwire.maxPendingRequests")? {
+        if let Some(count) = request_limit(self.count("spark.flintwire.maxPendingRequests"))? {
             config = config.max_pending_requests(count);
         }
         Ok(config)
@@ -60,22 +76,16 @@ impl<E: Environment> Settings<E> {
         }
     }
 
-    fn frame_limits(&self) -> Result<FrameLimits, ConfError> {
-        let mut limits = FrameLimits::default();
+    fn max_rpc_size(&self) -> Result<Option<usize>, ConfError> {
         let key = "spark.rpc.message.maxSize";
         match self.count(key)? {
-            Some(2048..) => {
-                let reason = "it counts MiB, and must be at most 2047";
-                return Err(ConfError::invalid(key, reason));
-            }
-            // Spark does not count the envelope.
-            Some(mebibytes) => limits = limits.max_rpc_size((mebibytes + 1) * MIB),
-            None => {}
+            Some(2048..) => Err(ConfError::invalid(
+                key,
+                "it counts MiB, and must be at most 2047",
+            )),
+            // Spark does not count the envelope, so allow one more.
+            mebibytes => Ok(mebibytes.map(|mebibytes| (mebibytes + 1) * MIB)),
         }
-        if let Some(size) = self.size("spark.flintwire.maxChunkSize", 1)? {
-            limits = limits.max_chunk_size(size.try_into().unwrap_or(usize::MAX));
-        }
-        Ok(limits)
     }
 }
 
@@ -111,13 +121,19 @@ mod tests {
     }
 
     #[test]
-    fn a_limit_out_of_range_names_its_key() {
+    fn an_unusable_limit_on_requests_names_its_key_but_does_not_stop_a_shuffle_service() {
         for (key, value) in [
             ("spark.rpc.message.maxSize", "2048"),
+            ("spark.rpc.message.maxSize", "512m"),
             ("spark.flintwire.maxPendingRequests", "0"),
         ] {
-            let error = Settings::of([(key, value)]).connection_config(Module::Rpc);
-            assert_eq!(error.unwrap_err().key(), Some(key));
+            let settings = Settings::of([(key, value)]);
+            let error = settings.connection_config(Module::Rpc).unwrap_err();
+            assert_eq!(error.key(), Some(key));
+            let config = settings.connection_config(Module::Shuffle);
+            assert_eq!(config, Ok(ConnectionConfig::default()));
+            let warnings = settings.environment.warnings.take();
+            assert_eq!(warnings, [format!("ignoring {error}")]);
         }
     }
 }

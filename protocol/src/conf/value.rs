@@ -29,6 +29,28 @@ pub(super) fn duration(text: &str, bare_unit: Duration) -> Result<Duration, &'st
     ))
 }
 
+/// A time that nobody could have meant otherwise. Unlike the other parsers, this takes the text in
+/// its own letter case.
+pub(super) fn unambiguous_duration(text: &str) -> Result<Duration, &'static str> {
+    let time = duration(&text.to_ascii_lowercase(), Duration::from_secs(1))?;
+    match split_number(text) {
+        _ if time.is_zero() => Ok(time),
+        Some((_, "")) => Err("could mean seconds, hours or days: add s, min, h or d"),
+        Some((_, "M")) => Err("could mean minutes or months: use min or d"),
+        _ => Ok(time),
+    }
+}
+
+/// Spark counts a bare number in bytes, KiB or MiB, depending on the key. Only a large one is
+/// plainly bytes.
+pub(super) fn unambiguous_size(text: &str) -> Result<u64, &'static str> {
+    match (size(text, 1)?, split_number(text)) {
+        (0, _) => Err("could mean no room or no limit: give a size such as 64m"),
+        (..0x10_0000, Some((_, ""))) => Err("could mean bytes, KiB or MiB: add b, k, m or g"),
+        (bytes, _) => Ok(bytes),
+    }
+}
+
 pub(super) fn size(text: &str, bare_unit: u64) -> Result<u64, &'static str> {
     const EXPECTED: &str = "is not a size: expected a whole number and one of b, k, m, g, t or p";
     let (digits, suffix) = split_number(text).ok_or(EXPECTED)?;

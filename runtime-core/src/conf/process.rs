@@ -10,10 +10,12 @@ use flintwire_protocol::conf::Environment;
 use flintwire_protocol::{conf::TlsReloader, security::Tls};
 use tracing::warn;
 
-#[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Process;
+/// The [`Environment`] of a [`SparkConf`](crate::SparkConf): real files and variables, with warnings
+/// sent to `tracing`. A thread watches the files of TLS for as long as their settings are in use.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ProcessEnvironment;
 
-impl Environment for Process {
+impl Environment for ProcessEnvironment {
     fn variable(&self, name: &str) -> Option<String> {
         env::var(name).ok()
     }
@@ -62,7 +64,8 @@ impl Environment for Process {
             }
         })?;
         Ok(Tls::from_fn(move || {
-            let _held = &in_use;
+            // Dropping this closure drops the sender, which ends the thread.
+            let _sender = &in_use;
             current.lock().clone()
         }))
     }
@@ -72,5 +75,8 @@ impl Environment for Process {
 fn no_more_of_a_file_is_read_than_the_limit() {
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(1 << 30).unwrap();
-    assert_eq!(Process.read_file(huge.path(), 3).unwrap(), [0; 3]);
+    assert_eq!(
+        ProcessEnvironment.read_file(huge.path(), 3).unwrap(),
+        [0; 3]
+    );
 }

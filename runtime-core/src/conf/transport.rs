@@ -5,10 +5,10 @@ use std::time::Duration;
 use crate::{ConfError, Config, Module, SparkConf};
 
 impl Config {
-    /// Reads the keys of `module`, and those that every module shares, [security](SparkConf::security)
-    /// among them. Others are ignored.
+    /// Reads the keys of `module`, and those that every module shares, those of security among
+    /// them. An unknown key under `spark.flintwire.` is an error; other keys are ignored.
     pub fn from_spark(conf: &SparkConf, module: Module) -> Result<Self, ConfError> {
-        let (conf, defaults) = (&conf.0, Self::default());
+        let defaults = Self::default();
         let key = |suffix| conf.module_key(module, suffix);
         let connection = conf.connection_config(module)?;
         // The last of these that is set wins.

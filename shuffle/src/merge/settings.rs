@@ -29,7 +29,7 @@ pub(crate) fn from_spark(
     if let Some(bytes) = conf.size("spark.flintwire.shuffle.merge.maxBufferSize", 1)? {
         config = config.max_buffered_bytes(memory(bytes));
     }
-    if let Some(count) = conf.integer("spark.flintwire.shuffle.merge.maxOpenPartitions")? {
+    if let Some(count) = conf.count("spark.flintwire.shuffle.merge.maxOpenPartitions")? {
         config = config.max_open_partitions(count);
     }
     if let Some(bytes) = conf.size("spark.flintwire.shuffle.merge.maxBookkeepingSize", 1)? {
@@ -94,7 +94,7 @@ mod tests {
             ),
             (
                 ours("maxBookkeepingSize"),
-                "77",
+                "77b",
                 default().max_bookkeeping_bytes(77),
             ),
         ] {

@@ -55,16 +55,23 @@ impl ServiceConfig {
     /// Applies `spark.shuffle.service.index.cache.size`, `spark.flintwire.maxConnections`, and
     /// `sweepInterval`, `maxRegistrySize`, `maxStreamMemory`, `retention` and `retention.dryRun`
     /// after `spark.flintwire.shuffle.`, where they are set. It also applies those of
-    /// [`merging`](Self::merging).
+    /// [`merging`](Self::merging). An unknown key under `spark.flintwire.` is an error.
     pub fn with_spark(mut self, conf: &SparkConf) -> Result<Self, ConfError> {
+        conf.check_keys()?;
         if let Some(bytes) = conf.size("spark.shuffle.service.index.cache.size", 1)? {
             self = self.index_cache_size(bytes);
         }
         let second = Duration::from_secs(1);
-        if let Some(interval) = conf.duration("spark.flintwire.shuffle.sweepInterval", second)? {
-            self = self.sweep_interval(interval);
+        let key = "spark.flintwire.shuffle.sweepInterval";
+        match conf.duration(key, second)? {
+            Some(Duration::ZERO) => {
+                let reason = "zero could mean never or without a pause: give a time such as 60s";
+                return Err(ConfError::invalid(key, reason));
+            }
+            Some(interval) => self = self.sweep_interval(interval),
+            None => {}
         }
-        if let Some(count) = conf.integer("spark.flintwire.maxConnections")? {
+        if let Some(count) = conf.count("spark.flintwire.maxConnections")? {
             self = self.max_connections(count);
         }
         if let Some(bytes) = conf.size(Rules::MAX_BYTES_KEY, 1)? {

@@ -23,6 +23,7 @@ impl<E: Environment> Settings<E> {
     ///
     /// A safeguard that cannot be provided is an error, and so is one whose Cargo feature is off.
     pub fn security(&self) -> Result<Security, ConfError> {
+        self.check_keys()?;
         let (authenticate, aes, tls) = (self.on(AUTHENTICATE)?, self.on(AES)?, self.on(TLS)?);
         // Spark would start, and silently leave AES off.
         if aes && !authenticate && !tls {

@@ -42,7 +42,7 @@ impl RpcAddress {
         self.port
     }
 
-    pub(super) fn verbatim(host: &str, port: i32) -> Self {
+    pub(crate) fn verbatim(host: &str, port: i32) -> Self {
         let host = host.into();
         Self { host, port }
     }

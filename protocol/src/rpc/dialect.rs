@@ -75,11 +75,11 @@ impl Dialect {
         self.corrected.insert(class.to_owned(), uid);
     }
 
-    pub(super) fn proxies_case_objects(&self) -> bool {
+    pub(crate) fn proxies_case_objects(&self) -> bool {
         self.corrected.get(CHECK_EXISTENCE) != Some(&(CHECK_EXISTENCE_2_12 as i64))
     }
 
-    pub(super) fn uid(&self, class: &str) -> i64 {
+    pub(crate) fn uid(&self, class: &str) -> i64 {
         let guess = || {
             let (_, old, new) = GUESSES.iter().find(|(name, ..)| *name == class)?;
             Some(*if self.proxies_case_objects() {
@@ -202,7 +202,7 @@ fn correction(failure: &str) -> Option<(&str, i64)> {
     Some((class, uid.parse().ok()?))
 }
 
-pub(super) const CHECK_EXISTENCE: &str =
+pub(crate) const CHECK_EXISTENCE: &str =
     "org.apache.spark.rpc.netty.RpcEndpointVerifier$CheckExistence";
 const CHECK_EXISTENCE_2_12: u64 = 0x6c19_1eae_8e40_c01f;
 

@@ -3,7 +3,8 @@ use std::borrow::Cow;
 use bytes::BufMut;
 use thiserror::Error;
 
-use super::{RpcAddress, utf};
+use super::RpcAddress;
+use crate::jvm::utf;
 use crate::wire::{FieldError, Reader};
 
 /// The body of a send or an ask, which Spark calls `RequestMessage`: who sent it, the endpoint it is

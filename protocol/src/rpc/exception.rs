@@ -1,9 +1,9 @@
 use std::error::Error;
 use std::{fmt, iter};
 
-use super::utf::clip;
 use super::{JavaRef, JavaValue};
 use crate::Printable;
+use crate::jvm::utf::clip;
 
 /// Why the other side failed an ask: a JVM's exception, or a Rust endpoint's error.
 ///

@@ -40,19 +40,22 @@
 
 mod action;
 mod address;
-mod dialect;
+pub(crate) mod dialect;
 mod dialects;
 mod envelope;
 mod error;
 mod exception;
 mod inbox;
-mod java;
 mod link;
 mod outgoing;
 mod payload;
 mod router;
-mod utf;
 
+#[cfg(feature = "serde")]
+pub use crate::jvm::MappingError;
+#[cfg(feature = "deploy")]
+pub use crate::jvm::deploy;
+pub use crate::jvm::{JavaError, JavaLimits, JavaObject, JavaRef, JavaValue};
 pub use action::{LinkAction, LinkToken};
 pub use address::{AddressError, EndpointAddress, RpcAddress};
 pub use dialect::{Dialect, Probe};
@@ -61,11 +64,6 @@ pub use envelope::{Envelope, EnvelopeError};
 pub use error::LinkError;
 pub use exception::RemoteException;
 pub use inbox::{Admission, Inbox, InboxLimits, Ticket};
-#[cfg(feature = "serde")]
-pub use java::MappingError;
-#[cfg(feature = "deploy")]
-pub use java::deploy;
-pub use java::{JavaError, JavaLimits, JavaObject, JavaRef, JavaValue};
 pub use link::{Link, Routed};
 pub use outgoing::{Outgoing, Recipient};
 pub use payload::{Payload, PayloadError};

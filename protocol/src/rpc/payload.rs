@@ -1,9 +1,9 @@
 use thiserror::Error;
 
-#[cfg(feature = "serde")]
-use super::java::MAGIC as JAVA_MAGIC;
 use super::{Dialect, JavaError, JavaLimits, JavaValue, RemoteException};
 use crate::Printable;
+#[cfg(feature = "serde")]
+use crate::jvm::MAGIC as JAVA_MAGIC;
 
 /// What a message or a reply can be: a [`JavaValue`], which a JVM can read, or with the `serde` feature
 /// any type that is `Serialize` and `Deserialize`, which is for Rust peers.

@@ -9,8 +9,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
 
 use super::failure;
-use super::store::{self, KeyEntry, Store, StoreError};
 use crate::connection::SecurityError;
+use crate::keystore::{self, KeyEntry, Store, StoreError};
 
 /// A private key and its certificate chain.
 #[derive(Clone)]
@@ -168,7 +168,7 @@ fn decrypt_key(
 ) -> Result<PrivateKeyDer<'static>, SecurityError> {
     let der = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>());
     let der = der.map_err(|_| failure("the private key is not valid PEM"))?;
-    let key = store::decrypt_key(&der, password.unwrap_or_default());
+    let key = keystore::decrypt_key(&der, password.unwrap_or_default());
     Ok(pkcs8_key(&key.map_err(|error| {
         undecryptable_key(&error, "privateKeyPassword")
     })?))

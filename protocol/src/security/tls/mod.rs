@@ -1,7 +1,6 @@
 //! TLS, as a cipher that is in force from the first byte.
 
 mod material;
-mod store;
 mod stream;
 mod verify;
 

@@ -19,7 +19,7 @@ use super::{StoreError, jks, utf16};
 type Secret = Zeroizing<Vec<u8>>;
 
 /// Opens a PKCS#8 `EncryptedPrivateKeyInfo`.
-pub(in super::super) fn decrypt_key(key: &[u8], password: &str) -> Result<Secret, StoreError> {
+pub(crate) fn decrypt_key(key: &[u8], password: &str) -> Result<Secret, StoreError> {
     let key = EncryptedPrivateKeyInfo::from_der(key)?;
     let data = key.encrypted_data.as_bytes();
     decrypt(&key.encryption_algorithm, data, password)

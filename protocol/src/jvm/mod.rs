@@ -13,6 +13,7 @@ mod layout;
 mod read;
 #[cfg(feature = "serde")]
 mod typed;
+pub(crate) mod utf;
 mod view;
 mod write;
 
@@ -22,13 +23,13 @@ use thiserror::Error;
 
 pub use build::JavaObject;
 #[cfg(feature = "serde")]
-pub(super) use graph::MAGIC;
+pub(crate) use graph::MAGIC;
 use graph::{Graph, Node, Slot};
 #[cfg(feature = "serde")]
 pub use typed::MappingError;
 pub use view::JavaRef;
 
-use super::dialect::CHECK_EXISTENCE;
+use crate::rpc::dialect::CHECK_EXISTENCE;
 use crate::wire::FieldError;
 
 /// A value as a JVM serializes it: an inert graph, which may share parts and have cycles.
@@ -39,7 +40,7 @@ use crate::wire::FieldError;
 /// Dropping, printing and writing it are safe whatever its shape.
 ///
 /// ```
-/// use flintwire_protocol::rpc::{JavaObject, JavaValue};
+/// use flintwire_protocol::jvm::{JavaObject, JavaValue};
 ///
 /// let job = JavaValue::from(JavaObject::new("com.example.Job").field("id", 7).field("user", "ann"));
 /// assert_eq!(job.field("id").and_then(|id| id.as_i64()), Some(7));
@@ -67,13 +68,13 @@ impl JavaValue {
     }
 
     /// The `serialVersionUID` that `class` has in this value.
-    pub(super) fn uid_of(&self, class: &str) -> Option<i64> {
+    pub(crate) fn uid_of(&self, class: &str) -> Option<i64> {
         self.graph.classes().find(|known| known.name == class)?.uid
     }
 
     /// The classes whose `serialVersionUID` is left to the dialect, and whether each is that of a
     /// case object.
-    pub(super) fn open_classes(&self) -> impl Iterator<Item = (&str, bool)> {
+    pub(crate) fn open_classes(&self) -> impl Iterator<Item = (&str, bool)> {
         self.graph.0.iter().filter_map(|node| match node {
             Node::Descriptor(class) if class.uid.is_none() => {
                 Some((class.name.as_str(), class.is_case_object))
@@ -94,7 +95,7 @@ impl fmt::Debug for JavaValue {
 /// What reading one Java stream may cost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct JavaLimits {
-    pub(super) depth: usize,
+    pub(crate) depth: usize,
     size: usize,
     handles: usize,
 }

@@ -255,7 +255,7 @@ impl Primitive {
     }
 }
 
-pub(in crate::rpc) const MAGIC: [u8; 4] = [0xac, 0xed, 0x00, 0x05];
+pub(crate) const MAGIC: [u8; 4] = [0xac, 0xed, 0x00, 0x05];
 pub(super) const FIRST_HANDLE: usize = 0x7e_0000;
 /// Scala 2.13 writes a case object as one of these.
 pub(super) const MODULE_PROXY: &str = "scala.runtime.ModuleSerializationProxy";

@@ -1,5 +1,4 @@
-//! Reads a Java value as a Rust type. The graph may share parts and have cycles, while the result is a
-//! tree, so every step is charged against the limits of size and depth.
+//! Reads a Java value as a Rust type.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -7,59 +6,22 @@ use std::cell::Cell;
 use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer};
 use serde::de::{self, Deserialize, Deserializer, Error as _, Unexpected, Visitor};
 
-use super::super::collection::{Contents, Items};
-use super::super::graph::{ENDPOINT_REF, Node, Primitive};
-use super::super::view::{clip, source_name};
-use super::access::{EntriesAccess, FieldsAccess, ItemsAccess, Member, Variant};
+use super::access::{EntriesAccess, Member, Variant};
+use super::source::Source;
 use super::{ENDPOINT_ADDRESS, EXCEPTION, MappingError, Result, names_class, variant_class};
-use crate::rpc::{JavaError, JavaLimits, JavaRef};
+use crate::jvm::collection::Contents;
+use crate::jvm::graph::{ENDPOINT_REF, Primitive};
+use crate::jvm::view::clip;
+use crate::jvm::{JavaLimits, JavaRef};
 
 pub(super) fn read<'de, T: Deserialize<'de>>(
     value: JavaRef<'de>,
     limits: &JavaLimits,
 ) -> Result<T> {
-    let outside = Source {
-        value,
-        limits,
-        spent: &Cell::new(0),
-        depth: 0,
-    };
-    T::deserialize(outside.child(value)?)
-}
-
-/// A value that has been paid for.
-#[derive(Clone, Copy)]
-pub(super) struct Source<'de, 'l> {
-    pub(super) value: JavaRef<'de>,
-    limits: &'l JavaLimits,
-    spent: &'l Cell<usize>,
-    depth: usize,
+    T::deserialize(Source::root(value, limits, &Cell::new(0))?)
 }
 
 impl<'de> Source<'de, '_> {
-    pub(super) fn child(self, value: JavaRef<'de>) -> Result<Self> {
-        if self.depth == self.limits.depth {
-            return Err(MappingError::new(JavaError::TooDeep(self.depth)));
-        }
-        // An array is paid for when its contents are read.
-        let node = value.node().filter(|_| value.array_items().is_none());
-        self.spend(node.map_or(0, Node::weight))?;
-        let depth = self.depth + 1;
-        Ok(Self {
-            value,
-            depth,
-            ..self
-        })
-    }
-
-    pub(super) fn spend(self, cost: usize) -> Result<()> {
-        self.spent.set(self.spent.get().saturating_add(cost));
-        match self.spent.get() <= self.limits.size {
-            true => Ok(()),
-            false => Err(MappingError::new(JavaError::TooLarge(self.limits.size))),
-        }
-    }
-
     fn text<V: Visitor<'de>>(self, text: &'de str, visitor: V) -> Result<V::Value> {
         self.spend(text.len())?;
         visitor.visit_borrowed_str(text)
@@ -80,45 +42,6 @@ impl<'de> Source<'de, '_> {
     fn constant(self) -> Result<Option<&'de str>> {
         self.spend(self.value.enumeration_cost())?;
         Ok(self.value.as_enum())
-    }
-
-    fn items<V: Visitor<'de>>(self, items: Items<'de>, visitor: V) -> Result<V::Value> {
-        let mut access = ItemsAccess {
-            source: self,
-            items,
-            next: 0,
-        };
-        let value = visitor.visit_seq(&mut access)?;
-        match access.items.len() {
-            len if len == access.next => Ok(value),
-            len => Err(MappingError::invalid_length(
-                len,
-                &&*format!("{} elements", access.next),
-            )),
-        }
-    }
-
-    pub(super) fn fields<V: Visitor<'de>>(
-        self,
-        class: Option<&'de str>,
-        visitor: V,
-    ) -> Result<V::Value> {
-        let class = class.map(|class| ("@class", Member::Class(class)));
-        let fields =
-            (self.value.fields()).map(|(name, value)| (source_name(name), Member::Value(value)));
-        self.members(class.into_iter().chain(fields), visitor)
-    }
-
-    fn members<V: Visitor<'de>>(
-        self,
-        members: impl Iterator<Item = (&'de str, Member<'de>)>,
-        visitor: V,
-    ) -> Result<V::Value> {
-        visitor.visit_map(FieldsAccess {
-            source: self,
-            members,
-            current: None,
-        })
     }
 
     fn endpoint<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {

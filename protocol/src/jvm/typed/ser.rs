@@ -2,11 +2,12 @@
 
 use serde::ser::{self, Serialize, Serializer};
 
-use super::super::enumeration::spark_names;
-use super::super::graph::Primitive;
 use super::draft::{Draft, primitive_named};
 use super::{ENDPOINT_ADDRESS, MappingError, Result, names_class, variant_class};
-use crate::rpc::{EndpointAddress, JavaValue};
+use crate::jvm::JavaValue;
+use crate::jvm::enumeration::spark_names;
+use crate::jvm::graph::Primitive;
+use crate::rpc::EndpointAddress;
 
 #[derive(Default)]
 pub(super) struct Drafter {

@@ -5,7 +5,8 @@ use super::graph::{
     ENDPOINT_REF, Graph, Instance, MODULE_PROXY, Node, Primitive, SERIALIZABLE_BUFFER, Slot,
 };
 use crate::Printable;
-use crate::rpc::{EndpointAddress, RpcAddress, utf};
+use crate::jvm::utf;
+use crate::rpc::{EndpointAddress, RpcAddress};
 
 /// A place in a [`JavaValue`](super::JavaValue). Each `as_` method gives `None` for a value of
 /// another kind, and none tells a primitive from its box.
@@ -13,7 +14,7 @@ use crate::rpc::{EndpointAddress, RpcAddress, utf};
 /// `Debug` shows the start of one level only, since a graph may be huge or have cycles.
 ///
 /// ```
-/// use flintwire_protocol::rpc::{JavaRef, JavaValue};
+/// use flintwire_protocol::jvm::{JavaRef, JavaValue};
 ///
 /// let value = JavaValue::array("java.lang.Object", [JavaValue::from(7), "seven".into()]);
 /// let numbers: Vec<_> = value.root().elements().unwrap().map(JavaRef::as_i64).collect();
@@ -207,7 +208,7 @@ impl<'a> JavaRef<'a> {
         Self { graph, slot }
     }
 
-    pub(in crate::rpc) fn of_class(self, class: &str) -> Option<Self> {
+    pub(crate) fn of_class(self, class: &str) -> Option<Self> {
         (self.class_name()? == class).then_some(self)
     }
 

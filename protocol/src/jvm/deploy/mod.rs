@@ -4,8 +4,8 @@
 //! example `spark_worker` of `flintwire-tokio` registers with a Master.
 //!
 //! ```
-//! use flintwire_protocol::rpc::JavaValue;
-//! use flintwire_protocol::rpc::deploy::DeployMessage;
+//! use flintwire_protocol::jvm::JavaValue;
+//! use flintwire_protocol::jvm::deploy::DeployMessage;
 //!
 //! let request = DeployMessage::RequestDriverStatus { driver_id: "driver-0001".into() };
 //! let value = JavaValue::from(request.clone());
@@ -22,7 +22,8 @@ mod parts;
 use serde::{Deserialize, Serialize};
 
 pub use self::parts::*;
-use crate::rpc::{EndpointAddress, JavaValue, RpcAddress};
+use crate::jvm::JavaValue;
+use crate::rpc::{EndpointAddress, RpcAddress};
 
 /// A message, which converts into a [`JavaValue`] and is read with [`JavaValue::to_typed`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
-use super::super::enumeration::spark_names;
-use super::super::graph::{Primitive, SERIALIZABLE_BUFFER};
 use super::{EXCEPTION, MappingError, Result};
-use crate::rpc::{EndpointAddress, JavaObject, JavaValue};
+use crate::jvm::enumeration::spark_names;
+use crate::jvm::graph::{Primitive, SERIALIZABLE_BUFFER};
+use crate::jvm::{JavaObject, JavaValue};
+use crate::rpc::EndpointAddress;
 
 #[derive(Debug)]
 pub(super) enum Draft {

@@ -20,7 +20,7 @@ impl JavaValue {
     /// in the form that the peer's Scala version expects.
     ///
     /// ```
-    /// # use flintwire_protocol::rpc::JavaValue;
+    /// # use flintwire_protocol::jvm::JavaValue;
     /// let request = JavaValue::case_object("org.apache.spark.deploy.DeployMessages$RequestMasterState");
     /// ```
     pub fn case_object(class: &str) -> Self {
@@ -93,7 +93,7 @@ impl JavaValue {
     }
 
     /// A `java.lang.Class`, whose UID the JVM checks on reading it.
-    pub(in crate::rpc) fn class(name: &str) -> Self {
+    pub(crate) fn class(name: &str) -> Self {
         Self::instance(Graph::default(), Class::new(name, None), Instance::Class)
     }
 
@@ -208,7 +208,7 @@ impl From<JavaRef<'_>> for JavaValue {
 /// Fields that are left out get Java's defaults, and no constructor runs.
 ///
 /// ```
-/// use flintwire_protocol::rpc::{JavaObject, JavaValue};
+/// use flintwire_protocol::jvm::{JavaObject, JavaValue};
 ///
 /// // case class RequestDriverStatus(driverId: String)
 /// let request: JavaValue = JavaObject::new("org.apache.spark.deploy.DeployMessages$RequestDriverStatus")

@@ -42,7 +42,7 @@ impl<'a> JavaRef<'a> {
     /// is [unknown](Self::as_enum). A buffer is its bytes.
     ///
     /// ```
-    /// use flintwire_protocol::rpc::JavaValue;
+    /// use flintwire_protocol::jvm::JavaValue;
     ///
     /// let ports = JavaValue::map([("ui", JavaValue::seq([8080, 8081]))]);
     /// assert_eq!(serde_json::to_string(&ports.root().plain())?, r#"{"ui":[8080,8081]}"#);

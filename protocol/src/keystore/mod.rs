@@ -8,20 +8,20 @@ use rustls::pki_types::CertificateDer;
 use thiserror::Error;
 use zeroize::Zeroizing;
 
-pub(super) use self::pbe::decrypt_key;
+pub(crate) use self::pbe::decrypt_key;
 
 /// The contents of a JKS or PKCS#12 store. Each key has a password of its own, and a trust store
 /// is read without them, so the keys are still encrypted.
 #[derive(Default)]
-pub(super) struct Store {
-    pub(super) keys: Vec<KeyEntry>,
-    pub(super) certificates: Vec<CertificateDer<'static>>,
+pub(crate) struct Store {
+    pub(crate) keys: Vec<KeyEntry>,
+    pub(crate) certificates: Vec<CertificateDer<'static>>,
 }
 
-pub(super) struct KeyEntry {
+pub(crate) struct KeyEntry {
     key: StoredKey,
     /// The chains that may be this key's. Only PKCS#12 can leave more than one possible.
-    pub(super) chains: Vec<Vec<CertificateDer<'static>>>,
+    pub(crate) chains: Vec<Vec<CertificateDer<'static>>>,
 }
 
 enum StoredKey {
@@ -31,7 +31,7 @@ enum StoredKey {
 }
 
 #[derive(Debug, Error)]
-pub(super) enum StoreError {
+pub(crate) enum StoreError {
     #[error("the store's password is wrong, or the file is damaged")]
     StorePassword,
     #[error("the store's certificates are encrypted, and its password is not set")]
@@ -62,7 +62,7 @@ pub(super) enum StoreError {
 impl Store {
     /// As in Java, the content tells the format, and only a `password` has the store's integrity
     /// checked. Without one, `key_password` is tried on encrypted certificates.
-    pub(super) fn read(
+    pub(crate) fn read(
         file: &[u8],
         password: Option<&str>,
         key_password: Option<&str>,
@@ -80,7 +80,7 @@ impl Store {
 
 impl KeyEntry {
     /// The key as plain PKCS#8.
-    pub(super) fn open(&self, password: &str) -> Result<Zeroizing<Vec<u8>>, StoreError> {
+    pub(crate) fn open(&self, password: &str) -> Result<Zeroizing<Vec<u8>>, StoreError> {
         match &self.key {
             StoredKey::Plain(key) => Ok(key.clone()),
             StoredKey::Encrypted(key) => decrypt_key(key, password),

@@ -9,7 +9,7 @@ impl JavaValue {
     /// in the order of the source.
     ///
     /// ```
-    /// # use flintwire_protocol::rpc::JavaValue;
+    /// # use flintwire_protocol::jvm::JavaValue;
     /// let state = JavaValue::enumeration("org.apache.spark.deploy.ExecutorState", 1);
     /// assert_eq!(state.root().as_enum(), Some("RUNNING"));
     /// ```

@@ -5,6 +5,7 @@ mod de;
 mod draft;
 mod from_json;
 mod ser;
+mod source;
 
 use std::fmt;
 
@@ -14,7 +15,7 @@ use thiserror::Error;
 use self::draft::Draft;
 use super::{JavaLimits, JavaRef, JavaValue};
 use crate::Printable;
-use crate::rpc::utf;
+use crate::jvm::utf;
 
 type Result<T, E = MappingError> = std::result::Result<T, E>;
 
@@ -37,7 +38,7 @@ impl JavaValue {
     /// A variant may also be named as a whole class, or wrap a struct that is.
     ///
     /// ```
-    /// use flintwire_protocol::rpc::JavaValue;
+    /// use flintwire_protocol::jvm::JavaValue;
     /// use serde::{Deserialize, Serialize};
     ///
     /// // object Jobs { case class Submit(jobId: Long, args: Seq[String]); case object Stop }
@@ -52,7 +53,7 @@ impl JavaValue {
     /// let value = JavaValue::from_typed(&submit)?;
     /// assert_eq!(value.root().class_name(), Some("com.example.Jobs$Submit"));
     /// assert_eq!(value.to_typed::<Jobs>()?, submit);
-    /// # Ok::<(), flintwire_protocol::rpc::MappingError>(())
+    /// # Ok::<(), flintwire_protocol::jvm::MappingError>(())
     /// ```
     pub fn from_typed(typed: &impl Serialize) -> Result<Self, MappingError> {
         typed.serialize(ser::Drafter::default())?.finish()
@@ -81,13 +82,13 @@ impl JavaValue {
     /// | `java.lang.Exception` | Its message |
     ///
     /// ```
-    /// use flintwire_protocol::rpc::JavaValue;
+    /// use flintwire_protocol::jvm::JavaValue;
     /// use serde_json::json;
     ///
     /// let id = json!({"@class": "long", "@value": 7});
     /// let submit = JavaValue::from_json(json!({"@class": "com.example.Submit", "id": id, "args": ["-v"]}))?;
     /// assert_eq!(submit.field("id").unwrap().as_i64(), Some(7));
-    /// # Ok::<(), flintwire_protocol::rpc::MappingError>(())
+    /// # Ok::<(), flintwire_protocol::jvm::MappingError>(())
     /// ```
     pub fn from_json<'de>(json: impl Deserializer<'de>) -> Result<Self, MappingError> {
         Draft::deserialize(json)

@@ -26,7 +26,7 @@ impl<'a> JavaRef<'a> {
     /// The keys and values of a Scala or Java map.
     ///
     /// ```
-    /// use flintwire_protocol::rpc::JavaValue;
+    /// use flintwire_protocol::jvm::JavaValue;
     ///
     /// let environment = JavaValue::map([("TZ", "UTC")]);
     /// let (key, value) = environment.root().entries().unwrap().next().unwrap();

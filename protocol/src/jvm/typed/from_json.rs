@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::super::graph::Primitive;
 use super::MappingError;
 use super::draft::Draft;
-use crate::rpc::JavaValue;
+use crate::jvm::JavaValue;
+use crate::jvm::graph::Primitive;
 
 impl<'de> Deserialize<'de> for Draft {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {

@@ -11,7 +11,7 @@ impl JavaValue {
     /// version.
     ///
     /// ```
-    /// # use flintwire_protocol::rpc::JavaValue;
+    /// # use flintwire_protocol::jvm::JavaValue;
     /// let arguments = JavaValue::seq(["--cores", "2"]);
     /// assert_eq!(arguments.root().elements().unwrap().len(), 2);
     /// ```

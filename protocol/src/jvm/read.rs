@@ -5,12 +5,12 @@ use super::graph::{
     tag,
 };
 use super::{JavaError, JavaLimits, JavaValue};
-use crate::rpc::utf;
+use crate::jvm::utf;
 use crate::wire::Reader;
 
 impl JavaValue {
     /// Reads the first value of a stream. Like Spark, it ignores what follows.
-    pub(in crate::rpc) fn read(bytes: &[u8], limits: &JavaLimits) -> Result<Self, JavaError> {
+    pub(crate) fn read(bytes: &[u8], limits: &JavaLimits) -> Result<Self, JavaError> {
         let mut parser = Parser {
             input: Reader::new(bytes),
             graph: Graph::default(),

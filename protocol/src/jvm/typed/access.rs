@@ -1,18 +1,60 @@
 //! Hands the parts of a collection, an object or a variant to serde, one at a time.
 
 use serde::de::value::BorrowedStrDeserializer;
-use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, Error as _, Visitor};
 
-use super::super::collection::Items;
-use super::super::graph::Slot;
-use super::de::Source;
+use super::source::Source;
 use super::{MappingError, Result};
-use crate::rpc::JavaRef;
+use crate::jvm::JavaRef;
+use crate::jvm::collection::Items;
+use crate::jvm::graph::Slot;
+use crate::jvm::view::source_name;
 
-pub(super) struct ItemsAccess<'de, 'l> {
-    pub(super) source: Source<'de, 'l>,
-    pub(super) items: Items<'de>,
-    pub(super) next: usize,
+impl<'de> Source<'de, '_> {
+    pub(super) fn items<V: Visitor<'de>>(self, items: Items<'de>, visitor: V) -> Result<V::Value> {
+        let mut access = ItemsAccess {
+            source: self,
+            items,
+            next: 0,
+        };
+        let value = visitor.visit_seq(&mut access)?;
+        match access.items.len() {
+            len if len == access.next => Ok(value),
+            len => Err(MappingError::invalid_length(
+                len,
+                &&*format!("{} elements", access.next),
+            )),
+        }
+    }
+
+    pub(super) fn fields<V: Visitor<'de>>(
+        self,
+        class: Option<&'de str>,
+        visitor: V,
+    ) -> Result<V::Value> {
+        let class = class.map(|class| ("@class", Member::Class(class)));
+        let fields =
+            (self.value.fields()).map(|(name, value)| (source_name(name), Member::Value(value)));
+        self.members(class.into_iter().chain(fields), visitor)
+    }
+
+    pub(super) fn members<V: Visitor<'de>>(
+        self,
+        members: impl Iterator<Item = (&'de str, Member<'de>)>,
+        visitor: V,
+    ) -> Result<V::Value> {
+        visitor.visit_map(FieldsAccess {
+            source: self,
+            members,
+            current: None,
+        })
+    }
+}
+
+struct ItemsAccess<'de, 'l> {
+    source: Source<'de, 'l>,
+    items: Items<'de>,
+    next: usize,
 }
 
 impl<'de> de::SeqAccess<'de> for ItemsAccess<'de, '_> {
@@ -57,10 +99,10 @@ pub(super) enum Member<'de> {
     Value(JavaRef<'de>),
 }
 
-pub(super) struct FieldsAccess<'de, 'l, I> {
-    pub(super) source: Source<'de, 'l>,
-    pub(super) members: I,
-    pub(super) current: Option<(&'de str, Member<'de>)>,
+struct FieldsAccess<'de, 'l, I> {
+    source: Source<'de, 'l>,
+    members: I,
+    current: Option<(&'de str, Member<'de>)>,
 }
 
 impl<'de, I: Iterator<Item = (&'de str, Member<'de>)>> de::MapAccess<'de>

@@ -8,7 +8,7 @@ use simd_cesu8::mutf8;
 use crate::wire::{FieldError, Reader};
 
 /// Half a surrogate pair, which a Java string may hold, becomes U+FFFD.
-pub(super) fn read<'a>(
+pub(crate) fn read<'a>(
     r: &mut Reader<'a>,
     field: &'static str,
 ) -> Result<Cow<'a, str>, FieldError> {
@@ -16,7 +16,7 @@ pub(super) fn read<'a>(
     r.take(len.into(), field).map(mutf8::decode_lossy)
 }
 
-pub(super) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Result<(), FieldError> {
+pub(crate) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Result<(), FieldError> {
     let bytes = encode(text);
     out.put_u16(count(bytes.len(), field)?);
     out.put_slice(&bytes);
@@ -24,7 +24,7 @@ pub(super) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Resul
 }
 
 /// `text` in modified UTF-8.
-pub(super) fn encode(text: &str) -> Cow<'_, [u8]> {
+pub(crate) fn encode(text: &str) -> Cow<'_, [u8]> {
     match is_plain(text.as_bytes()) {
         true => text.as_bytes().into(),
         false => mutf8::encode(text),
@@ -38,7 +38,7 @@ fn is_plain(bytes: &[u8]) -> bool {
 }
 
 /// `len`, if it fits the 16 or 32 bits that `field` has for it.
-pub(super) fn count<T: TryFrom<usize>>(len: usize, field: &'static str) -> Result<T, FieldError> {
+pub(crate) fn count<T: TryFrom<usize>>(len: usize, field: &'static str) -> Result<T, FieldError> {
     T::try_from(len).map_err(|_| FieldError::OutOfRange {
         field,
         value: len as i64,
@@ -46,7 +46,7 @@ pub(super) fn count<T: TryFrom<usize>>(len: usize, field: &'static str) -> Resul
 }
 
 /// The start of `text`, in at most `max` bytes.
-pub(super) fn clip(text: &str, max: usize) -> &str {
+pub(crate) fn clip(text: &str, max: usize) -> &str {
     let mut ends = (0..=max.min(text.len())).rev();
     &text[..ends.find(|&end| text.is_char_boundary(end)).unwrap_or(0)]
 }

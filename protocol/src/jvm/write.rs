@@ -8,14 +8,11 @@ use super::graph::{
     Class, FIRST_HANDLE, FieldType, Graph, Id, Instance, MAGIC, MODULE_PROXY, Node, Slot, flag, tag,
 };
 use super::{JavaError, JavaValue};
-use crate::rpc::{Dialect, utf};
+use crate::jvm::utf;
+use crate::rpc::Dialect;
 
 impl JavaValue {
-    pub(in crate::rpc) fn write(
-        &self,
-        dialect: &Dialect,
-        out: &mut Vec<u8>,
-    ) -> Result<(), JavaError> {
+    pub(crate) fn write(&self, dialect: &Dialect, out: &mut Vec<u8>) -> Result<(), JavaError> {
         out.put_slice(&MAGIC);
         let mut writer = Writer {
             graph: &self.graph,

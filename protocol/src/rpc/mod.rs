@@ -63,7 +63,7 @@ pub use dialects::Dialects;
 pub use envelope::{Envelope, EnvelopeError};
 pub use error::LinkError;
 pub use exception::RemoteException;
-pub use inbox::{Admission, Inbox, InboxLimits, Ticket};
+pub use inbox::{Admission, Inbox, InboxLimits, Sender, Ticket, Wait};
 pub use link::{Link, Routed};
 pub use outgoing::{Outgoing, Recipient};
 pub use payload::{Payload, PayloadError};

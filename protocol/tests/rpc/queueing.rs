@@ -1,8 +1,20 @@
+use std::time::{Duration, Instant};
+
+use flintwire_protocol::rpc::Sender::{CanBeRefused, MustWait, Nobody};
 use flintwire_protocol::rpc::{
-    Admission, Inbox, InboxLimits, RemoteException, RouteError, Router, Ticket, VERIFIER,
+    Admission, Inbox, InboxLimits, RemoteException, RouteError, Router, Ticket, VERIFIER, Wait,
 };
 
-fn waiting(admission: Admission) -> Ticket {
+const SECOND: Duration = Duration::from_secs(1);
+
+fn inbox(limits: impl FnOnce(InboxLimits) -> InboxLimits) -> (Inbox<u32>, Instant) {
+    (
+        Inbox::new(limits(InboxLimits::default()), SECOND),
+        Instant::now(),
+    )
+}
+
+fn waiting(admission: Admission<u32>) -> Ticket {
     match admission {
         Admission::Waiting(ticket) => ticket,
         other => panic!("{other:?}"),
@@ -19,21 +31,21 @@ fn drain(inbox: &mut Inbox<u32>) -> Vec<u32> {
 
 #[test]
 fn waiting_messages_keep_their_order_and_survive_a_close() {
-    let mut inbox = Inbox::new(InboxLimits::default().max_messages(2));
-    let admissions: Vec<_> = (0..6).map(|n| inbox.push(n, 1)).collect();
+    let (mut inbox, now) = inbox(|limits| limits.max_messages(2));
+    let admissions: Vec<_> = (0..6).map(|n| inbox.push(n, 1, MustWait, now)).collect();
     assert_eq!(admissions[..2], [Admission::Queued; 2]);
     assert_eq!(inbox.withdraw(waiting(admissions[3])), Some(3));
-    assert_eq!(inbox.leave(waiting(admissions[4])), None);
+    inbox.leave(waiting(admissions[4]));
     inbox.close();
-    assert_eq!(inbox.push(6, 1), Admission::Closed);
+    assert_eq!(inbox.push(6, 1, MustWait, now), Admission::Closed(6));
     assert_eq!(drain(&mut inbox), [0, 1, 2, 4, 5]);
 }
 
 #[test]
 fn one_message_may_pass_the_limit_on_bytes() {
-    let mut inbox = Inbox::new(InboxLimits::default().max_bytes(10));
-    assert_eq!(inbox.push(0, 1000), Admission::Queued);
-    let tickets = [1, 2].map(|n| waiting(inbox.push(n, 10)));
+    let (mut inbox, now) = inbox(|limits| limits.max_bytes(10));
+    assert_eq!(inbox.push(0, 1000, MustWait, now), Admission::Queued);
+    let tickets = [1, 2].map(|n| waiting(inbox.push(n, 10, MustWait, now)));
     inbox.take(1, &mut Vec::new());
     assert_eq!(
         tickets.map(|ticket| inbox.is_waiting(ticket)),
@@ -43,29 +55,61 @@ fn one_message_may_pass_the_limit_on_bytes() {
 }
 
 #[test]
-fn the_backlog_is_bounded_and_frees_up() {
-    let mut inbox = Inbox::new(InboxLimits::default().max_messages(1).max_backlog(1000));
+fn a_full_backlog_drops_nothing_and_holds_back_new_connections() {
+    let (mut inbox, now) = inbox(|limits| limits.max_messages(1).max_backlog(1000));
     for _ in 0..2 {
-        assert_eq!(inbox.push(0, 0), Admission::Queued);
-        let tickets = [1, 2, 3].map(|n| waiting(inbox.push(n, 300)));
-        assert_eq!(
-            tickets.map(|ticket| inbox.leave(ticket)),
-            [None, None, Some(3)]
-        );
-        assert_eq!(drain(&mut inbox), [0, 1, 2]);
+        assert_eq!(inbox.push(0, 0, MustWait, now), Admission::Queued);
+        let tickets = [1, 2, 3].map(|n| waiting(inbox.push(n, 300, MustWait, now)));
+        assert!(inbox.admits_connections(), "their senders are held back");
+        let admits = tickets.map(|ticket| {
+            inbox.leave(ticket);
+            inbox.leave(ticket);
+            inbox.admits_connections()
+        });
+        assert_eq!(admits, [true, false, false]);
+        assert_eq!(inbox.push(4, 0, Nobody, now), Admission::Queued);
+        assert_eq!(drain(&mut inbox), [0, 1, 2, 3, 4]);
+        assert!(inbox.admits_connections());
     }
 }
 
 #[test]
-fn a_stalled_inbox_refuses_until_its_endpoint_moves() {
-    let mut inbox = Inbox::new(InboxLimits::default().max_messages(1));
-    assert_eq!(inbox.push(0, 0), Admission::Queued);
-    waiting(inbox.push(1, 0));
-    assert!(!inbox.refuses());
-    inbox.handle_stall();
-    assert!(inbox.refuses());
+fn events_fill_the_backlog_too_but_not_that_of_a_stopped_endpoint() {
+    let (mut inbox, now) = inbox(|limits| limits.max_messages(1).max_backlog(1000));
+    let admits = [0, 1, 2].map(|n| {
+        assert_eq!(inbox.push(n, 244, Nobody, now), Admission::Queued);
+        inbox.admits_connections()
+    });
+    assert_eq!(admits, [true, true, false]);
+    inbox.close();
+    assert!(inbox.admits_connections());
+}
+
+#[test]
+fn an_endpoint_stalls_a_second_after_it_last_finished_and_until_it_moves() {
+    let (mut inbox, start) = inbox(|limits| limits.max_messages(1));
+    let at = |millis| start + Duration::from_millis(millis);
+    assert_eq!(inbox.push(0, 0, CanBeRefused, at(0)), Admission::Queued);
+    let ask = waiting(inbox.push(1, 0, CanBeRefused, at(5000)));
+    let send = waiting(inbox.push(2, 0, MustWait, at(5000)));
+
+    assert_eq!(inbox.check(ask, Some(at(0)), at(5000)), Wait::For(SECOND));
+    assert_eq!(
+        inbox.check(ask, Some(at(5500)), at(6000)),
+        Wait::For(SECOND / 2)
+    );
+    assert_eq!(inbox.check(ask, Some(at(5500)), at(6500)), Wait::Refused(1));
+    assert_eq!(inbox.check(send, None, at(9000)), Wait::For(Duration::MAX));
+    assert_eq!(
+        inbox.push(3, 0, CanBeRefused, at(9000)),
+        Admission::Refused(3)
+    );
+    waiting(inbox.push(4, 0, MustWait, at(9000)));
+
     inbox.take(1, &mut Vec::new());
-    assert!(!inbox.refuses());
+    assert_eq!(inbox.check(send, None, at(9000)), Wait::Admitted);
+    waiting(inbox.push(5, 0, CanBeRefused, at(9000)));
+    assert_eq!(drain(&mut inbox), [2, 4, 5]);
 }
 
 #[test]

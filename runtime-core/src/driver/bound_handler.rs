@@ -32,6 +32,11 @@ pub(crate) enum Lookup {
 /// Makes the handler of each connection.
 pub(crate) trait Bind: Send + Sync + 'static {
     fn bind(&self, peer: Client) -> Arc<dyn BoundHandler>;
+
+    /// Resolves when a listener may serve one more connection.
+    fn wait_for_room(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 }
 
 pub(crate) trait BoundHandler: Send + Sync {

@@ -9,6 +9,7 @@ use flintwire_protocol::Printable;
 use flintwire_protocol::connection::InboundId;
 use flintwire_protocol::rpc::{Link, RouteError, Routed, RpcAddress};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rustix::system::uname;
 use tracing::warn;
@@ -17,9 +18,10 @@ use super::channel::{Channel, LinkState, SharedLink};
 use super::config::RpcConfig;
 use super::content::Content;
 use super::env::{EnvState, Peer, RpcEnv};
-use super::mailbox::{Letter, Mailbox, PlaceInLine};
+use super::mailbox::{InboxItem, Mailbox, WaitingMessage};
 use super::responder::{Asker, RemoteAsker};
 use crate::driver::{Bind, BoundHandler, HandlerFuture, Lookup, Reply};
+use crate::sync::until;
 use crate::{Client, ConnectionError, FileServer, Incoming, MergedBlockId, Transport, tcp};
 
 impl RpcEnv {
@@ -107,6 +109,25 @@ impl Bind for Dispatchers {
             channel: OnceLock::new(),
         })
     }
+
+    fn wait_for_room(&self) -> BoxFuture<'_, ()> {
+        let full_mailbox = || {
+            let mailboxes = RpcEnv {
+                state: self.env.upgrade()?,
+            }
+            .mailboxes();
+            mailboxes
+                .into_iter()
+                .find(|mailbox| !mailbox.admits_connections())
+        };
+        Box::pin(async move {
+            while let Some(mailbox) = full_mailbox() {
+                let endpoint = Printable(&mailbox.name);
+                warn!(%endpoint, "the endpoint's backlog is full: new connections wait");
+                mailbox.wait_until_it_admits_connections().await;
+            }
+        })
+    }
 }
 
 /// Puts one connection's messages in their mailboxes. Endpoints answer straight to the session, so
@@ -125,25 +146,26 @@ impl Dispatcher {
         self.env.upgrade().map(|state| RpcEnv { state })
     }
 
-    /// `ask` is `None` for a send. Gives the message's place in line, if the inbox is full.
-    fn dispatch(&self, body: Bytes, ask: Option<InboundId>) -> Option<PlaceInLine<Peer>> {
+    /// `ask` is `None` for a send. Gives what to wait on, if the inbox is full.
+    fn dispatch(&self, body: Bytes, ask: Option<InboundId>) -> Option<WaitingMessage<Peer>> {
         let (Some(env), Some(channel)) = (self.env(), self.channel.get()) else {
             self.refuse(ask, &RouteError::Stopped.to_trace());
             return None;
         };
         match (route(&env, channel, body), ask) {
             (Routed::Deliver { endpoint, content }, _) => {
-                let posted = endpoint.post(Letter::Message {
+                let now = env.transport().now();
+                let message = InboxItem::Message {
                     content: Content::Remote(content),
                     asker: ask.map(|id| Asker::Remote(RemoteAsker::new(channel.clone(), id))),
-                    posted: env.transport().now(),
+                    posted: now,
                     from: Peer {
                         env,
                         channel: Some(channel.clone()),
                     },
-                });
-                match posted {
-                    Ok(place) => return place,
+                };
+                match endpoint.post(message, now) {
+                    Ok(waiting) => return waiting,
                     // The mailbox has told an asker itself.
                     Err(_) if ask.is_some() => {}
                     Err(refusal) => self.refuse(None, &refusal.to_trace()),
@@ -156,6 +178,15 @@ impl Dispatcher {
         None
     }
 
+    /// The session counts a message against the connection's limits until this call ends.
+    fn hold_back_sender(self: Arc<Self>, waiting: WaitingMessage<Peer>) -> HandlerFuture {
+        Box::pin(async move {
+            let closed = self.client.closed().map(drop);
+            until(closed, waiting.wait(self.client.transport())).await;
+            Ok(Reply::Nothing)
+        })
+    }
+
     fn refuse(&self, ask: Option<InboundId>, text: &str) {
         match ask {
             Some(id) => self.client.shared.answer(id, Err(text)),
@@ -166,15 +197,13 @@ impl Dispatcher {
 
 impl BoundHandler for Dispatcher {
     fn rpc(self: Arc<Self>, id: InboundId, body: Bytes) -> Option<HandlerFuture> {
-        let place = self.dispatch(body, Some(id))?;
-        let wait = async move { place.wait_or_refuse(self.client.transport()).await };
-        Some(wait.map(|_| Ok(Reply::Nothing)).boxed())
+        let waiting = self.dispatch(body, Some(id))?;
+        Some(self.hold_back_sender(waiting))
     }
 
     fn one_way(self: Arc<Self>, body: Bytes) -> Option<HandlerFuture> {
-        let place = self.dispatch(body, None)?;
-        let wait = async move { place.wait_or_leave(&self.client).await };
-        Some(wait.map(|()| Ok(Reply::Nothing)).boxed())
+        let waiting = self.dispatch(body, None)?;
+        Some(self.hold_back_sender(waiting))
     }
 
     fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture {
@@ -197,7 +226,7 @@ impl BoundHandler for Dispatcher {
         let Some(link) = self.dialled.clone().or_else(accepted) else {
             return;
         };
-        env.announce(|| Letter::Connected(link.address.clone()));
+        env.announce(|| InboxItem::Connected(link.address.clone()));
         (self.channel).get_or_init(|| Arc::new(Channel { client, link }));
     }
 
@@ -216,11 +245,11 @@ impl BoundHandler for Dispatcher {
         let addresses = || [&link.address].into_iter().chain(link.advertised.get());
         if !matches!(cause, PeerClosed | LocallyClosed | Idle) {
             for address in addresses() {
-                env.announce(|| Letter::NetworkError(cause.clone().into(), address.clone()));
+                env.announce(|| InboxItem::NetworkError(cause.clone().into(), address.clone()));
             }
         }
         for address in addresses() {
-            env.announce(|| Letter::Disconnected(address.clone()));
+            env.announce(|| InboxItem::Disconnected(address.clone()));
         }
     }
 }
@@ -235,7 +264,7 @@ fn route(env: &RpcEnv, channel: &Arc<Channel>, body: Bytes) -> Routed<Arc<Mailbo
     if let Some(address) = introduced {
         channel.link.advertised.get_or_init(|| address.clone());
         env.state.routes.lock().add_advertised(&address, channel);
-        env.announce(|| Letter::Connected(address.clone()));
+        env.announce(|| InboxItem::Connected(address.clone()));
     }
     routed
 }

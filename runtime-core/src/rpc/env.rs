@@ -17,7 +17,7 @@ use parking_lot::{Mutex, RwLock};
 use super::channel::Channel;
 use super::config::RpcConfig;
 use super::content::Content;
-use super::mailbox::{Letter, Mailbox};
+use super::mailbox::{InboxItem, Mailbox};
 use super::routes::Routes;
 use super::stats::EndpointStats;
 use crate::{Client, Error, FileServer, FileUri, Incoming, Server, Transport};
@@ -144,11 +144,14 @@ impl RpcEnv {
     }
 
     /// Gives every endpoint an event.
-    pub(super) fn announce(&self, event: impl Fn() -> Letter<Peer>) {
-        (self.mailboxes().iter()).for_each(|mailbox| mailbox.announce(event()));
+    pub(super) fn announce(&self, event: impl Fn() -> InboxItem<Peer>) {
+        for mailbox in self.mailboxes() {
+            // Only an endpoint that has been stopped refuses an event.
+            let _ = mailbox.post(event(), self.transport().now());
+        }
     }
 
-    fn mailboxes(&self) -> Vec<Arc<Mailbox<Peer>>> {
+    pub(super) fn mailboxes(&self) -> Vec<Arc<Mailbox<Peer>>> {
         self.state.router.read().endpoints().cloned().collect()
     }
 

@@ -4,42 +4,40 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use flintwire_protocol::Printable;
-use flintwire_protocol::rpc::{Admission, Inbox, InboxLimits, RouteError, RpcAddress, Ticket};
+use event_listener::Event;
+use flintwire_protocol::rpc::{Admission, Inbox, RouteError, RpcAddress, Sender, Ticket, Wait};
 use parking_lot::Mutex;
-use tracing::error;
 
 use super::content::Content;
 use super::responder::Asker;
 use super::stats::EndpointStats;
-use crate::sync::until;
-use crate::{Client, ConnectionError, Transport};
+use crate::sync::wait_for;
+use crate::{ConnectionError, Transport};
 
-/// How many queued letters may share their connection's read buffers. An endpoint that keeps up
+/// How many queued messages may share their connection's read buffers. An endpoint that keeps up
 /// thus copies nothing, and one that stalls holds few buffers.
 const MAX_ATTACHED: usize = 256;
 
 /// `P` says where a message came from.
 pub(super) struct Mailbox<P> {
     pub(super) name: String,
-    /// How long the endpoint may handle nothing before waiting senders are refused.
-    patience: Duration,
-    /// Its `queued` counts only the letters that workers have in hand.
+    /// Its `queued` counts only the items that workers have taken and not yet finished.
     pub(super) stats: Mutex<EndpointStats>,
     state: Mutex<MailboxState<P>>,
+    /// Fires when the inbox admits connections again.
+    backlog_freed: Event,
 }
 
 struct MailboxState<P> {
-    inbox: Inbox<Letter<P>>,
+    inbox: Inbox<InboxItem<P>>,
     senders: BTreeMap<Ticket, Waker>,
     idle_workers: Vec<(usize, Waker)>,
-    /// How many letters found the backlog full since the endpoint was last told.
-    lost: usize,
 }
 
-pub(super) enum Letter<P> {
+/// A message or a network event.
+pub(super) enum InboxItem<P> {
     /// A send has no asker.
     Message {
         content: Content,
@@ -50,10 +48,24 @@ pub(super) enum Letter<P> {
     Connected(RpcAddress),
     Disconnected(RpcAddress),
     NetworkError(Box<ConnectionError>, RpcAddress),
-    Lost(usize),
 }
 
-impl<P> Letter<P> {
+impl<P> InboxItem<P> {
+    fn size_and_sender(&self) -> (usize, Sender) {
+        match self {
+            Self::Message { content, asker, .. } => match (content, asker) {
+                (Content::Remote(bytes), None) => (bytes.len(), Sender::MustWait),
+                (Content::Remote(bytes), Some(_)) => (bytes.len(), Sender::CanBeRefused),
+                // A local value's size is unknown, so only the count of those is limited.
+                (Content::Local(_), _) => (0, Sender::CanBeRefused),
+            },
+            // A peer chooses the host that it advertises, up to 64 KiB of it.
+            Self::Connected(address)
+            | Self::Disconnected(address)
+            | Self::NetworkError(_, address) => (address.host().len(), Sender::Nobody),
+        }
+    }
+
     /// Tells a remote asker why. A local sender learns it from the call that it made.
     fn refuse(self, refusal: RouteError) -> RouteError {
         if let Self::Message {
@@ -68,86 +80,64 @@ impl<P> Letter<P> {
 }
 
 impl<P> Mailbox<P> {
-    pub(super) fn new(name: &str, limits: InboxLimits, patience: Duration) -> Self {
+    pub(super) fn new(name: &str, inbox: Inbox<InboxItem<P>>) -> Self {
         Self {
             name: name.to_owned(),
-            patience,
             stats: Mutex::default(),
             state: Mutex::new(MailboxState {
-                inbox: Inbox::new(limits),
+                inbox,
                 senders: BTreeMap::new(),
                 idle_workers: Vec::new(),
-                lost: 0,
             }),
+            backlog_freed: Event::new(),
         }
     }
 
-    /// Queues `letter`, or gives it a place in the line.
+    /// Queues `item`. If the inbox is full, gives what its sender has to wait on.
     pub(super) fn post(
         self: &Arc<Self>,
-        mut letter: Letter<P>,
-    ) -> Result<Option<PlaceInLine<P>>, RouteError> {
-        let (size, can_be_refused) = match &letter {
-            Letter::Message { content, asker, .. } => match content {
-                Content::Remote(bytes) => (bytes.len(), asker.is_some()),
-                // A local value's size is unknown, so only the count of those is limited.
-                Content::Local(_) => (0, true),
-            },
-            // A peer chooses the host that it advertises, up to 64 KiB of it.
-            Letter::Connected(address)
-            | Letter::Disconnected(address)
-            | Letter::NetworkError(_, address) => (address.host().len(), false),
-            Letter::Lost(_) => (0, false),
-        };
+        mut item: InboxItem<P>,
+        now: Instant,
+    ) -> Result<Option<WaitingMessage<P>>, RouteError> {
+        let (size, sender) = item.size_and_sender();
+        let mut is_local = false;
         let mut state = self.state.lock();
-        if state.inbox.is_closed() {
-            drop(state);
-            return Err(letter.refuse(RouteError::NotFound(self.name.clone())));
+        if let InboxItem::Message { content, .. } = &mut item {
+            is_local = matches!(content, Content::Local(_));
+            if state.inbox.len() >= MAX_ATTACHED {
+                content.detach();
+            }
         }
-        if can_be_refused && state.inbox.refuses() {
-            drop(state);
-            return Err(self.refuse(letter));
-        }
-        if state.inbox.len() >= MAX_ATTACHED
-            && let Letter::Message { content, .. } = &mut letter
-        {
-            content.detach();
-        }
-        if let Admission::Waiting(ticket) = state.inbox.push(letter, size) {
-            return Ok(Some(PlaceInLine {
-                mailbox: self.clone(),
-                ticket,
-                is_left: false,
-            }));
-        }
-        if let Some((_, worker)) = state.idle_workers.pop() {
-            drop(state);
+        let admission = state.inbox.push(item, size, sender, now);
+        let worker = state.idle_workers.pop();
+        drop(state);
+        if let Some((_, worker)) = worker {
             worker.wake();
         }
-        Ok(None)
-    }
-
-    /// Queues an event, which has no sender to hold back.
-    pub(super) fn announce(self: &Arc<Self>, event: Letter<P>) {
-        if let Ok(Some(place)) = self.post(event) {
-            place.leave();
+        match admission {
+            Admission::Queued => Ok(None),
+            Admission::Waiting(ticket) => Ok(Some(WaitingMessage {
+                mailbox: self.clone(),
+                ticket,
+                is_local,
+            })),
+            Admission::Refused(item) => Err(self.refuse_as_full(item)),
+            Admission::Closed(item) => Err(item.refuse(RouteError::NotFound(self.name.clone()))),
         }
     }
 
-    /// Fills `batch` with up to `max` letters. Says false once it is closed and empty.
+    /// Fills `batch` with up to `max` items. Says false once the inbox is closed and empty.
     pub(super) fn poll_take(
         &self,
         cx: &Context<'_>,
         worker: usize,
         max: usize,
-        batch: &mut Vec<Letter<P>>,
+        batch: &mut Vec<InboxItem<P>>,
     ) -> Poll<bool> {
         let mut state = self.state.lock();
         state.idle_workers.retain(|&(idle, _)| idle != worker);
+        let held_back_connections = !state.inbox.admits_connections();
         state.inbox.take(max, batch);
-        if state.lost > 0 {
-            batch.push(Letter::Lost(std::mem::take(&mut state.lost)));
-        }
         if batch.is_empty() && !state.inbox.is_closed() {
             state.idle_workers.push((worker, cx.waker().clone()));
             return Poll::Pending;
@@ -164,7 +154,21 @@ impl<P> Mailbox<P> {
         }
         drop(state);
         woken.into_iter().for_each(Waker::wake);
+        if held_back_connections {
+            self.backlog_freed.notify(usize::MAX);
+        }
         Poll::Ready(!batch.is_empty())
+    }
+
+    pub(super) fn admits_connections(&self) -> bool {
+        self.state.lock().inbox.admits_connections()
+    }
+
+    pub(super) async fn wait_until_it_admits_connections(&self) {
+        wait_for(&self.backlog_freed, || {
+            self.admits_connections().then_some(())
+        })
+        .await;
     }
 
     pub(super) fn read_stats(&self) -> EndpointStats {
@@ -179,83 +183,58 @@ impl<P> Mailbox<P> {
         let workers = std::mem::take(&mut state.idle_workers);
         drop(state);
         workers.into_iter().for_each(|(_, waker)| waker.wake());
+        self.backlog_freed.notify(usize::MAX);
     }
 
-    fn refuse(&self, letter: Letter<P>) -> RouteError {
+    fn refuse_as_full(&self, item: InboxItem<P>) -> RouteError {
         self.stats.lock().refused += 1;
-        letter.refuse(RouteError::Full(self.name.clone()))
+        item.refuse(RouteError::Full(self.name.clone()))
     }
 }
 
-/// A letter's place in the line. Dropping it withdraws the letter, unless that has got in.
-pub(super) struct PlaceInLine<P> {
+/// A message that waits for room in an inbox. Dropping this withdraws a local message, whose caller
+/// has given up. A remote message stays, since its sender may count on it.
+pub(super) struct WaitingMessage<P> {
     mailbox: Arc<Mailbox<P>>,
     ticket: Ticket,
-    is_left: bool,
+    is_local: bool,
 }
 
-impl<P> PlaceInLine<P> {
-    /// Waits for as long as the endpoint makes progress, and withdraws the letter if it stalls.
-    pub(super) async fn wait_or_refuse(self, transport: &Transport) -> Result<(), RouteError> {
+impl<P> WaitingMessage<P> {
+    /// Waits until the inbox admits or refuses the message.
+    pub(super) async fn wait(self, transport: &Transport) -> Result<(), RouteError> {
         let mailbox = &self.mailbox;
         loop {
-            let handled = mailbox.stats.lock().finished();
-            let admitted = transport.timeout(mailbox.patience, self.admitted());
-            if admitted.await.is_some() {
+            let (last_finished, now) = (mailbox.stats.lock().last_finished, transport.now());
+            let next = (mailbox.state.lock().inbox).check(self.ticket, last_finished, now);
+            let time = match next {
+                Wait::Admitted => return Ok(()),
+                Wait::Refused(item) => return Err(mailbox.refuse_as_full(item)),
+                Wait::For(time) => time,
+            };
+            let admitted = poll_fn(|cx| self.poll_admitted(cx));
+            if transport.timeout(time, admitted).await.is_some() {
                 return Ok(());
             }
-            if mailbox.stats.lock().finished() == handled {
-                let mut state = mailbox.state.lock();
-                let Some(letter) = state.inbox.withdraw(self.ticket) else {
-                    return Ok(());
-                };
-                state.inbox.handle_stall();
-                drop(state);
-                return Err(mailbox.refuse(letter));
-            }
         }
     }
 
-    /// Holds back `sender`, which cannot be told of a refusal, for as long as it is connected.
-    pub(super) async fn wait_or_leave(self, sender: &Client) {
-        let gone = async { drop(sender.closed().await) };
-        if until(gone, self.admitted()).await.is_none() {
-            self.leave();
-        }
-    }
-
-    async fn admitted(&self) {
-        poll_fn(|cx| {
-            let mut state = self.mailbox.state.lock();
-            if !state.inbox.is_waiting(self.ticket) {
-                return Poll::Ready(());
-            }
-            state.senders.insert(self.ticket, cx.waker().clone());
-            Poll::Pending
-        })
-        .await;
-    }
-
-    fn leave(mut self) {
-        self.is_left = true;
+    fn poll_admitted(&self, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.mailbox.state.lock();
-        let lost = state.inbox.leave(self.ticket);
-        state.lost += usize::from(lost.is_some());
-        self.mailbox.stats.lock().lost += u64::from(lost.is_some());
-        let is_first_loss = lost.is_some() && state.lost == 1;
-        drop(state);
-        if is_first_loss {
-            let endpoint = Printable(&self.mailbox.name);
-            error!(%endpoint, "the endpoint has stalled and its backlog is full: losing messages");
+        if !state.inbox.is_waiting(self.ticket) {
+            return Poll::Ready(());
         }
+        state.senders.insert(self.ticket, cx.waker().clone());
+        Poll::Pending
     }
 }
 
-impl<P> Drop for PlaceInLine<P> {
+impl<P> Drop for WaitingMessage<P> {
     fn drop(&mut self) {
         let mut state = self.mailbox.state.lock();
         state.senders.remove(&self.ticket);
-        let _letter = (!self.is_left).then(|| state.inbox.withdraw(self.ticket));
+        let _dropped_outside_the_lock = self.is_local.then(|| state.inbox.withdraw(self.ticket));
+        state.inbox.leave(self.ticket);
         drop(state);
     }
 }

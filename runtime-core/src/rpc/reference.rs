@@ -17,7 +17,7 @@ use super::config::Timeout;
 use super::content::{Content, Request};
 use super::env::{Peer, RpcEnv};
 use super::error::{Fault, RpcError, answer};
-use super::mailbox::Letter;
+use super::mailbox::InboxItem;
 use super::responder::{Asker, reply_from};
 use crate::sync::until;
 
@@ -226,22 +226,24 @@ impl<M, R> EndpointRef<M, R> {
 
     fn start_locally(&self, content: Content, is_ask: bool) -> Result<Posted, Fault> {
         let (env, (reply_to, endpoint)) = (self.env(), is_ask.then(oneshot::channel).unzip());
-        let place = env.mailbox(self.address().name())?.post(Letter::Message {
+        let now = env.transport().now();
+        let message = InboxItem::Message {
             content,
             from: Peer {
                 env: env.clone(),
                 channel: None,
             },
             asker: reply_to.map(Asker::Local),
-            posted: env.transport().now(),
-        })?;
-        if place.is_none() && !is_ask {
+            posted: now,
+        };
+        let waiting = env.mailbox(self.address().name())?.post(message, now)?;
+        if waiting.is_none() && !is_ask {
             return Ok(Posted::ended(Ok(Content::EMPTY)));
         }
         let target = self.target.clone();
         Ok(self.in_time(async move {
-            if let Some(place) = place {
-                place.wait_or_refuse(target.env.transport()).await?;
+            if let Some(waiting) = waiting {
+                waiting.wait(target.env.transport()).await?;
             }
             let Some(endpoint) = endpoint else {
                 return Ok(Content::EMPTY);

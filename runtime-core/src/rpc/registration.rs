@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use flintwire_protocol::rpc::{EndpointAddress, InboxLimits, RouteError};
+use flintwire_protocol::rpc::{EndpointAddress, Inbox, InboxLimits, RouteError};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::executor::block_on;
@@ -17,7 +17,7 @@ use super::worker::Worker;
 use crate::Transport;
 use crate::sync::until;
 
-/// How many letters a serial endpoint takes from its inbox at once.
+/// How many messages and events a serial endpoint takes from its inbox at once.
 const BATCH: usize = 64;
 
 /// # Endpoints
@@ -43,7 +43,7 @@ impl RpcEnv {
             name,
             endpoint,
             limits: InboxLimits::default(),
-            patience: Duration::from_secs(1),
+            stalled_after: Duration::from_secs(1),
             is_isolated: false,
             copy: Box::new(|_| Vec::new()),
         }
@@ -69,7 +69,7 @@ pub struct EndpointBuilder<'a, E> {
     name: &'a str,
     endpoint: E,
     limits: InboxLimits,
-    patience: Duration,
+    stalled_after: Duration,
     is_isolated: bool,
     copy: MakeCopies<E>,
 }
@@ -106,15 +106,18 @@ impl<'a, E: Endpoint> EndpointBuilder<'a, E> {
 
     /// How long it may finish no message, with a full inbox, before it counts as stalled. Asks and
     /// local sends are then refused until it moves again. The default is one second.
-    pub fn stalled_after(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+    pub fn stalled_after(mut self, time: Duration) -> Self {
+        self.stalled_after = time;
         self
     }
 
     /// Starts the endpoint. Fails if the name is taken or the environment has been shut down.
     pub fn register(self) -> Result<EndpointRef<E::Message, E::Reply>, RouteError> {
         let (env, name, copy, is_isolated) = (self.env, self.name, self.copy, self.is_isolated);
-        let mailbox = Arc::new(Mailbox::new(name, self.limits, self.patience));
+        let mailbox = Arc::new(Mailbox::new(
+            name,
+            Inbox::new(self.limits, self.stalled_after),
+        ));
         let running = RunningEndpoint {
             mailbox: mailbox.clone(),
             _holds_shutdown: env.state.running.lock().clone(),
@@ -124,18 +127,18 @@ impl<'a, E: Endpoint> EndpointBuilder<'a, E> {
         let address = EndpointAddress::new(name, env.address().cloned());
         let reference = EndpointRef::new(env.clone(), address, Route::Local);
         let (this, transport) = (reference.clone(), env.transport().clone());
-        let hire = move |endpoint| Worker {
+        let new_worker = move |endpoint| Worker {
             endpoint,
             mailbox: mailbox.clone(),
             transport: transport.clone(),
         };
-        let mut worker = hire(self.endpoint);
+        let mut worker = new_worker(self.endpoint);
         spawn(env.transport(), is_isolated, async move {
             let _running = running;
             worker.start(this).await;
             let mut copies = Vec::new();
             for (endpoint, id) in copy(&worker.endpoint).into_iter().zip(1..) {
-                let (mut copy, (done, ended)) = (hire(endpoint), oneshot::channel::<()>());
+                let (mut copy, (done, ended)) = (new_worker(endpoint), oneshot::channel::<()>());
                 copies.push(ended);
                 spawn(&worker.transport, is_isolated, async move {
                     copy.serve(id, 1).await;

@@ -13,13 +13,13 @@ pub struct EndpointStats {
     pub handled: u64,
     /// Handled messages that ended in an error or a panic, or could not be read.
     pub failed: u64,
-    /// Network events, and reports of lost messages, that it has handled.
+    /// Network events that it has handled.
     pub events: u64,
     /// Local asks that were not handled, because their caller had given up.
     pub skipped: u64,
     /// Messages that were refused, because it had stalled with a full inbox.
     pub refused: u64,
-    /// Messages and events that were dropped, because its backlog was full.
+    /// Zero: an inbox holds back its senders, and drops nothing.
     pub lost: u64,
     /// The time that handled messages waited in the inbox, in all.
     pub total_wait: Duration,
@@ -29,9 +29,10 @@ pub struct EndpointStats {
     pub total_handling: Duration,
     /// The longest that a method took for one of them.
     pub max_handling: Duration,
+    /// When it was last done with a message or an event.
+    pub(super) last_finished: Option<Instant>,
 }
 
-// Each `record_` method takes one message or event off `queued`.
 impl EndpointStats {
     /// Counts a message that reached the inbox at `posted`, and was handled during `handling`.
     pub(super) fn record_message(
@@ -40,8 +41,8 @@ impl EndpointStats {
         handling: Range<Instant>,
         has_failed: bool,
     ) {
+        self.finish(handling.end);
         let (wait, handling) = (handling.start - posted, handling.end - handling.start);
-        self.queued = self.queued.saturating_sub(1);
         self.handled += 1;
         self.failed += u64::from(has_failed);
         self.total_wait = self.total_wait.saturating_add(wait);
@@ -51,19 +52,19 @@ impl EndpointStats {
     }
 
     /// Counts a network event.
-    pub(super) fn record_event(&mut self) {
-        self.queued = self.queued.saturating_sub(1);
+    pub(super) fn record_event(&mut self, now: Instant) {
+        self.finish(now);
         self.events += 1;
     }
 
     /// Counts an ask whose caller had given up.
-    pub(super) fn record_skipped(&mut self) {
-        self.queued = self.queued.saturating_sub(1);
+    pub(super) fn record_skipped(&mut self, now: Instant) {
+        self.finish(now);
         self.skipped += 1;
     }
 
-    /// How many messages and events it is done with. While this grows, it has not stalled.
-    pub(super) fn finished(&self) -> u64 {
-        self.handled + self.events + self.skipped
+    fn finish(&mut self, now: Instant) {
+        self.queued = self.queued.saturating_sub(1);
+        self.last_finished = self.last_finished.max(Some(now));
     }
 }

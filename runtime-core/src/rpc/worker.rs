@@ -14,12 +14,12 @@ use tracing::{error, warn};
 use super::endpoint::Endpoint;
 use super::env::Peer;
 use super::error::BoxError;
-use super::mailbox::{Letter, Mailbox};
+use super::mailbox::{InboxItem, Mailbox};
 use super::reference::EndpointRef;
 use super::responder::{Asker, AskerSlot};
 use crate::Transport;
 
-/// After this many letters, the other tasks get their turn.
+/// After this many messages and events, the worker lets other tasks run.
 const MAX_RUN: usize = 256;
 
 pub(super) struct Worker<E> {
@@ -34,26 +34,26 @@ impl<E: Endpoint> Worker<E> {
         self.report(started).await;
     }
 
-    /// Handles letters, up to `batch_size` for each visit to the mailbox, until it is closed and empty.
+    /// Handles messages and events, up to `batch_size` for each visit to the mailbox, until it is closed and empty.
     pub(super) async fn serve(&mut self, id: usize, batch_size: usize) {
         let (mut batch, mut run, mut slot) = (Vec::new(), 0, AskerSlot::default());
         let mailbox = self.mailbox.clone();
         while poll_fn(|cx| mailbox.poll_take(cx, id, batch_size, &mut batch)).await {
             run += batch.len();
             let mut began = self.transport.now();
-            for letter in batch.drain(..) {
-                let posted = match &letter {
-                    Letter::Message {
+            for item in batch.drain(..) {
+                let posted = match &item {
+                    InboxItem::Message {
                         asker: Some(asker @ Asker::Local(_)),
                         ..
                     } if asker.is_closed() => {
-                        mailbox.stats.lock().record_skipped();
+                        mailbox.stats.lock().record_skipped(began);
                         continue;
                     }
-                    Letter::Message { posted, .. } => Some(*posted),
+                    InboxItem::Message { posted, .. } => Some(*posted),
                     _ => None,
                 };
-                let handled = contain(pin!(self.handle(letter, &slot))).await;
+                let handled = contain(pin!(self.handle(item, &slot))).await;
                 let has_failed = handled.is_err();
                 if let Err(error) = &handled {
                     slot.fail(error);
@@ -64,7 +64,7 @@ impl<E: Endpoint> Worker<E> {
                 let mut stats = mailbox.stats.lock();
                 match posted {
                     Some(posted) => stats.record_message(posted, began..ended, has_failed),
-                    None => stats.record_event(),
+                    None => stats.record_event(ended),
                 }
                 began = ended;
             }
@@ -80,10 +80,10 @@ impl<E: Endpoint> Worker<E> {
         self.report(stopped).await;
     }
 
-    async fn handle(&mut self, letter: Letter<Peer>, slot: &AskerSlot) -> Result<(), BoxError> {
+    async fn handle(&mut self, item: InboxItem<Peer>, slot: &AskerSlot) -> Result<(), BoxError> {
         let endpoint = &mut self.endpoint;
-        match letter {
-            Letter::Message {
+        match item {
+            InboxItem::Message {
                 content,
                 from,
                 asker,
@@ -96,13 +96,10 @@ impl<E: Endpoint> Worker<E> {
                 }
                 None => endpoint.receive(from.read(content)?, &from).await,
             },
-            Letter::Connected(address) => endpoint.on_connected(&address).await,
-            Letter::Disconnected(address) => endpoint.on_disconnected(&address).await,
-            Letter::NetworkError(cause, address) => {
+            InboxItem::Connected(address) => endpoint.on_connected(&address).await,
+            InboxItem::Disconnected(address) => endpoint.on_disconnected(&address).await,
+            InboxItem::NetworkError(cause, address) => {
                 endpoint.on_network_error(&cause, &address).await
-            }
-            Letter::Lost(count) => {
-                Err(format!("{count} messages and events were lost: the backlog was full").into())
             }
         }
     }

@@ -45,6 +45,7 @@ async fn accept(roster: &Arc<Roster>, mut listener: Box<dyn Listener>, handler: 
                 continue;
             }
         };
+        handler.wait_for_room().await;
         let limit = transport.config().max_connections;
         while roster.lock().open.len() >= limit {
             roster.evict(Shortage::Connections);

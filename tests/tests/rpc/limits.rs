@@ -9,6 +9,8 @@ use flintwire_runtime::rpc::{
     RpcEnv, RpcError,
 };
 use flintwire_tests::{Adapter, PATIENCE, on_each_adapter};
+use futures::StreamExt;
+use futures::channel::mpsc;
 use futures::future::{join_all, try_join_all};
 use tokio::runtime::{Builder, Runtime};
 
@@ -19,9 +21,10 @@ use crate::support::{
 on_each_adapter!(
     a_stalled_endpoint_refuses_asks_and_spares_its_neighbours,
     a_stalled_endpoint_holds_back_sends_and_still_gets_its_replies,
-    sends_whose_connection_has_gone_are_delivered_or_reported,
+    sends_outlive_a_connection_that_either_end_closes,
+    clients_that_come_and_go_lose_nothing_at_a_slow_endpoint,
     parked_sends_outlive_their_connection,
-    events_count_by_the_size_of_their_address,
+    a_full_backlog_holds_back_new_connections_and_keeps_its_events,
     abandoned_asks_leave_the_tables_empty,
 );
 
@@ -85,34 +88,59 @@ async fn a_stalled_endpoint_holds_back_sends_and_still_gets_its_replies(adapter:
     }
 }
 
-async fn sends_whose_connection_has_gone_are_delivered_or_reported(adapter: Adapter) {
-    let (env, remote) = (server(adapter).await, client(adapter));
-    let (local, mut watch) =
-        busy(&env, Order::Stall, InboxLimits::default().max_backlog(2000)).await;
-    let actor = from(&remote, &local);
-    try_join_all((0..100).map(|n| actor.send(Order::Echo(n))))
-        .await
-        .unwrap();
-    remote.shutdown(PATIENCE).await;
-    eventually(&env, || env.connections().is_empty()).await;
-    env.stop("busy");
-
-    watch.open_gate();
-    let (mut delivered, mut lost) = (Vec::new(), 0);
-    loop {
-        match watch
-            .next()
+async fn sends_outlive_a_connection_that_either_end_closes(adapter: Adapter) {
+    for receiver_closes in [false, true] {
+        let (env, remote) = (server(adapter).await, client(adapter));
+        let limits = InboxLimits::default().max_backlog(2000);
+        let (local, mut watch) = busy(&env, Order::Stall, limits).await;
+        let actor = from(&remote, &local);
+        try_join_all((0..1000).map(|n| actor.send(Order::Echo(n))))
             .await
-            .split(['(', ')', ' '])
-            .collect::<Vec<_>>()[..]
-        {
-            ["Echo", n, ""] => delivered.push(n.parse::<usize>().unwrap()),
-            ["error:", count, ..] => lost += count.parse::<usize>().unwrap(),
-            _ => break,
+            .unwrap();
+        eventually(&env, || env.endpoint_stats()["busy"].queued > 1001).await;
+        match receiver_closes {
+            true => env.connections()[0].close(),
+            false => remote.shutdown(PATIENCE).await,
         }
+        eventually(&env, || env.connections().is_empty()).await;
+        env.stop("busy");
+
+        watch.open_gate();
+        for n in 0..1000 {
+            watch.expect(&[format!("Echo({n})")]).await;
+        }
+        watch.expect(&["stop"]).await;
     }
-    assert!(delivered.is_sorted() && delivered.starts_with(&[0, 1, 2, 3]));
-    assert!(delivered.len() + lost >= 100, "{lost} reported as lost");
+}
+
+/// Takes 50 ms for each message, and reports the number that it starts with.
+struct Slow(mpsc::UnboundedSender<usize>);
+
+impl Endpoint for Slow {
+    type Message = (usize, String);
+    type Reply = ();
+
+    async fn receive(&mut self, (n, _): Self::Message, from: &Peer) -> Result<(), BoxError> {
+        from.env().transport().sleep(5 * SOON).await;
+        Ok(self.0.unbounded_send(n)?)
+    }
+}
+
+async fn clients_that_come_and_go_lose_nothing_at_a_slow_endpoint(adapter: Adapter) {
+    let (env, (sender, arrivals)) = (server(adapter).await, mpsc::unbounded());
+    let slow = env.register("slow", Slow(sender)).unwrap();
+    let mebibyte = "x".repeat(1 << 20);
+    for first in (0..200).step_by(5) {
+        let remote = client(adapter);
+        for n in first..first + 5 {
+            let sent = from(&remote, &slow).send((n, mebibyte.clone()));
+            sent.await.unwrap();
+        }
+        remote.shutdown(PATIENCE).await;
+    }
+    let mut arrived: Vec<_> = arrivals.take(200).collect().await;
+    arrived.sort_unstable();
+    assert_eq!(arrived, Vec::from_iter(0..200));
 }
 
 async fn parked_sends_outlive_their_connection(adapter: Adapter) {
@@ -130,23 +158,33 @@ async fn parked_sends_outlive_their_connection(adapter: Adapter) {
     }
 }
 
-async fn events_count_by_the_size_of_their_address(adapter: Adapter) {
+async fn a_full_backlog_holds_back_new_connections_and_keeps_its_events(adapter: Adapter) {
     let env = server(adapter).await;
-    let limits = InboxLimits::default().max_backlog(10_000);
-    let (local, mut watch) = busy(&env, Order::Stall, limits).await;
+    let (actor, mut watch) = actor();
+    let limits = InboxLimits::default().max_messages(1).max_backlog(10_000);
+    let registration = env.registration("busy", actor.with_events()).inbox(limits);
+    let busy = registration.register().unwrap();
+    busy.send(Order::Stall).await.unwrap();
+    watch.expect(&["start", "Stall"]).await;
     let (neighbour, _watch) = spawn(&env).await;
-    for _ in 0..4 {
-        local.send(Order::Forget).await.unwrap();
-    }
-    for _ in 0..2 {
-        let config = RpcConfig::default().advertised_host("h".repeat(20_000));
-        let remote = RpcEnv::listen(env.transport(), "127.0.0.1:0", config).await;
-        let neighbour = from(&remote.unwrap(), &neighbour);
-        assert_eq!(neighbour.ask(Order::Echo(1)).await, Ok(1));
-    }
+
+    // The event that names this host fills the backlog.
+    let config = RpcConfig::default().advertised_host("h".repeat(20_000));
+    let first = RpcEnv::listen(env.transport(), "127.0.0.1:0", config).await;
+    let first = from(&first.unwrap(), &neighbour);
+    assert_eq!(first.ask(Order::Echo(1)).await, Ok(1));
+
+    let newcomer = from(&client(adapter), &neighbour);
+    let patient = newcomer.ask(Order::Echo(2));
+    let hasty = newcomer.with_timeout(10 * SOON).ask(Order::Echo(3)).await;
+    assert!(matches!(hasty, Err(RpcError::TimedOut { .. })), "{hasty:?}");
+    assert_eq!(first.ask(Order::Echo(4)).await, Ok(4));
+
     watch.open_gate();
-    watch.expect(&["Forget"; 4]).await;
-    assert!(watch.next().await.contains("the backlog was full"));
+    assert_eq!(patient.await, Ok(2));
+    for host in ["127.0.0.1", "hhh", "127.0.0.1"] {
+        assert!(watch.next().await.starts_with(&format!("connected {host}")));
+    }
 }
 
 /// Makes `count` asks that are not answered in time. Half time out, and half are dropped.

@@ -1,4 +1,4 @@
-//! Any sequence of calls on two connections, with closes and forged frames among them.
+//! Any sequence of calls on two sessions, with closes and forged frames among them.
 
 use flintwire_sim::Script;
 

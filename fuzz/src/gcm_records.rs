@@ -2,9 +2,8 @@
 
 use arbitrary::{Arbitrary, Unstructured};
 use bytes::{Bytes, BytesMut};
-use flintwire_protocol::connection::Event;
 use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret, Security};
-use flintwire_sim::{Pair, Side, cut, pattern};
+use flintwire_sim::{Calls, Event, Pair, Side, cut, one_ways, pattern};
 
 /// Panics unless the messages that arrive are the first ones that were sent, all of them if nothing
 /// was edited, and the same however the bytes are cut.
@@ -23,11 +22,7 @@ pub fn run(input: &[u8]) {
         "cutting changed the outcome"
     );
 
-    let arrived = whole.into_iter().filter_map(|event| match event {
-        Event::OneWay(body) => Some(body),
-        _ => None,
-    });
-    let arrived: Vec<_> = arrived.collect();
+    let arrived = one_ways(&whole);
     assert!(sent.starts_with(&arrived), "a forged message arrived");
     assert!(
         !case.edits.is_empty() || arrived == sent,
@@ -51,17 +46,17 @@ impl Case {
         pair.link_size = usize::MAX;
         pair.settle();
         for message in messages {
-            (pair.client.connection.send_one_way(message.clone())).expect("room");
+            (pair.client.session.send_one_way(message.clone())).expect("room");
             while pair.write(Side::Client, usize::MAX, true) {}
         }
         for edit in self.edits.iter().take(8) {
             edit.apply(&mut pair.client.wire);
         }
         for piece in cut(&pair.client.wire, cuts.iter().map(|&len| len.into())) {
-            pair.server.connection.handle_input(piece, pair.now);
+            pair.server.session.handle_input(piece, pair.now);
             pair.poll(Side::Server, usize::MAX);
         }
-        pair.server.connection.handle_eof();
+        pair.server.session.handle_eof();
         pair.poll(Side::Server, usize::MAX);
         pair.server.events.into()
     }

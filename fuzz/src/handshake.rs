@@ -1,9 +1,8 @@
 //! A client and a server shake hands, in any pairing of modes, over a link that edits their bytes.
 
 use arbitrary::{Arbitrary, Unstructured};
-use flintwire_protocol::connection::Event;
 use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret, Security};
-use flintwire_sim::{Pair, Side};
+use flintwire_sim::{Calls, Event, Pair, Side};
 
 use crate::gcm_records::{Edit, secured_pair};
 
@@ -15,11 +14,11 @@ pub fn run(input: &[u8]) {
     };
     let server_secret = if case.same_secret { "one" } else { "other" };
     let mut pair = secured_pair(&case.client.with("one"), &case.server.with(server_secret));
-    pair.client.connection.send_rpc("hello").expect("room");
-    for turn in 0..8 {
-        let side = Side::BOTH[turn % 2];
+    pair.client.session.send_rpc("hello").expect("room");
+    for round in 0..8 {
+        let side = Side::BOTH[round % 2];
         while pair.step(side) {}
-        for (_, edit) in (case.edits.iter()).filter(|(at, _)| usize::from(at % 8) == turn) {
+        for (_, edit) in (case.edits.iter()).filter(|(at, _)| usize::from(at % 8) == round) {
             edit.apply(&mut pair[side].wire);
             if case.mends_lengths {
                 mend_lengths(&mut pair[side].wire);
@@ -75,7 +74,7 @@ fn check(pair: &Pair, side: Side, same_secret: bool) {
     if end.events.front() == Some(&Event::Established) {
         return assert!(same_secret, "{side:?} believed a stranger");
     }
-    assert_eq!(end.connection.app_id(), None);
+    assert_eq!(end.session.app_id(), None);
     for event in &end.events {
         assert!(
             matches!(

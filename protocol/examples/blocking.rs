@@ -6,7 +6,7 @@
 //! ```
 
 use std::error::Error;
-use std::io::ErrorKind::{TimedOut, WouldBlock};
+use std::io::ErrorKind::{NotConnected, TimedOut, WouldBlock};
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
@@ -68,6 +68,7 @@ fn serve(mut server: Driver) -> Result<()> {
                 }
                 _ => session.fail(id, "not found")?,
             },
+            SessionEvent::OneWay { id, .. } => session.finish_one_way(id),
             SessionEvent::Closed(ConnectionError::PeerClosed) => return Ok(()),
             SessionEvent::Closed(cause) => return Err(cause.into()),
             _ => {}
@@ -75,7 +76,7 @@ fn serve(mut server: Driver) -> Result<()> {
     }
 }
 
-/// It does not read while it writes, which suits ends that take turns. For much traffic in both
+/// It does not read while it writes, which suits ends that speak one at a time. For much traffic in both
 /// directions at once, see the `mio_loop` example.
 struct Driver {
     /// A call's token is its name, and a payload's token is the reader that it comes from.
@@ -99,8 +100,10 @@ impl Driver {
             if let Some(event) = self.session.poll_event() {
                 return Ok(event);
             }
-            if !self.write()? {
-                self.read()?;
+            match self.write()? {
+                true => {}
+                false if self.session.wants_read() => self.read()?,
+                false => self.wait_for_timer()?,
             }
         }
     }
@@ -124,6 +127,18 @@ impl Driver {
             }
         }
         Ok(true)
+    }
+
+    /// The session has no room for input, so only its timers can bring news.
+    fn wait_for_timer(&mut self) -> io::Result<()> {
+        let deadline = self.session.poll_timeout().ok_or(NotConnected)?;
+        thread::sleep(deadline - Instant::now());
+        self.session.handle_timeout(Instant::now());
+        // `std` can tell only a reset. `poll` with `POLLRDHUP` would tell an orderly close too.
+        if self.session.poll_hangup_check() && self.socket.take_error()?.is_some() {
+            self.session.handle_hangup();
+        }
+        Ok(())
     }
 
     fn read(&mut self) -> io::Result<()> {

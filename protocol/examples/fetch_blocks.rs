@@ -84,6 +84,9 @@ fn drive((socket, session): &mut Peer, fetcher: &mut Fetcher<u64, Error>) {
         Some(SessionEvent::Completed { token, outcome, .. }) => {
             fetcher.handle_outcome(token.0, outcome, |_| token.1, now);
         }
+        // With no request left pending, the session always has room to read.
+        Some(SessionEvent::Request { id, .. }) => _ = session.fail(id, "nothing is served"),
+        Some(SessionEvent::OneWay { id, .. }) => session.finish_one_way(id),
         Some(_) => {}
         None => match session.poll_transmit(now) {
             Some(Transmit::Bytes { segments, .. }) => match socket.write(&segments[0]) {

@@ -72,6 +72,9 @@ fn ask(endpoint: &EndpointAddress, message: JavaValue) -> Result<JavaValue> {
                 SessionEvent::Completed { token, outcome, .. } => {
                     link.handle_outcome(token, outcome);
                 }
+                // With no request left pending, the session always has room to read.
+                SessionEvent::Request { id, .. } => _ = session.fail(id, "nothing is served"),
+                SessionEvent::OneWay { id, .. } => session.finish_one_way(id),
                 SessionEvent::Closed(cause) => return Err(cause.into()),
                 _ => {}
             }

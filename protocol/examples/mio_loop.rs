@@ -45,6 +45,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             Err(error) if error.kind() == Interrupted => {}
             result => result?,
         }
+        // A session that has no room does not read, and would miss a close behind the unread input.
+        for event in readiness.iter().filter(|event| event.is_read_closed()) {
+            ends[event.token().0].session.handle_hangup();
+        }
     }
 }
 
@@ -90,6 +94,7 @@ impl End {
                     Request::Rpc(body) => self.session.respond(id, body)?,
                     _ => self.session.fail(id, "only RPCs are served")?,
                 },
+                SessionEvent::OneWay { id, .. } => self.session.finish_one_way(id),
                 SessionEvent::Completed { token, outcome, .. } => {
                     assert_eq!(outcome?, Response::Rpc(token.to_string().into()));
                     self.answered += 1;

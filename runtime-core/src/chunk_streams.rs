@@ -1,6 +1,5 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use flintwire_protocol::blocks::{StreamLimits, StreamOwner, StreamTable};
@@ -137,10 +136,6 @@ impl Handler for ChunkStreams {
         self.chunk(peer, chunk).await
     }
 }
-
-// No user's code runs under its lock, so a user's panic cannot leave it inconsistent.
-impl UnwindSafe for ChunkStreams {}
-impl RefUnwindSafe for ChunkStreams {}
 
 impl Default for ChunkStreams {
     fn default() -> Self {

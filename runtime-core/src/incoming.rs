@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -36,7 +35,7 @@ pub struct Incoming {
 }
 
 /// The connection's end of an [`Incoming`].
-pub(crate) struct Feed(Arc<Mutex<Pipe>>);
+pub(crate) struct IncomingSender(Arc<Mutex<Pipe>>);
 
 #[derive(Default)]
 struct Pipe {
@@ -82,10 +81,10 @@ impl Incoming {
         Ok(all.into())
     }
 
-    pub(crate) fn pipe(len: u64) -> (Feed, Self) {
+    pub(crate) fn pipe(len: u64) -> (IncomingSender, Self) {
         let pipe = Arc::<Mutex<Pipe>>::default();
         (
-            Feed(pipe.clone()),
+            IncomingSender(pipe.clone()),
             Self {
                 pipe,
                 len,
@@ -159,10 +158,6 @@ impl AsyncRead for Incoming {
     }
 }
 
-// No user's code runs under its lock, so a user's panic cannot leave it inconsistent.
-impl UnwindSafe for Incoming {}
-impl RefUnwindSafe for Incoming {}
-
 impl Drop for Incoming {
     fn drop(&mut self) {
         let mut pipe = self.pipe.lock();
@@ -183,7 +178,7 @@ impl fmt::Debug for Incoming {
     }
 }
 
-impl Feed {
+impl IncomingSender {
     /// Says whether anybody still wants the data.
     pub(crate) fn push(&self, piece: Bytes) -> bool {
         let mut pipe = self.0.lock();
@@ -214,7 +209,7 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for IncomingSender {
     fn drop(&mut self) {
         self.end(Err(Error::Discarded));
     }

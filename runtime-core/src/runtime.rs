@@ -1,5 +1,5 @@
 //! What flintwire needs from an async runtime. Only an adapter, or a user with a stream of their
-//! own, has business here.
+//! own, needs this module.
 
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
@@ -35,9 +35,13 @@ pub trait Runtime: Debug + Send + Sync + 'static {
     /// Resolves at `deadline`.
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
 
-    /// Has the current task, which is about to return `Pending`, polled again after the others.
-    fn requeue(&self, cx: &mut Context<'_>) {
-        cx.waker().wake_by_ref();
+    /// A future that yields for ever: each poll has the task polled again, after other tasks have run.
+    /// A busy task keeps one, so that yielding allocates nothing.
+    fn yield_forever(&self) -> BoxFuture<'static, ()> {
+        Box::pin(std::future::poll_fn(|cx| {
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        }))
     }
 
     /// Adopts a non-blocking stream, which may still be connecting.
@@ -45,6 +49,18 @@ pub trait Runtime: Debug + Send + Sync + 'static {
 
     /// Adopts a non-blocking listener.
     fn listener(&self, listener: TcpListener) -> io::Result<Box<dyn Listener>>;
+}
+
+/// A task's [`Runtime::yield_forever`], made when it first yields.
+#[derive(Default)]
+pub(crate) struct Yielder(Option<BoxFuture<'static, ()>>);
+
+impl Yielder {
+    /// Has the current task, which is about to return `Pending`, polled again after the others.
+    pub(crate) fn requeue(&mut self, cx: &mut Context<'_>, runtime: &dyn Runtime) {
+        let yields = self.0.get_or_insert_with(|| runtime.yield_forever());
+        let _always_pending = yields.as_mut().poll(cx);
+    }
 }
 
 /// A source of connections.

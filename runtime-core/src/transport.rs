@@ -1,7 +1,5 @@
-use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -71,19 +69,6 @@ impl Transport {
     /// Its settings.
     pub fn config(&self) -> &Config {
         &self.config
-    }
-
-    /// Lets the other tasks run.
-    pub(crate) async fn yield_now(&self) {
-        let mut has_yielded = false;
-        poll_fn(|cx| {
-            if std::mem::replace(&mut has_yielded, true) {
-                return Poll::Ready(());
-            }
-            self.runtime().requeue(cx);
-            Poll::Pending
-        })
-        .await;
     }
 
     pub(crate) fn runtime(&self) -> &dyn Runtime {

@@ -43,7 +43,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -155,9 +155,13 @@ impl Runtime for Tokio {
         Box::pin(tokio::time::sleep_until(deadline.into()))
     }
 
-    /// A plain wake would rouse another worker to steal the task, and would not poll for IO first.
-    fn requeue(&self, cx: &mut Context<'_>) {
-        let _ = pin!(tokio::task::yield_now()).poll(cx);
+    /// Unlike a plain wake, `yield_now` lets the runtime poll for IO first.
+    fn yield_forever(&self) -> BoxFuture<'static, ()> {
+        Box::pin(async {
+            loop {
+                tokio::task::yield_now().await;
+            }
+        })
     }
 
     fn socket(&self, stream: std::net::TcpStream) -> io::Result<Box<dyn Socket>> {

@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use flintwire_protocol::connection::{Connection, ConnectionConfig, Event, Request, Transmit};
+use flintwire_protocol::connection::{ConnectionConfig, Request, Session, Transmit};
 use flintwire_protocol::wire::{ChunkId, Decoder, Message};
-use flintwire_sim::{encode, pattern};
+use flintwire_sim::{Calls, Event, Token, encode, pattern};
 
 criterion_group!(benches, codec, rpcs, transfers);
 criterion_main!(benches);
@@ -80,8 +80,8 @@ fn transfers(c: &mut Criterion) {
 
 /// Leaner than a `Pair`, whose bookkeeping would be measured too.
 struct Ends {
-    client: Connection,
-    server: Connection,
+    client: Session<(), Token>,
+    server: Session<(), Token>,
     content: Bytes,
     now: Instant,
 }
@@ -89,7 +89,7 @@ struct Ends {
 impl Ends {
     fn new(content: Bytes) -> Self {
         let now = Instant::now();
-        let [client, server] = [(); 2].map(|()| Connection::new(ConnectionConfig::default(), now));
+        let [client, server] = [(); 2].map(|()| Session::new(ConnectionConfig::default(), now));
         Self {
             client,
             server,
@@ -126,10 +126,10 @@ impl Ends {
 }
 
 fn deliver(
-    from: &mut Connection,
-    to: &mut Connection,
+    from: &mut Session<(), Token>,
+    to: &mut Session<(), Token>,
     now: Instant,
-    mut handle: impl FnMut(&mut Connection, Event),
+    mut handle: impl FnMut(&mut Session<(), Token>, Event),
 ) {
     while let Some(Transmit::Bytes { segments, .. }) = from.poll_transmit(now) {
         let read = Bytes::from(segments.concat());

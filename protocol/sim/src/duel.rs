@@ -32,10 +32,11 @@ pub enum Ending {
 
 #[derive(Debug, Clone, Default, Arbitrary)]
 struct Setup {
+    concurrent_chunks: u8,
     link_size: u8,
     limits: [[u8; 5]; 2],
     /// How many messages each end's handler lets gather before it answers them, latest first.
-    patience: [u8; 2],
+    batch_size: [u8; 2],
     /// Whether each end has been asked something before the duel.
     #[arbitrary(default)]
     are_acquainted: bool,
@@ -60,7 +61,7 @@ enum Purpose {
 }
 
 /// The body of a callback or a greeting. No planned call has it.
-const ASIDE: &str = "aside";
+const UNPLANNED: &str = "aside";
 
 impl Duel {
     /// The duel that `bytes` spell.
@@ -93,7 +94,10 @@ impl Duel {
     /// Panics unless messages arrive in order and unchanged, no one-way message is lost, each call
     /// has one outcome with its own token, and the ends never stall.
     pub fn run(&self) -> Ending {
-        let mut pair = SessionPair::secured(self.setup.limits.map(config), Default::default());
+        let concurrent_chunks = usize::from(self.setup.concurrent_chunks % 4);
+        let configs = (self.setup.limits)
+            .map(|limits| config(limits).max_concurrent_chunks(concurrent_chunks));
+        let mut pair = SessionPair::secured(configs, Default::default());
         pair.link_size = 64 + 8 * usize::from(self.setup.link_size);
         let mut run = DuelRun {
             duel: self,
@@ -102,7 +106,7 @@ impl Duel {
         };
         if self.setup.are_acquainted {
             for side in Side::BOTH {
-                run.submit(side, Call::Rpc(ASIDE.into()), Purpose::Greeting);
+                run.submit(side, Call::Rpc(UNPLANNED.into()), Purpose::Greeting);
             }
             run.work();
         }
@@ -130,11 +134,11 @@ impl Duel {
 struct DuelRun<'a> {
     duel: &'a Duel,
     pair: SessionPair<Purpose>,
-    ends: [Duellist; 2],
+    ends: [EndState; 2],
 }
 
 #[derive(Default)]
-struct Duellist {
+struct EndState {
     open_calls: usize,
     /// How many of the peer's lookups, and of its other planned calls, have been handed out.
     arrived: [usize; 2],
@@ -150,7 +154,7 @@ struct Duellist {
 
 impl DuelRun<'_> {
     fn submit(&mut self, side: Side, call: Call<Token>, purpose: Purpose) {
-        self.pair[side].connection.submit(call, purpose).unwrap();
+        self.pair[side].session.submit(call, purpose).unwrap();
         self.ends[side as usize].open_calls += 1;
     }
 
@@ -169,15 +173,15 @@ impl DuelRun<'_> {
         while let Some(event) = self.pair[side].events.pop_front() {
             self.handle(side, event);
         }
-        let patience = usize::from(self.duel.setup.patience[side as usize] % 4);
-        happened | (self.ends[side as usize].held.len() > patience && self.answer_held(side))
+        let batch_size = usize::from(self.duel.setup.batch_size[side as usize] % 4);
+        happened | (self.ends[side as usize].held.len() > batch_size && self.answer_held(side))
     }
 
     fn handle(&mut self, side: Side, event: SessionEvent<Purpose>) {
         let end = &mut self.ends[side as usize];
         match event {
-            SessionEvent::Request { id, request } if request == Request::Rpc(ASIDE.into()) => {
-                self.pair[side].connection.respond(id, ASIDE).unwrap();
+            SessionEvent::Request { id, request } if request == Request::Rpc(UNPLANNED.into()) => {
+                self.pair[side].session.respond(id, UNPLANNED).unwrap();
             }
             SessionEvent::Request { id, request } => self.receive(side, id, Ok(request)),
             SessionEvent::OneWay { id, body } => self.receive(side, id, Err(body)),
@@ -215,7 +219,11 @@ impl DuelRun<'_> {
         if matches!(message, Ok(Request::Upload { .. })) {
             end.upload = Some(index);
         } else if may_call_back && plan.calls_back {
-            self.submit(side, Call::Rpc(ASIDE.into()), Purpose::Callback(id, index));
+            self.submit(
+                side,
+                Call::Rpc(UNPLANNED.into()),
+                Purpose::Callback(id, index),
+            );
         } else {
             end.held.push_back((id, index));
         }
@@ -225,7 +233,7 @@ impl DuelRun<'_> {
         let held = std::mem::take(&mut self.ends[side as usize].held);
         for &(id, index) in held.iter().rev() {
             let plan = self.duel.calls[!side as usize][index];
-            let session = &mut self.pair[side].connection;
+            let session = &mut self.pair[side].session;
             // The connection may have failed meanwhile.
             let _ = match plan.ask {
                 Ask::OneWay => {
@@ -270,7 +278,7 @@ impl DuelRun<'_> {
             assert_eq!(end.closed, None, "closed before any time had passed");
             end.open_calls == 0
                 && end.arrived.iter().sum::<usize>() == self.duel.calls[!side as usize].len()
-                && self.pair[side].connection.is_quiet()
+                && self.pair[side].session.is_quiet()
         })
     }
 }

@@ -305,7 +305,7 @@ impl<'s> FetchRun<'s> {
 
     fn submit(&mut self, call: Call<crate::Token>, ticket: FetchTicket) {
         let pair = self.pair.as_mut().expect("a connection before a request");
-        if pair.client.connection.submit(call, ticket).is_err() {
+        if pair.client.session.submit(call, ticket).is_err() {
             let error = RequestError::Closed(ConnectionError::LocallyClosed);
             self.fetcher.handle_error(ticket, error, true, self.now);
         }
@@ -342,7 +342,7 @@ impl<'s> FetchRun<'s> {
                 continue;
             };
             let answer = self.answer(request);
-            let session = &mut self.pair.as_mut().unwrap().server.connection;
+            let session = &mut self.pair.as_mut().unwrap().server.session;
             // These fail if the connection has closed since the request came.
             let _ = match answer {
                 Ok(Some(body)) => session.respond(id, body),

@@ -10,8 +10,6 @@ use flintwire_protocol::connection::{InboundId, Request, RequestError, RequestId
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(crate) entries: Vec<Entry>,
-    /// How many the other end has been handed.
-    pub(crate) arrived: usize,
     /// Those that the other end has yet to answer.
     pub(crate) pending: BTreeMap<InboundId, Pending>,
     pub(crate) outstanding: BTreeMap<RequestId, usize>,
@@ -27,7 +25,12 @@ pub(crate) struct Entry {
     pub(crate) data: Bytes,
     pub(crate) in_pieces: bool,
     pub(crate) cancelled: bool,
+    /// The earliest deadline that it has had, which may have fired unpolled.
     pub(crate) deadline: Option<Instant>,
+    pub(crate) current_deadline: Option<Instant>,
+    /// Whether it ended while it waited in line, and so must never arrive.
+    pub(crate) is_withdrawn: bool,
+    pub(crate) has_arrived: bool,
     /// What the other end answered: the outcome and the content.
     pub(crate) answer: Option<Result<(Response, Bytes), String>>,
     pub(crate) download: Option<Progress>,
@@ -46,24 +49,29 @@ pub(crate) struct Progress {
 
 impl Ledger {
     pub(crate) fn one_way(&mut self, body: Bytes) {
-        self.arrive(None);
-        assert!(self.forged || self.entries[self.arrived - 1].data == body);
+        let index = self.arrive(None);
+        assert!(self.forged || self.entries[index].data == body);
     }
 
     pub(crate) fn request(&mut self, id: InboundId, request: Request) {
         let pending = Pending {
-            index: self.arrived,
+            index: self.arrive(Some(&request)),
             upload: match request {
                 Request::Upload { len, .. } => Some(Progress::new(len)),
                 _ => None,
             },
             request,
         };
-        self.arrive(Some(&pending.request));
         assert!(
             self.pending.insert(id, pending).is_none(),
             "{id:?} is reused"
         );
+    }
+
+    /// The calls that wait in line, given that the session counts `count` of them.
+    pub(crate) fn waiting(&mut self, count: usize) -> impl Iterator<Item = &mut Entry> {
+        let entries = self.entries.iter_mut().rev();
+        entries.filter(|entry| !entry.is_withdrawn).take(count)
     }
 
     /// Data that was decoded before its upload was answered may still be delivered after.
@@ -107,6 +115,7 @@ impl Ledger {
             (Err(RequestError::Cancelled), _) => assert!(entry.cancelled),
             (Err(RequestError::TimedOut), _) => assert!(entry.deadline.is_some_and(|at| at <= now)),
             (Err(RequestError::Closed(_)), _) => {}
+            (Ok(Response::Sent), _) => assert!(entry.request.is_none() && !entry.is_withdrawn),
             _ if self.forged => {}
             (Ok(response), Some(Ok((expected, _)))) => assert_eq!(&response, expected),
             (Err(RequestError::Remote(error)), Some(Err(text))) => assert_eq!(error.text(), text),
@@ -114,16 +123,28 @@ impl Ledger {
         }
     }
 
-    /// Messages arrive once each, unchanged and in order.
-    fn arrive(&mut self, request: Option<&Request>) {
-        if !self.forged {
-            assert_eq!(self.entries[self.arrived].request.as_ref(), request);
-        }
-        self.arrived += 1;
+    /// Messages arrive once each and unchanged. Chunk and stream requests keep their order among
+    /// themselves, and so do all others. Gives the index, which for a forgery may be out of range.
+    fn arrive(&mut self, request: Option<&Request>) -> usize {
+        let is_lookup = |request| matches!(request, Some(&Request::Chunk(_) | &Request::Stream(_)));
+        let next = self.entries.iter().position(|entry| {
+            entry.is_under_way() && is_lookup(entry.request.as_ref()) == is_lookup(request)
+        });
+        let Some(index) = next else {
+            assert!(self.forged, "{request:?} was never sent");
+            return i32::MAX as usize;
+        };
+        assert!(self.forged || self.entries[index].request.as_ref() == request);
+        self.entries[index].has_arrived = true;
+        index
     }
 }
 
 impl Entry {
+    pub(crate) fn is_under_way(&self) -> bool {
+        !self.has_arrived && !self.is_withdrawn
+    }
+
     fn content(&self) -> &[u8] {
         match &self.answer {
             Some(Ok((_, content))) => content,

@@ -1,26 +1,26 @@
 //! What the tests and the fuzzers of `flintwire-protocol` share.
 //!
-//! A [`Pair`] is two connections, a link and a virtual clock. A [`Script`] drives one through any
+//! A [`Pair`] is two sessions, a link and a virtual clock. A [`Script`] drives one through any
 //! sequence of calls and checks every event against what the other end really sent. A [`Duel`]
 //! sets two sessions asking and answering at once, and checks that they make progress.
 
+mod calls;
 mod duel;
 mod fetching;
 mod ledger;
 mod linking;
-mod machine;
 mod merging;
 mod pair;
 mod run;
 mod script;
 mod transcript;
 
+pub use calls::{Calls, Event, one_ways};
 pub use duel::{Duel, Ending};
 pub use fetching::{FetchOp, FetchScript, FetchTally};
 pub use linking::{LinkScript, LinkTally};
-pub use machine::Machine;
 pub use merging::{Fault, MergeDisk, MergeScript, MergeTally};
-pub use pair::{End, Pair, PairOf, SessionPair, Side, Token};
+pub use pair::{End, Pair, SessionPair, Side, Token};
 pub use run::Tally;
 pub use script::{Answer, Ask, Forgery, Limits, Mishap, Op, Script, Size};
 pub use transcript::{Transcript, cut, encode};

@@ -7,47 +7,45 @@ use std::time::{Duration, Instant};
 
 use arbitrary::Arbitrary;
 use bytes::{Bytes, BytesMut};
-use flintwire_protocol::connection::{Connection, ConnectionConfig, Handshake, Session, Transmit};
-
-use crate::Machine;
+use flintwire_protocol::connection::{
+    ConnectionConfig, Handshake, Session, SessionEvent, Transmit,
+};
 
 /// A payload's token is its content.
 pub type Token = Rc<[u8]>;
 
-/// Two [`Connection`]s.
-pub type Pair = PairOf<Connection<Token>>;
+/// Two sessions whose calls need no tokens.
+pub type Pair = SessionPair<()>;
 
-/// Two [`Session`]s, whose calls have tokens of type `T`.
-pub type SessionPair<T> = PairOf<Session<T, Token>>;
-
-/// Two machines on a link that holds a limited number of bytes, under a virtual clock.
-pub struct PairOf<M: Machine> {
+/// Two [`Session`]s on a link that holds a limited number of bytes, under a virtual clock. Their calls
+/// have tokens of type `T`.
+pub struct SessionPair<T> {
     /// The end that connected.
-    pub client: End<M>,
+    pub client: End<T>,
     /// The end that accepted.
-    pub server: End<M>,
+    pub server: End<T>,
     /// The time at both ends.
     pub now: Instant,
     /// How many unread bytes each direction holds before a write would block.
     pub link_size: usize,
 }
 
-impl<M: Machine + fmt::Debug> fmt::Debug for PairOf<M> {
+impl<T> fmt::Debug for SessionPair<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pair")
-            .field("client", &self.client.connection)
-            .field("server", &self.server.connection)
+            .field("client", &self.client.session)
+            .field("server", &self.server.session)
             .finish_non_exhaustive()
     }
 }
 
-/// One connection and its socket.
+/// One session and its socket.
 #[derive(Debug)]
-pub struct End<M: Machine = Connection<Token>> {
+pub struct End<T> {
     /// The state machine.
-    pub connection: M,
+    pub session: Session<T, Token>,
     /// The events that have been polled and not yet taken from here.
-    pub events: VecDeque<M::Event>,
+    pub events: VecDeque<SessionEvent<T>>,
     /// What this end has written and the other has yet to read.
     pub wire: BytesMut,
     /// How many more bytes this end can write before its link breaks.
@@ -66,7 +64,7 @@ pub enum Side {
     Server,
 }
 
-impl<M: Machine> PairOf<M> {
+impl<T> SessionPair<T> {
     /// Two ends with the same settings and no security.
     pub fn new(config: ConnectionConfig) -> Self {
         Self::secured([config.clone(), config], Default::default())
@@ -76,7 +74,7 @@ impl<M: Machine> PairOf<M> {
     pub fn secured(configs: [ConnectionConfig; 2], handshakes: [Handshake; 2]) -> Self {
         let now = Instant::now();
         let end = |config, handshake| End {
-            connection: M::secured(config, handshake, now),
+            session: Session::secured(config, handshake, now),
             events: VecDeque::new(),
             wire: BytesMut::new(),
             breaks_after: usize::MAX,
@@ -103,7 +101,7 @@ impl<M: Machine> PairOf<M> {
         happened
     }
 
-    /// One turn of a driver's loop. Says whether anything happened.
+    /// One pass of a driver's loop. Says whether anything happened.
     pub fn step(&mut self, side: Side) -> bool {
         self.poll(side, usize::MAX)
             | self.write(side, usize::MAX, true)
@@ -114,17 +112,21 @@ impl<M: Machine> PairOf<M> {
     pub fn wait(&mut self, time: Duration) {
         let until = self.now + time;
         loop {
-            let timers = Side::BOTH.map(|side| Some((self[side].connection.poll_timeout()?, side)));
+            let timers = Side::BOTH.map(|side| Some((self[side].session.poll_timeout()?, side)));
             let next = timers.into_iter().flatten().min_by_key(|timer| timer.0);
             let Some((due, side)) = next.filter(|timer| timer.0 <= until) else {
                 break;
             };
             let now = self.now.max(due);
             self.now = now;
-            let connection = &mut self[side].connection;
-            connection.handle_timeout(now);
+            let peer_has_gone = self[!side].hung_up;
+            let session = &mut self[side].session;
+            session.handle_timeout(now);
+            if session.poll_hangup_check() && peer_has_gone {
+                session.handle_hangup();
+            }
             assert!(
-                connection.poll_timeout().is_none_or(|next| next > now),
+                session.poll_timeout().is_none_or(|next| next > now),
                 "a timer spins"
             );
         }
@@ -135,9 +137,9 @@ impl<M: Machine> PairOf<M> {
     pub fn poll(&mut self, side: Side, max: usize) -> bool {
         let end = &mut self[side];
         let before = end.events.len();
-        for event in std::iter::from_fn(|| end.connection.poll_event()).take(max) {
+        for event in std::iter::from_fn(|| end.session.poll_event()).take(max) {
             assert!(!end.saw_close, "an event came after the close");
-            end.saw_close = M::is_close(&event);
+            end.saw_close = matches!(event, SessionEvent::Closed(_));
             end.events.push_back(event);
         }
         end.events.len() > before
@@ -158,7 +160,7 @@ impl<M: Machine> PairOf<M> {
         let moved = end.write(max.min(room).min(end.breaks_after), direct, now);
         if end.breaks_after == 0 {
             let error = io::ErrorKind::BrokenPipe.into();
-            end.connection.handle_io_error(&error);
+            end.session.handle_io_error(&error);
         }
         end.hung_up = end.breaks_after == 0 || (end.saw_close && !moved);
         moved || end.hung_up
@@ -166,28 +168,32 @@ impl<M: Machine> PairOf<M> {
 
     /// One read of up to `max` bytes, or of the end of the input, if the connection wants one.
     pub fn read(&mut self, side: Side, max: usize) -> bool {
-        if !self[side].connection.wants_read() {
+        if !self[side].session.wants_read() {
             return false;
         }
         let (now, peer) = (self.now, &mut self[!side]);
         if peer.wire.is_empty() && peer.hung_up {
-            self[side].connection.handle_eof();
+            self[side].session.handle_eof();
             return true;
         }
         let bytes = peer.wire.split_to(max.min(peer.wire.len()));
         if bytes.is_empty() {
-            return false;
+            let closes = max > 0 && self[side].session.is_ready_to_close();
+            if closes {
+                self[side].session.handle_empty_read();
+            }
+            return closes;
         }
-        self[side].connection.handle_input(bytes, now);
+        self[side].session.handle_input(bytes, now);
         self[side].last_moved = now;
         true
     }
 }
 
-impl<M: Machine> End<M> {
+impl<T> End<T> {
     fn write(&mut self, max: usize, try_direct: bool, now: Instant) -> bool {
         let before = self.wire.len();
-        match self.connection.poll_transmit(now) {
+        match self.session.poll_transmit(now) {
             None => {}
             Some(Transmit::Bytes { segments, .. }) => {
                 assert!(!segments.is_empty() && !segments.iter().any(Bytes::is_empty));
@@ -209,14 +215,14 @@ impl<M: Machine> End<M> {
                 let piece = &rest[..max.min(rest.len())];
                 if !(direct && try_direct) {
                     let piece = Bytes::copy_from_slice(piece);
-                    self.connection.feed_payload(piece);
+                    self.session.feed_payload(piece);
                     return max > 0;
                 }
                 self.wire.extend_from_slice(piece);
             }
         }
         let written = self.wire.len() - before;
-        self.connection.handle_written(written, now);
+        self.session.handle_written(written, now);
         self.breaks_after -= written;
         if written > 0 {
             self.last_moved = now;
@@ -238,16 +244,16 @@ impl Not for Side {
     }
 }
 
-impl<M: Machine> Index<Side> for PairOf<M> {
-    type Output = End<M>;
+impl<T> Index<Side> for SessionPair<T> {
+    type Output = End<T>;
 
-    fn index(&self, side: Side) -> &End<M> {
+    fn index(&self, side: Side) -> &End<T> {
         [&self.client, &self.server][side as usize]
     }
 }
 
-impl<M: Machine> IndexMut<Side> for PairOf<M> {
-    fn index_mut(&mut self, side: Side) -> &mut End<M> {
+impl<T> IndexMut<Side> for SessionPair<T> {
+    fn index_mut(&mut self, side: Side) -> &mut End<T> {
         match side {
             Side::Client => &mut self.client,
             Side::Server => &mut self.server,

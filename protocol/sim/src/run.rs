@@ -2,18 +2,18 @@
 
 use std::io;
 use std::rc::{Rc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use flintwire_protocol::connection::{
-    AnswerError, Body, ConnectionError, Event, Handshake, InboundId, MergedBlockMeta, Request,
-    RequestError, RequestId, Response, SendError,
+    AnswerError, Body, Call, ConnectionError, Handshake, InboundId, MergedBlockMeta, Request,
+    RequestError, Response, SendError,
 };
 use flintwire_protocol::wire::MergedBlockId;
 
 use crate::ledger::{Entry, Ledger};
 use crate::script::{IDLE_TIMEOUT, chunk_id, stream_name};
-use crate::{Answer, Ask, Mishap, Op, Pair, Script, Side, Size, Token, pattern};
+use crate::{Answer, Ask, Event, Mishap, Op, Pair, Script, Side, Size, Token, pattern};
 
 /// What a run came to, so that a test can tell that it proved something.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +49,6 @@ impl Script {
         if let Some(size) = self.limits.link_size {
             run.pair.link_size = 16 + 8 * usize::from(size);
         }
-        let capacity = run.pair.client.connection.capacity();
 
         // Under AES a server says nothing until its client has.
         run.ask(Side::Client, Ask::OneWay, 0);
@@ -57,13 +56,13 @@ impl Script {
             run.apply(op);
             run.check_events();
         }
+        if run.ledgers[Side::Client as usize].entries[0].is_withdrawn {
+            run.ask(Side::Client, Ask::OneWay, 0);
+        }
         run.finish_work();
         run.tally.survived = run.closed.iter().all(Option::is_none);
         if !run.troubled {
             run.check_nothing_is_left();
-            for side in Side::BOTH {
-                assert_eq!(run.pair[side].connection.capacity(), capacity);
-            }
         }
         run.close();
         run.tally
@@ -75,6 +74,8 @@ struct Run {
     /// By the side that asks.
     ledgers: [Ledger; 2],
     established: [bool; 2],
+    holds_one_ways: [bool; 2],
+    unfinished_one_ways: [Vec<InboundId>; 2],
     closed: [Option<ConnectionError>; 2],
     /// Whether anything has happened that may end the connection.
     troubled: bool,
@@ -92,6 +93,8 @@ impl Run {
             pair,
             ledgers: Default::default(),
             established: [false; 2],
+            holds_one_ways: [false; 2],
+            unfinished_one_ways: Default::default(),
             closed: [None, None],
             troubled: false,
             times_out,
@@ -112,21 +115,12 @@ impl Run {
                 }
             }
             Op::AnswerAll(side, answer, size) => _ = self.answer_all(side, answer, size),
-            Op::Cancel(side, pick) => {
-                if let Some((id, entry)) = self.pick_request(side, pick) {
-                    entry.cancelled = true;
-                    self.pair[side].connection.cancel(id);
-                }
-            }
+            Op::Cancel(side, pick) => self.cancel(side, pick),
             Op::Deadline(side, pick, seconds) => {
-                let deadline = self.pair.now + Duration::from_secs(u64::from(seconds % 8));
-                if let Some((id, entry)) = self.pick_request(side, pick) {
-                    // An earlier one may have fired already, unpolled.
-                    entry.deadline = Some(entry.deadline.unwrap_or(deadline).min(deadline));
-                    self.pair[side].connection.set_deadline(id, deadline);
-                }
+                let time = Duration::from_secs(u64::from(seconds % 8));
+                self.set_deadline(side, pick, self.pair.now + time);
             }
-            Op::Pause(side, paused) => self.pair[side].connection.pause_requests(paused),
+            Op::HoldOneWays(side, holds) => self.holds_one_ways[side as usize] = holds,
             Op::Write { side, max, direct } => _ = self.pair.write(side, max.get(), direct),
             Op::Read(side, max) => _ = self.pair.read(side, max.get()),
             Op::Poll(side, count) => _ = self.pair.poll(side, usize::from(count % 4) + 1),
@@ -141,43 +135,40 @@ impl Run {
         let index = self.ledgers[side as usize].entries.len();
         let data = self.content(2 * index, len);
         let upload = self.body(&data, ask == Ask::UploadPayload);
-        let connection = &mut self.pair[side].connection;
-        let (request, sent) = match ask {
-            Ask::OneWay => (None, connection.send_one_way(data.clone()).map(|()| None)),
-            _ => {
-                let (chunk, name) = (chunk_id(index), stream_name(index));
-                let (request, sent) = match ask {
-                    Ask::Chunk => (Request::Chunk(chunk), connection.fetch_chunk(chunk)),
-                    Ask::ChunkInPieces => (Request::Chunk(chunk), connection.download_chunk(chunk)),
-                    Ask::Stream => (Request::Stream(name.clone()), connection.download(name)),
-                    Ask::Upload | Ask::UploadPayload => {
-                        let (meta, len) = (pattern(index, index % 5), data.len() as u64);
-                        let sent = connection.upload(meta.clone(), upload);
-                        (Request::Upload { meta, len }, sent)
-                    }
-                    Ask::MergedBlockMeta => {
-                        let block = MergedBlockId {
-                            app_id: name,
-                            shuffle_id: 1,
-                            shuffle_merge_id: 2,
-                            reduce_id: index as i32,
-                        };
-                        let sent = connection.fetch_merged_block_meta(block.clone());
-                        (Request::MergedBlockMeta(block), sent)
-                    }
-                    _ => (
-                        Request::Rpc(data.clone()),
-                        connection.send_rpc(data.clone()),
-                    ),
+        let session = &mut self.pair[side].session;
+        let (chunk, name) = (chunk_id(index), stream_name(index));
+        let (request, call) = match ask {
+            Ask::OneWay => (None, Call::OneWay(data.clone())),
+            Ask::Rpc => (Some(Request::Rpc(data.clone())), Call::Rpc(data.clone())),
+            Ask::Chunk => (Some(Request::Chunk(chunk)), Call::Chunk(chunk)),
+            Ask::ChunkInPieces => (Some(Request::Chunk(chunk)), Call::ChunkInPieces(chunk)),
+            Ask::Stream => (Some(Request::Stream(name.clone())), Call::Stream(name)),
+            Ask::Upload | Ask::UploadPayload => {
+                let (meta, len) = (pattern(index, index % 5), data.len() as u64);
+                let call = Call::Upload {
+                    meta: meta.clone(),
+                    data: upload,
                 };
-                (Some(request), sent.map(Some))
+                (Some(Request::Upload { meta, len }), call)
+            }
+            Ask::MergedBlockMeta => {
+                let block = MergedBlockId {
+                    app_id: name,
+                    shuffle_id: 1,
+                    shuffle_merge_id: 2,
+                    reduce_id: index as i32,
+                };
+                (
+                    Some(Request::MergedBlockMeta(block.clone())),
+                    Call::MergedBlockMeta(block),
+                )
             }
         };
         let ledger = &mut self.ledgers[side as usize];
-        match sent {
+        match session.submit(call, ()) {
             Ok(id) => {
                 assert!(self.closed[side as usize].is_none());
-                assert!(id.is_none_or(|id| ledger.outstanding.insert(id, index).is_none()));
+                assert!(ledger.outstanding.insert(id, index).is_none());
                 let in_pieces = matches!(ask, Ask::ChunkInPieces | Ask::Stream);
                 ledger.entries.push(Entry {
                     request,
@@ -186,8 +177,33 @@ impl Run {
                     ..Entry::default()
                 });
             }
-            Err(SendError::Full) => assert!(connection.capacity().is_exhausted()),
             Err(error) => assert!(self.troubled && matches!(error, SendError::Closed(_))),
+        }
+    }
+
+    fn cancel(&mut self, side: Side, pick: u8) {
+        let (ledger, session) = (
+            &mut self.ledgers[side as usize],
+            &mut self.pair[side].session,
+        );
+        if let Some(id) = picked(ledger.outstanding.keys(), pick) {
+            let (entry, waiting) = (
+                &mut ledger.entries[ledger.outstanding[&id]],
+                session.stats().waiting_calls,
+            );
+            session.cancel(id);
+            entry.cancelled = true;
+            entry.is_withdrawn |= session.stats().waiting_calls < waiting;
+        }
+    }
+
+    fn set_deadline(&mut self, side: Side, pick: u8, deadline: Instant) {
+        let ledger = &mut self.ledgers[side as usize];
+        if let Some(id) = picked(ledger.outstanding.keys(), pick) {
+            let entry = &mut ledger.entries[ledger.outstanding[&id]];
+            entry.deadline = Some(entry.deadline.unwrap_or(deadline).min(deadline));
+            entry.current_deadline = Some(deadline);
+            self.pair[side].session.set_deadline(id, deadline);
         }
     }
 
@@ -201,14 +217,14 @@ impl Run {
         };
         let error = format!("no {}", pending.index);
 
-        let connection = &mut self.pair[side].connection;
+        let session = &mut self.pair[side].session;
         let is_meta = matches!(pending.request, Request::MergedBlockMeta(_));
         let result = match answer {
-            Answer::Failure => connection.fail(id, &error),
-            _ if is_meta == (answer == Answer::WrongKind) => connection.respond(id, body),
-            _ => connection.respond_merged_block_meta(id, meta.clone()),
+            Answer::Failure => session.fail(id, &error),
+            _ if is_meta == (answer == Answer::WrongKind) => session.respond(id, body),
+            _ => session.respond_merged_block_meta(id, meta.clone()),
         };
-        assert_eq!(connection.fail(id, "again"), Err(AnswerError::NotPending));
+        assert_eq!(session.fail(id, "again"), Err(AnswerError::NotPending));
         match result {
             Err(AnswerError::NotPending) => return assert!(self.troubled),
             _ if answer == Answer::WrongKind => assert_eq!(result, Err(AnswerError::WrongKind)),
@@ -243,7 +259,13 @@ impl Run {
     }
 
     fn wait(&mut self, time: Duration) {
+        let waiting = Side::BOTH.map(|side| self.pair[side].session.stats().waiting_calls);
         self.pair.wait(time);
+        for (ledger, count) in self.ledgers.iter_mut().zip(waiting) {
+            for entry in ledger.waiting(count) {
+                entry.is_withdrawn = entry.current_deadline.is_some_and(|at| at <= self.pair.now);
+            }
+        }
         let silent = |side| self.pair.now - self.pair[side].last_moved >= IDLE_TIMEOUT;
         self.troubled |= self.times_out && Side::BOTH.into_iter().any(silent);
     }
@@ -252,8 +274,8 @@ impl Run {
         self.troubled = true;
         let end = &mut self.pair[side];
         match mishap {
-            Mishap::Close => end.connection.close(),
-            Mishap::FailPayload => end.connection.fail_payload(&io::ErrorKind::NotFound.into()),
+            Mishap::Close => end.session.close(),
+            Mishap::FailPayload => end.session.fail_payload(&io::ErrorKind::NotFound.into()),
             Mishap::BreakAfter(len) => end.breaks_after = usize::from(len % 2048),
             Mishap::Forge(forgery) => {
                 end.wire.extend_from_slice(&forgery.bytes());
@@ -269,6 +291,11 @@ impl Run {
             while let Some(event) = self.pair[side].events.pop_front() {
                 self.check_event(side, event);
             }
+            if !self.holds_one_ways[side as usize] {
+                for id in self.unfinished_one_ways[side as usize].drain(..) {
+                    self.pair[side].session.finish_one_way(id);
+                }
+            }
         }
     }
 
@@ -280,8 +307,9 @@ impl Run {
         let established = &mut self.established[side as usize];
         match event {
             Event::Established => assert!(!std::mem::replace(established, true)),
-            Event::Completed { id, outcome } => {
+            Event::Completed { id, outcome, .. } => {
                 match outcome {
+                    _ if own.entries[own.outstanding[&id]].request.is_none() => {}
                     Ok(_) => self.tally.succeeded += 1,
                     Err(RequestError::Closed(_)) => self.tally.cut_off += 1,
                     Err(_) => self.tally.failed += 1,
@@ -296,7 +324,10 @@ impl Run {
                 self.closed[side as usize] = Some(cause);
             }
             _ if !*established => panic!("{event:?} came before the handshake ended"),
-            Event::OneWay(body) => peers.one_way(body),
+            Event::OneWay { id, body } => {
+                peers.one_way(body);
+                self.unfinished_one_ways[side as usize].push(id);
+            }
             Event::Request { id, request } => peers.request(id, request),
             Event::UploadData { id, data } => peers.upload_data(id, &data),
             Event::UploadEnd { id } => peers.upload_end(id),
@@ -307,13 +338,11 @@ impl Run {
     }
 
     fn finish_work(&mut self) {
-        for side in Side::BOTH {
-            self.pair[side].connection.pause_requests(false);
-        }
+        self.holds_one_ways = [false; 2];
         loop {
-            self.pair.settle();
             self.check_events();
-            if Side::BOTH.map(|side| self.answer_all(side, Answer::Bytes, Size(20))) == [false; 2] {
+            let answered = Side::BOTH.map(|side| self.answer_all(side, Answer::Bytes, Size(20)));
+            if !self.pair.settle() && answered == [false; 2] {
                 return;
             }
         }
@@ -321,13 +350,17 @@ impl Run {
 
     fn check_nothing_is_left(&self) {
         for side in Side::BOTH {
-            let (ledger, connection) = (&self.ledgers[side as usize], &self.pair[side].connection);
-            assert!(connection.is_quiet(), "{side:?} is stuck: {connection:?}");
+            let (ledger, session) = (&self.ledgers[side as usize], &self.pair[side].session);
+            assert!(session.is_quiet(), "{side:?} is stuck: {session:?}");
             assert!(ledger.outstanding.is_empty() && ledger.pending.is_empty());
-            assert_eq!(ledger.arrived, ledger.entries.len(), "a message is lost");
-            assert_eq!(connection.poll_timeout(), None);
+            assert!(
+                !ledger.entries.iter().any(Entry::is_under_way),
+                "a message is lost"
+            );
+            assert!(session.has_room());
+            assert_eq!(session.poll_timeout(), None);
 
-            let (own, peers) = (connection.stats(), self.pair[!side].connection.stats());
+            let (own, peers) = (session.stats(), self.pair[!side].session.stats());
             assert_eq!(own.bytes_sent, peers.bytes_received);
             assert_eq!(own.messages_sent, peers.messages_received);
             assert_eq!((own.pending_requests, own.unsent_bytes), (0, 0));
@@ -337,25 +370,19 @@ impl Run {
 
     fn close(&mut self) {
         self.troubled = true;
-        self.pair.client.connection.close();
+        self.pair.client.session.close();
         self.finish_work();
         for side in Side::BOTH {
             assert!(
                 self.closed[side as usize].is_some(),
                 "{side:?} missed the close"
             );
-            let connection = &self.pair[side].connection;
-            let stats = connection.stats();
+            let session = &self.pair[side].session;
+            let stats = session.stats();
             assert_eq!((stats.outstanding_requests, stats.pending_requests), (0, 0));
-            assert!(connection.poll_timeout().is_none() && !connection.wants_read());
+            assert!(session.poll_timeout().is_none() && !session.wants_read());
         }
         assert!(self.tokens.iter().all(|token| token.strong_count() == 0));
-    }
-
-    fn pick_request(&mut self, side: Side, pick: u8) -> Option<(RequestId, &mut Entry)> {
-        let ledger = &mut self.ledgers[side as usize];
-        let id = picked(ledger.outstanding.keys(), pick)?;
-        Some((id, &mut ledger.entries[ledger.outstanding[&id]]))
     }
 
     fn content(&mut self, seed: usize, len: usize) -> Bytes {

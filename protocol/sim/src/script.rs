@@ -25,6 +25,7 @@ pub struct Script {
 /// Limits low enough to be reached; `None` is the default.
 #[derive(Debug, Clone, Copy, Default, Arbitrary)]
 pub struct Limits {
+    pub concurrent_chunks: Option<u8>,
     pub link_size: Option<u8>,
     pub send_buffer: Option<u8>,
     pub outstanding_requests: Option<u8>,
@@ -45,7 +46,8 @@ pub enum Op {
     AnswerAll(Side, Answer, Size),
     Cancel(Side, u8),
     Deadline(Side, u8, u8),
-    Pause(Side, bool),
+    /// Whether to leave one-way messages unfinished, which holds back the peer.
+    HoldOneWays(Side, bool),
     Write {
         side: Side,
         max: Size,
@@ -147,7 +149,11 @@ impl Limits {
         type Setter = fn(ConnectionConfig, usize) -> ConnectionConfig;
         let count = |limit: Option<u8>| limit.map(|count| count % 8);
         let parked_bytes = self.parked_bytes.filter(|_| side == Side::Client);
-        let limits: [(_, Setter); 5] = [
+        let limits: [(_, Setter); 6] = [
+            (
+                count(self.concurrent_chunks),
+                ConnectionConfig::max_concurrent_chunks,
+            ),
             (self.send_buffer, ConnectionConfig::send_buffer),
             (
                 count(self.outstanding_requests),

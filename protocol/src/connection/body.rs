@@ -5,7 +5,7 @@ use bytes::Bytes;
 pub enum Body<P> {
     /// Bytes in memory.
     Bytes(Bytes),
-    /// Bytes that the caller produces when their turn comes, as [`Transmit::Payload`].
+    /// Bytes that the caller produces when they are next to be written, as [`Transmit::Payload`].
     Payload {
         /// Tells the caller what to produce. It is dropped once it is no longer needed.
         token: P,
@@ -68,4 +68,4 @@ pub enum Transmit<'a, P> {
     },
 }
 
-pub(super) const PAYLOAD_WEIGHT: usize = 16 * 1024;
+const PAYLOAD_WEIGHT: usize = 16 * 1024;

@@ -1,13 +1,11 @@
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use crate::wire::{EncodeError, FrameLimits, Message};
+use crate::wire::FrameLimits;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-/// The limits and timers of a [`Session`](super::Session) or a [`Connection`](super::Connection).
+/// The limits and timers of a [`Session`](super::Session).
 ///
 /// The defaults accept what a default Spark sends. A limit on bytes may be passed by one message,
 /// so that it never rules out a message that [`FrameLimits`] allows. A limit of zero acts as one.
@@ -23,6 +21,7 @@ pub struct ConnectionConfig {
     pub(super) max_pending_requests: usize,
     pub(super) max_pending_bytes: usize,
     pub(super) max_parked_bytes: usize,
+    pub(super) max_concurrent_chunks: usize,
 }
 
 impl ConnectionConfig {
@@ -86,8 +85,8 @@ impl ConnectionConfig {
         self
     }
 
-    /// How many of the peer's requests may be unanswered before the next ones wait. A session also
-    /// counts the one-way messages that are being handled.
+    /// How many of the peer's requests may be unanswered before the next ones wait. One-way
+    /// messages count while they are being handled.
     ///
     /// Each costs about 100 bytes and whatever its handler holds; the default is 4,096.
     #[must_use]
@@ -118,11 +117,14 @@ impl ConnectionConfig {
         self
     }
 
-    /// Checks that a one-way message of `len` bytes is within the limit, for a caller that queues
-    /// it elsewhere first and has nobody to tell later.
-    pub fn check_one_way(&self, len: usize) -> Result<(), EncodeError> {
-        let head = Message::OneWayMessage { body: Bytes::new() };
-        head.frame_len(len as u64, &self.frame_limits).map(drop)
+    /// How many of the peer's chunk and stream requests are handed out at once. The default is one.
+    ///
+    /// Raise it to look up pipelined requests together, as from a remote store. Their answers may
+    /// all wait in memory for a peer that does not read.
+    #[must_use]
+    pub fn max_concurrent_chunks(mut self, count: usize) -> Self {
+        self.max_concurrent_chunks = count.max(1);
+        self
     }
 }
 
@@ -139,6 +141,7 @@ impl Default for ConnectionConfig {
             max_pending_requests: 4096,
             max_pending_bytes: 16 * MIB,
             max_parked_bytes: 16 * MIB,
+            max_concurrent_chunks: 1,
         }
     }
 }

@@ -33,7 +33,7 @@ pub enum ConnectionError {
     #[error("the peer answered stream '{}' when '{}' was next", Printable(.answered), Printable(.expected))]
     #[non_exhaustive]
     WrongStream {
-        /// The stream whose turn it was.
+        /// The stream that was due next.
         expected: Arc<str>,
         /// The stream that the answer named.
         answered: Arc<str>,
@@ -177,8 +177,7 @@ impl RemoteError {
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 #[non_exhaustive]
 pub enum SendError {
-    /// There is no room for now; see [`Session::has_room`](super::Session::has_room) and
-    /// [`Connection::capacity`](super::Connection::capacity).
+    /// There is no [room](super::Session::has_room) for now.
     #[error("the send queue is full")]
     Full,
     /// The message is too large.

@@ -64,59 +64,6 @@ pub enum SessionEvent<T> {
     Closed(ConnectionError),
 }
 
-/// Something that happened on a [`Connection`](super::Connection).
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Event {
-    /// The handshake, if there is one, has succeeded. Nothing from the peer comes before this.
-    /// For a server under AES it comes with the client's first message, which is the proof.
-    Established,
-    /// The peer asks for something, and is owed one answer.
-    Request {
-        /// What to answer with.
-        id: InboundId,
-        /// What it asks for.
-        request: Request,
-    },
-    /// The peer sent a message that takes no answer.
-    OneWay(Bytes),
-    /// The next piece of a [`Request::Upload`]. Once that is answered, the rest is discarded.
-    UploadData {
-        /// The upload.
-        id: InboundId,
-        /// The piece; never empty.
-        data: Bytes,
-    },
-    /// All the data of an unanswered upload has arrived.
-    UploadEnd {
-        /// The upload.
-        id: InboundId,
-    },
-    /// The peer has begun to send a stream, or a chunk that was asked for in pieces.
-    DownloadStart {
-        /// The request.
-        id: RequestId,
-        /// How many bytes will follow.
-        len: u64,
-    },
-    /// The next piece of a download.
-    DownloadData {
-        /// The request.
-        id: RequestId,
-        /// The piece; never empty.
-        data: Bytes,
-    },
-    /// The outcome of a request. Each has exactly one, and no event after it.
-    Completed {
-        /// The request.
-        id: RequestId,
-        /// How it ended.
-        outcome: Result<Response, RequestError>,
-    },
-    /// The connection has ended. This is the last event.
-    Closed(ConnectionError),
-}
-
 /// What the peer asks for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

@@ -21,21 +21,19 @@ const MAX_ERROR_LEN: usize = 16 * 1024;
 pub(super) struct Inbound<P> {
     last_id: u64,
     has_been_asked: bool,
-    /// Whether lookups wait for their turn and one-way messages hold credit. A
-    /// [`Connection`](super::Connection) leaves both to its caller.
-    is_paced: bool,
     /// Decoded, but not taken on for lack of room.
     parked: VecDeque<Arrival>,
     parked_weight: usize,
     /// Taken on and not answered, with the weight of each.
     pending: IdMap<InboundId, (ReplyTo, usize)>,
-    /// The pending requests for chunks and streams that have yet to be handed out.
+    /// The pending requests for chunks and streams that have yet to be handed out. They are called
+    /// lookups, because the caller has to find their data.
     lookups: VecDeque<(InboundId, Request)>,
-    /// The one that has been handed out.
-    current_lookup: Option<InboundId>,
+    /// How many more of those requests may be handed out before one is answered.
+    lookups_allowed: usize,
     /// The one-way messages that the caller is working on, with the weight of each.
     one_ways: IdMap<InboundId, usize>,
-    /// The order in which stream answers must leave, and those that came ahead of their turn.
+    /// The order in which stream answers must leave, and those that were given early.
     stream_order: VecDeque<InboundId>,
     early_streams: IdMap<InboundId, Outgoing<P>>,
     /// Of `pending`, `one_ways` and `early_streams` together.
@@ -65,16 +63,15 @@ pub(super) enum ReplyTo {
 }
 
 impl<P> Inbound<P> {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(max_concurrent_chunks: usize) -> Self {
         Self {
             last_id: 0,
             has_been_asked: false,
-            is_paced: true,
             parked: VecDeque::new(),
             parked_weight: 0,
             pending: IdMap::default(),
             lookups: VecDeque::new(),
-            current_lookup: None,
+            lookups_allowed: max_concurrent_chunks,
             one_ways: IdMap::default(),
             stream_order: VecDeque::new(),
             early_streams: IdMap::default(),
@@ -82,10 +79,6 @@ impl<P> Inbound<P> {
             upload: None,
             urgent: None,
         }
-    }
-
-    pub(super) fn leave_pacing_to_caller(&mut self) {
-        self.is_paced = false;
     }
 
     /// Takes `arrival` on, or parks it if there is no room or others are waiting.
@@ -131,23 +124,18 @@ impl<P> Inbound<P> {
 
     /// Whether a lookup waits for nothing but room in the output.
     pub(super) fn has_lookup_due(&self) -> bool {
-        self.current_lookup.is_none() && !self.lookups.is_empty()
+        self.lookups_allowed > 0 && !self.lookups.is_empty()
     }
 
     /// Whether lookups wait for the caller to answer an earlier one.
     pub(super) fn has_lookups_held_up(&self) -> bool {
-        self.current_lookup.is_some() && !self.lookups.is_empty()
+        self.lookups_allowed == 0 && !self.lookups.is_empty()
     }
 
     pub(super) fn start_lookup<T>(&mut self) -> Option<SessionEvent<T>> {
         let (id, request) = self.lookups.pop_front()?;
-        self.current_lookup = Some(id);
+        self.lookups_allowed -= 1;
         Some(SessionEvent::Request { id, request })
-    }
-
-    /// Says whether `id` was the current lookup.
-    pub(super) fn finish_lookup(&mut self, id: InboundId) -> bool {
-        (self.current_lookup.take_if(|current| *current == id)).is_some()
     }
 
     pub(super) fn finish_one_way(&mut self, id: InboundId) {
@@ -158,6 +146,7 @@ impl<P> Inbound<P> {
     pub(super) fn take(&mut self, id: InboundId) -> Option<ReplyTo> {
         let (reply_to, weight) = self.pending.remove(&id)?;
         self.pending_weight -= weight;
+        self.lookups_allowed += usize::from(reply_to.is_lookup());
         self.upload.take_if(|upload| *upload == id);
         Some(reply_to)
     }
@@ -216,10 +205,8 @@ impl<P> Inbound<P> {
             Arrival::Request(reply_to, request) => self.take_on_request(reply_to, request, weight),
             Arrival::OneWay(body) => {
                 let id = self.next_id();
-                if self.is_paced {
-                    self.pending_weight += weight;
-                    self.one_ways.insert(id, weight);
-                }
+                self.pending_weight += weight;
+                self.one_ways.insert(id, weight);
                 Some(SessionEvent::OneWay { id, body })
             }
             Arrival::UploadData(data) => {
@@ -245,8 +232,9 @@ impl<P> Inbound<P> {
             _ => {}
         }
         self.pending_weight += weight;
+        let is_lookup = reply_to.is_lookup();
         self.pending.insert(id, (reply_to, weight));
-        if self.is_paced && matches!(request, Request::Chunk(_) | Request::Stream(_)) {
+        if is_lookup {
             self.lookups.push_back((id, request));
             return None;
         }
@@ -320,6 +308,10 @@ impl Arrival {
 }
 
 impl ReplyTo {
+    pub(super) fn is_lookup(&self) -> bool {
+        matches!(self, Self::Chunk(_) | Self::Stream(_))
+    }
+
     /// Cuts `error` so that a peer with the same `limits` takes the frame.
     pub(super) fn failure(&self, error: &str, limits: &FrameLimits) -> Message {
         let bare = self.failure_with(String::new());

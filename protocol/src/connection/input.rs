@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 
 use super::ConnectionError;
-use super::seam::Cipher;
+use super::cipher::Cipher;
 use crate::wire::{Decoded, Decoder, Fault, FrameLimits};
 
 pub(super) struct Input {

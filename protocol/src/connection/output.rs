@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::seam::{COPY_BELOW, Cipher};
+use super::cipher::{COPY_BELOW, Cipher};
 use super::{Body, ConnectionError, SecurityError, Transmit};
 use crate::wire::{EncodeError, FrameLimits, Message};
 

@@ -267,7 +267,7 @@ impl<T, P> Outstanding<T, P> {
         self.complete(id, refused(error))
     }
 
-    /// Takes the length of the stream whose turn it is, or its failure.
+    /// Takes the length of the oldest requested stream, or its failure.
     pub(super) fn handle_stream(
         &mut self,
         name: String,

@@ -3,13 +3,13 @@
 //! Invariant: a peer has at most `connections_per_peer` connections, and none that has ended is
 //! handed out.
 //!
-//! Progress: a connection that has ended is replaced at its next turn. A failed attempt counts
+//! Progress: a connection that has ended is replaced when it is next in the rotation. A failed attempt counts
 //! against its peer for the fast-fail window only.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// The connections `C` that a client keeps to its peers, by address. They are used in turn.
+/// The connections `C` that a client keeps to its peers, by address. They are used in rotation.
 ///
 /// ```
 /// use std::time::{Duration, Instant};
@@ -43,7 +43,7 @@ pub enum PoolStatus {
 #[derive(Debug)]
 struct PeerConnections<C> {
     connections: Vec<C>,
-    /// The index of the connection whose turn is next.
+    /// The index of the connection to use next.
     next: usize,
     /// The index of the connection that was dialled last.
     latest: usize,
@@ -65,7 +65,7 @@ impl<C> PoolTable<C> {
         }
     }
 
-    /// The connection to `address` whose turn it is. If that one is missing or has ended, this gives
+    /// The next connection to `address` in the rotation. If that one is missing or has ended, this gives
     /// `None`: dial another, and [`insert`](Self::insert) it at once, so that callers share the attempt.
     pub fn next_in_turn(&mut self, address: &str) -> Option<&C> {
         let peer = self.peers.get_mut(address)?;
@@ -76,7 +76,7 @@ impl<C> PoolTable<C> {
         })
     }
 
-    /// Puts `connection` in the place whose turn it is, and passes the turn on.
+    /// Puts `connection` in the place of the missing or ended one, and moves the rotation on.
     pub fn insert(&mut self, address: &str, connection: C, now: Instant) {
         // Forgetting dead peers only when the table is about to grow keeps the cost constant per peer.
         if self.peers.len() == self.peers.capacity() && !self.peers.contains_key(address) {
@@ -104,7 +104,7 @@ impl<C> PoolTable<C> {
         (self.peers.get(address)).is_some_and(|peer| self.has_failed(peer, now))
     }
 
-    /// A usable connection to `address`, whether or not it is its turn.
+    /// A usable connection to `address`, whatever its place in the rotation.
     pub fn any_usable(&self, address: &str) -> Option<&C> {
         self.usable(self.peers.get(address)?)
     }
@@ -139,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn connections_take_turns_and_one_that_has_ended_is_replaced_at_its_turn() {
+    fn connections_rotate_and_one_that_has_ended_is_replaced_when_it_is_next() {
         let (now, [a, b, c]) = (Instant::now(), [Usable; 3].map(Cell::new));
         let mut pool = pool(2);
         let mut get = |spare| match pool.next_in_turn("peer") {
@@ -149,8 +149,8 @@ mod tests {
                 "dialled"
             }
         };
-        let turns = [("a", &a), ("b", &b), ("c", &c)].map(&mut get);
-        assert_eq!(turns, ["dialled", "dialled", "a"]);
+        let chosen = [("a", &a), ("b", &b), ("c", &c)].map(&mut get);
+        assert_eq!(chosen, ["dialled", "dialled", "a"]);
         a.set(Closed);
         assert_eq!([("c", &c); 4].map(&mut get), ["b", "dialled", "b", "c"]);
         assert_eq!(pool.connections().count(), 2);

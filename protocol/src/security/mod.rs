@@ -149,12 +149,12 @@ impl Security {
     /// `seed` must come fresh from a secure random source for each connection: keys are made of it.
     ///
     /// ```
-    /// use flintwire_protocol::connection::{Connection, ConnectionConfig, SecurityError};
+    /// use flintwire_protocol::connection::{ConnectionConfig, SecurityError, Session};
     /// use flintwire_protocol::security::Security;
     ///
-    /// fn dial(security: &Security, seed: [u8; 32]) -> Result<Connection, SecurityError> {
+    /// fn dial(security: &Security, seed: [u8; 32]) -> Result<Session<()>, SecurityError> {
     ///     let handshake = security.client("spark-master", seed)?;
-    ///     Ok(Connection::secured(ConnectionConfig::default(), handshake, std::time::Instant::now()))
+    ///     Ok(Session::secured(ConnectionConfig::default(), handshake, std::time::Instant::now()))
     /// }
     /// ```
     ///

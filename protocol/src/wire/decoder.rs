@@ -1,7 +1,7 @@
 use bytes::{Buf, Bytes};
 
 use super::assembly::detach;
-use super::message::{MAX_FRAME_LEN, PREFIX_LEN};
+use super::message_type::{MAX_FRAME_LEN, PREFIX_LEN};
 use super::{
     Assembly, ChunkId, DecodeError, Fault, ForeignProtocol, FrameLimits, Message, MessageType,
     Reader,

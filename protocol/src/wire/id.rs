@@ -2,7 +2,7 @@ use std::fmt;
 
 use bytes::BufMut;
 
-use super::message::PREFIX_LEN;
+use super::message_type::PREFIX_LEN;
 use super::{FieldError, Reader};
 
 /// One chunk of a chunk stream.

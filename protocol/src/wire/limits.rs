@@ -1,5 +1,5 @@
 use super::MessageType;
-use super::message::MAX_FRAME_LEN;
+use super::message_type::MAX_FRAME_LEN;
 
 const MIB: usize = 1 << 20;
 

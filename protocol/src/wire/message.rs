@@ -1,9 +1,10 @@
-use std::fmt;
-
 use bytes::{BufMut, Bytes};
 
 use super::assembly::detach;
-use super::{ChunkId, EncodeError, FieldError, FrameLimits, MergedBlockId, Reader, WriteField};
+use super::message_type::PREFIX_LEN;
+use super::{
+    ChunkId, EncodeError, FieldError, FrameLimits, MergedBlockId, MessageType, Reader, WriteField,
+};
 
 /// One frame of Spark's transport.
 ///
@@ -352,56 +353,3 @@ fn byte_count(r: &mut Reader<'_>) -> Result<u64, FieldError> {
     let value = r.i64(field)?;
     u64::try_from(value).map_err(|_| FieldError::OutOfRange { field, value })
 }
-
-/// The type byte of a frame. Each variant stands for the [`Message`] of the same name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "described on `Message`")]
-pub enum MessageType {
-    ChunkFetchRequest = 0,
-    ChunkFetchSuccess = 1,
-    ChunkFetchFailure = 2,
-    RpcRequest = 3,
-    RpcResponse = 4,
-    RpcFailure = 5,
-    StreamRequest = 6,
-    StreamResponse = 7,
-    StreamFailure = 8,
-    OneWayMessage = 9,
-    UploadStream = 10,
-    MergedBlockMetaRequest = 11,
-    MergedBlockMetaSuccess = 12,
-}
-
-impl MessageType {
-    pub(super) fn from_byte(byte: u8) -> Option<Self> {
-        Some(match byte {
-            0 => Self::ChunkFetchRequest,
-            1 => Self::ChunkFetchSuccess,
-            2 => Self::ChunkFetchFailure,
-            3 => Self::RpcRequest,
-            4 => Self::RpcResponse,
-            5 => Self::RpcFailure,
-            6 => Self::StreamRequest,
-            7 => Self::StreamResponse,
-            8 => Self::StreamFailure,
-            9 => Self::OneWayMessage,
-            10 => Self::UploadStream,
-            11 => Self::MergedBlockMetaRequest,
-            12 => Self::MergedBlockMetaSuccess,
-            _ => return None,
-        })
-    }
-}
-
-impl fmt::Display for MessageType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
-/// The length and the type byte.
-pub(super) const PREFIX_LEN: usize = 9;
-
-/// The largest frame that Spark accepts: the length field and 2^31 - 2 more bytes.
-pub(super) const MAX_FRAME_LEN: usize = 2_147_483_654;

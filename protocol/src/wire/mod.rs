@@ -9,6 +9,7 @@ mod foreign;
 mod id;
 mod limits;
 mod message;
+mod message_type;
 
 pub(crate) use assembly::Assembly;
 pub use decoder::{Decoded, Decoder};
@@ -17,4 +18,5 @@ pub(crate) use field::{Reader, WriteField};
 pub use foreign::ForeignProtocol;
 pub use id::{ChunkId, MergedBlockId};
 pub use limits::FrameLimits;
-pub use message::{Message, MessageType};
+pub use message::Message;
+pub use message_type::MessageType;

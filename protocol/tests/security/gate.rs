@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use flintwire_protocol::connection::{Connection, SecurityErrorKind};
+use flintwire_protocol::connection::{SecurityErrorKind, Session};
 use flintwire_protocol::wire::{ChunkId, MergedBlockId, Message};
 use flintwire_sim::{Token, encode};
 
@@ -24,7 +24,7 @@ fn intruders() -> [(Security, Security); 3] {
 
 #[test]
 fn every_kind_of_request_is_refused_before_authentication() {
-    let requests: [fn(&mut Connection<Token>) -> bool; 6] = [
+    let requests: [fn(&mut Session<(), Token>) -> bool; 6] = [
         |client| client.send_rpc("one").is_ok() && client.send_rpc("two").is_ok(),
         |client| client.send_one_way("note").is_ok(),
         |client| client.fetch_chunk(ChunkId::new(1, 0)).is_ok(),
@@ -43,12 +43,14 @@ fn every_kind_of_request_is_refused_before_authentication() {
     for (client, server) in intruders() {
         for request in requests {
             let mut pair = pair(&client, &server);
-            assert!(request(&mut pair.client.connection));
+            assert!(request(&mut pair.client.session));
             pair.settle();
             assert_eq!(pair.server.events.len(), 1, "{:?}", pair.server.events);
             assert_closed_with(&pair, Side::Server, "spark.authenticate");
             for event in &pair.client.events {
-                if let Event::Completed { outcome, .. } = event {
+                if let Event::Completed { outcome, .. } = event
+                    && *outcome != Ok(Response::Sent)
+                {
                     let refusal = outcome.as_ref().unwrap_err().to_string();
                     assert!(refusal.contains("spark.authenticate"), "{refusal}");
                 }
@@ -60,7 +62,7 @@ fn every_kind_of_request_is_refused_before_authentication() {
 #[test]
 fn a_client_serves_nothing_to_a_server_that_has_not_authenticated() {
     let mut pair = pair(&sasl(), &Security::default());
-    pair.server.connection.download("/files/a").unwrap();
+    pair.server.session.download("/files/a").unwrap();
     pair.settle();
     assert_eq!(pair.client.events.len(), 1);
     assert_closed_with(&pair, Side::Client, "before authenticating");
@@ -69,10 +71,7 @@ fn a_client_serves_nothing_to_a_server_that_has_not_authenticated() {
 #[test]
 fn a_large_frame_is_refused_at_its_header() {
     let mut pair = pair(&Security::default(), &sasl());
-    pair.client
-        .connection
-        .send_rpc(vec![0xea; 9 * 1024])
-        .unwrap();
+    pair.client.session.send_rpc(vec![0xea; 9 * 1024]).unwrap();
     pair.write(Side::Client, 9, true);
     pair.read(Side::Server, usize::MAX);
     pair.poll(Side::Server, usize::MAX);
@@ -116,17 +115,15 @@ fn ciphertext_that_arrives_with_the_challenge_is_served() {
         // With the same seeds, a second server agrees on the same key.
         let mut rehearsal = pair(&mode, &mode);
         rehearsal.settle();
-        rehearsal.client.connection.send_one_way("early").unwrap();
+        rehearsal.client.session.send_one_way("early").unwrap();
         rehearsal.write(Side::Client, usize::MAX, true);
 
         let mut pair = pair(&mode, &mode);
         pair.write(Side::Client, usize::MAX, true);
         pair.client.wire.extend(rehearsal.client.wire);
         pair.settle();
-        assert_eq!(
-            pair.server.events,
-            [Event::Established, Event::OneWay("early".into())]
-        );
+        assert_eq!(pair.server.events[0], Event::Established);
+        assert_eq!(one_ways(&pair.server.events), ["early"]);
     }
 }
 
@@ -134,14 +131,14 @@ fn ciphertext_that_arrives_with_the_challenge_is_served() {
 fn a_challenge_alone_earns_no_identity_and_no_data() {
     for mode in aes_settings().map(aes) {
         let mut pair = pair(&mode, &mode);
-        pair.server.connection.send_one_way("news").unwrap();
+        pair.server.session.send_one_way("news").unwrap();
         pair.settle();
         assert_eq!(pair.server.events, []);
-        assert_eq!(pair.server.connection.app_id(), None);
+        assert_eq!(pair.server.session.app_id(), None);
         assert_eq!(pair.client.events, [Event::Established]);
 
         assert!(echoes(&mut pair));
-        assert_eq!(pair.client.events[1], Event::OneWay("news".into()));
+        assert_eq!(one_ways(&pair.client.events), ["news"]);
     }
 }
 
@@ -149,18 +146,13 @@ fn a_challenge_alone_earns_no_identity_and_no_data() {
 fn a_recorded_session_is_useless_against_a_fresh_server() {
     for mode in aes_settings().map(aes).into_iter().chain([sasl()]) {
         let mut recorded = pair(&mode, &mode);
-        recorded.client.connection.send_one_way("pay").unwrap();
+        recorded.client.session.send_one_way("pay").unwrap();
         let mut recording = Vec::new();
         while recorded.step(Side::Client) {
             recording.extend_from_slice(&recorded.client.wire);
             while recorded.step(Side::Server) {}
         }
-        assert!(
-            recorded
-                .server
-                .events
-                .contains(&Event::OneWay("pay".into()))
-        );
+        assert_eq!(one_ways(&recorded.server.events), ["pay"]);
 
         let handshakes = [Handshake::default(), mode.server([3; 32]).unwrap()];
         let mut pair = Pair::secured(Default::default(), handshakes);

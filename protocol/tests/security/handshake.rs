@@ -17,7 +17,7 @@ fn both_ends_learn_the_app_id() {
             let mut pair = pair(&client, &mode);
             assert!(echoes(&mut pair), "{mode:?}");
             for side in Side::BOTH {
-                assert_eq!(pair[side].connection.app_id(), Some(app_id));
+                assert_eq!(pair[side].session.app_id(), Some(app_id));
                 assert_eq!(pair[side].events[0], Event::Established);
             }
         }
@@ -33,17 +33,14 @@ fn only_encryption_hides_a_message() {
     for (mode, hides) in encrypted.map(|mode| (mode, true)).chain([(sasl(), false)]) {
         let mut pair = pair(&mode, &mode);
         pair.settle();
-        pair.client
-            .connection
-            .send_one_way("attack at dawn")
-            .unwrap();
+        pair.client.session.send_one_way("attack at dawn").unwrap();
         pair.write(Side::Client, usize::MAX, true);
         assert!(pair.client.wire.len() > "attack at dawn".len());
         assert_eq!(
             pair.client.wire.windows(4).any(|word| word == b"dawn"),
             !hides
         );
-        assert_eq!(pair.client.connection.is_encrypted(), hides);
+        assert_eq!(pair.client.session.is_encrypted(), hides);
     }
 }
 
@@ -111,7 +108,7 @@ fn a_hang_up_alone_is_not_taken_for_a_refusal() {
     for mode in authenticated_modes() {
         let mut pair = pair(&mode, &mode);
         pair.write(Side::Client, usize::MAX, true);
-        pair.client.connection.handle_eof();
+        pair.client.session.handle_eof();
         pair.poll(Side::Client, usize::MAX);
         let cause = cause_of_close(&pair, Side::Client);
         assert!(
@@ -126,7 +123,7 @@ fn silence_after_the_key_exchange_names_them_too() {
     let mode = aes(Aes::default());
     let mut pair = pair(&mode, &mode);
     pair.settle();
-    pair.client.connection.send_rpc("anyone?").unwrap();
+    pair.client.session.send_rpc("anyone?").unwrap();
     pair.write(Side::Client, usize::MAX, true);
     pair.wait(Duration::from_secs(120));
     pair.poll(Side::Client, usize::MAX);
@@ -139,7 +136,7 @@ fn aes_falls_back_to_sasl_unless_encryption_is_required() {
     for (client, server) in [(&lenient, &sasl()), (&sasl(), &lenient)] {
         let mut pair = pair(client, server);
         assert!(echoes(&mut pair));
-        assert!(!pair.client.connection.is_encrypted());
+        assert!(!pair.client.session.is_encrypted());
     }
 
     let strict = aes(Aes::default().require_encryption(true));
@@ -161,7 +158,7 @@ fn a_server_that_echoes_the_handshake_is_not_believed() {
         else {
             panic!("no handshake was sent");
         };
-        pair.server.connection.respond(id, body).unwrap();
+        pair.server.session.respond(id, body).unwrap();
         pair.settle();
         assert_closed_with(&pair, Side::Client, "spark.authenticate");
         assert_eq!(pair.client.events.len(), 1);

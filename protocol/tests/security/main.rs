@@ -8,12 +8,12 @@ mod tampering;
 mod tls;
 
 use flintwire_protocol::connection::{
-    ConnectionConfig, ConnectionError, Event, Handshake, Request, Response, SecurityError,
+    ConnectionConfig, ConnectionError, Handshake, Request, Response, SecurityError,
 };
 use flintwire_protocol::security::{
     Aes, AesMode, EngineVersion, Identity, Secret, Security, Tls, TlsBuilder, TlsVersion,
 };
-use flintwire_sim::{Pair, Side};
+use flintwire_sim::{Calls, Event, Pair, Side, one_ways};
 
 const SECRET: &str = "hunter2";
 
@@ -84,18 +84,22 @@ fn pair(client: &Security, server: &Security) -> Pair {
 
 /// Sends an RPC, which the server echoes if it gets it. Says whether the echo came back.
 fn echoes(pair: &mut Pair) -> bool {
-    let id = pair.client.connection.send_rpc("attack at dawn").unwrap();
+    let id = pair.client.session.send_rpc("attack at dawn").unwrap();
     pair.settle();
     if let Some(Event::Request {
         id,
         request: Request::Rpc(body),
-    }) = pair.server.events.back()
+    }) = (pair.server.events.iter()).rfind(|event| matches!(event, Event::Request { .. }))
     {
-        pair.server.connection.respond(*id, body.clone()).unwrap();
+        pair.server.session.respond(*id, body.clone()).unwrap();
         pair.settle();
     }
     let outcome = Ok(Response::Rpc("attack at dawn".into()));
-    (pair.client.events).contains(&Event::Completed { id, outcome })
+    (pair.client.events).contains(&Event::Completed {
+        id,
+        token: (),
+        outcome,
+    })
 }
 
 #[track_caller]

@@ -64,9 +64,9 @@ fn bodies_arrive_whole_at_the_edges_of_segments_and_records() {
         pair.link_size = 10_007;
         for edge in [8192, 16_384, 32_752, 32_752 + 8192, 2 * 32_752, 256 * 1024] {
             for body in (edge - 1..=edge + 1).map(|len| pattern(len, len)) {
-                pair.client.connection.send_one_way(body.clone()).unwrap();
+                pair.client.session.send_one_way(body.clone()).unwrap();
                 pair.settle();
-                assert!(pair.server.events.pop_back() == Some(Event::OneWay(body)));
+                assert!(one_ways(&pair.server.events.pop_back()) == [body]);
             }
         }
     }
@@ -80,15 +80,15 @@ fn aes_encrypts_a_body_where_it_lies_unless_the_caller_still_has_it() {
         let kept = pattern(0, 100_000);
         for (body, in_place) in [(kept.to_vec().into(), true), (kept.clone(), false)] {
             let address = body.as_ptr();
-            pair.client.connection.send_one_way(body).unwrap();
-            let transmit = pair.client.connection.poll_transmit(pair.now);
+            pair.client.session.send_one_way(body).unwrap();
+            let transmit = pair.client.session.poll_transmit(pair.now);
             let Some(Transmit::Bytes { segments, .. }) = transmit else {
                 panic!("there is nothing to write");
             };
             let mut addresses = segments.iter().map(|segment| segment.as_ptr());
             assert_eq!(addresses.any(|start| start == address), in_place);
             pair.settle();
-            assert!(pair.server.events.pop_back() == Some(Event::OneWay(kept.clone())));
+            assert!(one_ways(&pair.server.events.pop_back()) == [&kept]);
         }
         assert!(kept == pattern(0, 100_000));
     }
@@ -99,8 +99,8 @@ fn a_small_message_takes_one_write() {
     for mode in modes() {
         let mut pair = pair(&mode, &mode);
         assert!(echoes(&mut pair));
-        pair.client.connection.send_one_way("small").unwrap();
-        let transmit = pair.client.connection.poll_transmit(pair.now);
+        pair.client.session.send_one_way("small").unwrap();
+        let transmit = pair.client.session.poll_transmit(pair.now);
         assert!(matches!(
             transmit,
             Some(Transmit::Bytes { segments: [_], .. })
@@ -115,11 +115,11 @@ fn a_connection_holds_no_large_buffer_once_it_is_idle() {
         let mut pair = pair(&mode, &mode);
         assert!(echoes(&mut pair));
         let held = allocation_counter::measure(|| {
-            pair.client.connection.send_one_way(body.clone()).unwrap();
+            pair.client.session.send_one_way(body.clone()).unwrap();
             pair.settle();
             assert!(matches!(
                 pair.server.events.pop_back(),
-                Some(Event::OneWay(_))
+                Some(Event::OneWay { .. })
             ));
             pair.client.wire = Default::default();
         });

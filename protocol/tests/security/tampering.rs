@@ -10,18 +10,18 @@ use super::*;
 fn download_fails(mode: &Security, len: usize, tamper: impl FnOnce(&mut BytesMut)) -> usize {
     let mut pair = pair(mode, mode);
     pair.link_size = usize::MAX;
-    pair.client.connection.download("/files/a").unwrap();
+    pair.client.session.download("/files/a").unwrap();
     pair.settle();
     let Some(Event::Request { id, .. }) = pair.server.events.pop_back() else {
         panic!("the request is lost");
     };
     let content = pattern(1, len);
-    pair.server.connection.respond(id, content.clone()).unwrap();
+    pair.server.session.respond(id, content.clone()).unwrap();
     while pair.write(Side::Server, usize::MAX, true) {}
     tamper(&mut pair.server.wire);
 
     pair.read(Side::Client, usize::MAX);
-    pair.client.connection.handle_eof();
+    pair.client.session.handle_eof();
     pair.poll(Side::Client, usize::MAX);
     let mut received = Vec::new();
     for event in &pair.client.events {
@@ -59,11 +59,11 @@ fn an_end_inside_a_record_is_told_from_a_clean_one() {
         let cause = |cut: fn(usize) -> usize| {
             let mut pair = pair(&mode, &mode);
             assert!(echoes(&mut pair));
-            pair.server.connection.send_one_way("news").unwrap();
+            pair.server.session.send_one_way("news").unwrap();
             while pair.write(Side::Server, usize::MAX, true) {}
             pair.server.wire.truncate(cut(pair.server.wire.len()));
             pair.read(Side::Client, usize::MAX);
-            pair.client.connection.handle_eof();
+            pair.client.session.handle_eof();
             pair.poll(Side::Client, usize::MAX);
             cause_of_close(&pair, Side::Client).clone()
         };
@@ -117,7 +117,7 @@ fn records_cannot_be_dropped_repeated_moved_or_sent_back() {
             assert!(echoes(&mut pair));
             pair.server.events.clear();
             let records = [Side::Client, Side::Client, Side::Server].map(|side| {
-                pair[side].connection.send_one_way("pay").unwrap();
+                pair[side].session.send_one_way("pay").unwrap();
                 pair.write(side, usize::MAX, true);
                 pair[side].wire.split()
             });
@@ -125,12 +125,8 @@ fn records_cannot_be_dropped_repeated_moved_or_sent_back() {
                 .wire
                 .extend(order.map(|i| records[i].clone()).concat());
             pair.settle();
-            let is_message = |event: &&Event| matches!(event, Event::OneWay(_));
-            assert_eq!(
-                pair.server.events.iter().filter(is_message).count(),
-                delivered
-            );
-            assert_eq!(pair.server.connection.wants_read(), delivered == 2);
+            assert_eq!(one_ways(&pair.server.events).len(), delivered);
+            assert_eq!(pair.server.session.wants_read(), delivered == 2);
         }
     }
 }
@@ -142,14 +138,14 @@ fn verdict_on_header(length: u64, header_size: u8) -> Option<String> {
     assert!(echoes(&mut pair));
     let header = [&length.to_be_bytes()[..], &[header_size], &[0; 23]].concat();
     let held = allocation_counter::measure(|| {
-        pair.client.connection.handle_input(&header[..], pair.now);
+        pair.client.session.handle_input(&header[..], pair.now);
     });
     assert!(
         held.bytes_max < 4096,
         "memory must not follow a declared length"
     );
     pair.client
-        .connection
+        .session
         .poll_event()
         .map(|event| format!("{event:?}"))
 }

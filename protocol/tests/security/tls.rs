@@ -181,9 +181,9 @@ fn suites_that_no_handshake_could_use_are_refused_beforehand() {
 #[test]
 fn a_port_that_drops_plaintext_without_a_word_is_suspected() {
     let mut pair = pair(&Security::default(), &Security::default());
-    pair.client.connection.send_rpc("hello").unwrap();
+    pair.client.session.send_rpc("hello").unwrap();
     pair.write(Side::Client, usize::MAX, true);
-    pair.server.connection.close();
+    pair.server.session.close();
     pair.settle();
     assert_closed_with(&pair, Side::Client, "spark.ssl.rpc.enabled");
 }
@@ -204,14 +204,14 @@ fn a_close_sends_all_that_was_queued_and_then_an_alert() {
     let [open, closed] = [false, true].map(|closes| {
         let mut pair = pair(&security, &security);
         assert!(echoes(&mut pair));
-        let before = pair.server.connection.stats().bytes_sent;
-        pair.server.connection.send_one_way(body.clone()).unwrap();
+        let before = pair.server.session.stats().bytes_sent;
+        pair.server.session.send_one_way(body.clone()).unwrap();
         if closes {
-            pair.server.connection.close();
+            pair.server.session.close();
         }
         pair.settle();
-        assert!(pair.client.events.contains(&Event::OneWay(body.clone())));
-        pair.server.connection.stats().bytes_sent - before
+        assert!(one_ways(&pair.client.events) == [&body]);
+        pair.server.session.stats().bytes_sent - before
     });
     // A record's header, the alert, its content type and the tag.
     assert_eq!(closed - open, 5 + 2 + 1 + 16);

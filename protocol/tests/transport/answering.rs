@@ -12,12 +12,9 @@ use crate::scripted::*;
 fn requests_that_share_an_id_are_each_answered_once() {
     let mut end = Scripted::default();
     let [first, second] = end.requests(&rpc_request(5, "").repeat(2));
-    end.connection.respond(second, "2").unwrap();
-    end.connection.fail(first, "1").unwrap();
-    assert_eq!(
-        end.connection.respond(first, ""),
-        Err(AnswerError::NotPending)
-    );
+    end.session.respond(second, "2").unwrap();
+    end.session.fail(first, "1").unwrap();
+    assert_eq!(end.session.respond(first, ""), Err(AnswerError::NotPending));
     assert_eq!(
         end.written(),
         [rpc_response(5, "2"), rpc_failure(5, "1")].concat()
@@ -26,7 +23,7 @@ fn requests_that_share_an_id_are_each_answered_once() {
 
 #[test]
 fn stream_answers_leave_in_request_order_and_hold_up_nothing_else() {
-    let mut end = Scripted::default();
+    let mut end = Scripted::new(config().max_concurrent_chunks(3));
     let requests = [
         stream_request("a"),
         stream_request("b"),
@@ -34,13 +31,13 @@ fn stream_answers_leave_in_request_order_and_hold_up_nothing_else() {
         rpc_request(1, ""),
     ];
     let [a, b, c, rpc] = end.requests(&requests.concat());
-    end.connection.respond(c, "C").unwrap();
-    end.connection.fail(b, "no").unwrap();
-    end.connection.respond(rpc, "").unwrap();
+    end.session.respond(c, "C").unwrap();
+    end.session.fail(b, "no").unwrap();
+    end.session.respond(rpc, "").unwrap();
     assert_eq!(end.written(), rpc_response(1, ""));
-    assert_eq!(end.connection.stats().pending_requests, 3);
+    assert_eq!(end.session.stats().pending_requests, 3);
 
-    end.connection.respond(a, "A").unwrap();
+    end.session.respond(a, "A").unwrap();
     let answers = [
         stream_response("a", b"A"),
         stream_failure("b", "no"),
@@ -51,14 +48,30 @@ fn stream_answers_leave_in_request_order_and_hold_up_nothing_else() {
 }
 
 #[test]
+fn pipelined_chunk_requests_are_handed_out_together_up_to_the_setting() {
+    let mut end = Scripted::new(config().max_concurrent_chunks(3));
+    let [_, second, third] = end.requests(&chunk_request().repeat(6));
+    end.session.respond(third, "3").unwrap();
+    let [fourth] = end.requests(b"");
+    end.session.fail(second, "2").unwrap();
+    let [_] = end.requests(b"");
+
+    // A peer that does not read still stops further lookups.
+    end.session.respond(fourth, vec![4; 1 << 20]).unwrap();
+    let [] = end.requests(b"");
+    assert_eq!(end.sent().len(), 3);
+    let [_] = end.requests(b"");
+}
+
+#[test]
 fn a_refused_upload_is_skipped_and_fails_alone() {
     let mut end = Scripted::default();
     let smuggled = one_way("smuggled");
     let [upload, rpc] = [upload_header(1, smuggled.len()), rpc_request(2, "")];
     let [id] = end.requests(&upload);
-    end.connection.fail(id, "no").unwrap();
+    end.session.fail(id, "no").unwrap();
     let [id] = end.requests(&[smuggled, rpc].concat());
-    end.connection.respond(id, "").unwrap();
+    end.session.respond(id, "").unwrap();
     assert_eq!(
         end.written(),
         [rpc_failure(1, "no"), rpc_response(2, "")].concat()
@@ -70,7 +83,7 @@ fn a_refused_upload_is_skipped_and_fails_alone() {
 fn answering_another_request_does_not_disturb_an_upload() {
     let mut end = Scripted::default();
     let [rpc, id] = end.requests(&[rpc_request(1, ""), upload_header(2, 2)].concat());
-    end.connection.respond(rpc, "").unwrap();
+    end.session.respond(rpc, "").unwrap();
     let data = "ab".into();
     assert_eq!(
         end.receive(b"ab"),
@@ -85,7 +98,7 @@ fn an_answer_of_the_wrong_kind_becomes_a_failure() {
         request_id: 1,
         block: block(),
     }));
-    assert_eq!(end.connection.respond(id, ""), Err(AnswerError::WrongKind));
+    assert_eq!(end.session.respond(id, ""), Err(AnswerError::WrongKind));
     assert_eq!(
         end.written(),
         rpc_failure(1, &AnswerError::WrongKind.to_string())
@@ -96,17 +109,17 @@ fn an_answer_of_the_wrong_kind_becomes_a_failure() {
 fn nothing_comes_between_a_header_and_its_payload() {
     let mut end = Scripted::default();
     let [id] = end.requests(&stream_request("s"));
-    end.connection.respond(id, payload(b"abcde")).unwrap();
-    let Some(Transmit::Bytes { next_payload, .. }) = end.connection.poll_transmit(end.now) else {
+    end.session.respond(id, payload(b"abcde")).unwrap();
+    let Some(Transmit::Bytes { next_payload, .. }) = end.session.poll_transmit(end.now) else {
         panic!("no header");
     };
     assert_eq!(next_payload.unwrap()[..], *b"abcde");
     assert_eq!(end.written(), stream_header("s", 5));
 
-    end.connection.send_one_way("next").unwrap();
-    assert_eq!(end.connection.stats().unsent_bytes, 5 + 17);
-    end.connection.handle_written(2, end.now);
-    let due = end.connection.poll_transmit(end.now);
+    end.session.send_one_way("next").unwrap();
+    assert_eq!(end.session.stats().unsent_bytes, 5 + 17);
+    end.session.handle_written(2, end.now);
+    let due = end.session.poll_transmit(end.now);
     assert!(matches!(
         due,
         Some(Transmit::Payload {
@@ -116,7 +129,7 @@ fn nothing_comes_between_a_header_and_its_payload() {
             ..
         })
     ));
-    end.connection.feed_payload("cde");
+    end.session.feed_payload("cde");
     assert_eq!(end.written(), [b"cde".to_vec(), one_way("next")].concat());
     end.assert_healthy();
 }
@@ -124,10 +137,10 @@ fn nothing_comes_between_a_header_and_its_payload() {
 #[test]
 fn a_payload_may_be_fed_several_times_between_polls() {
     let mut end = Scripted::default();
-    end.connection.upload("", payload(b"abcd")).unwrap();
+    end.session.upload("", payload(b"abcd")).unwrap();
     end.written();
     for piece in ["a", "", "bc", "d", ""] {
-        end.connection.feed_payload(piece);
+        end.session.feed_payload(piece);
     }
     assert_eq!(end.written(), b"abcd");
     assert_eq!(end.events(), []);
@@ -136,40 +149,40 @@ fn a_payload_may_be_fed_several_times_between_polls() {
 #[test]
 fn a_payload_that_cannot_be_read_ends_the_connection_with_nothing_after_it() {
     let mut end = Scripted::default();
-    let id = end.connection.upload("", payload(b"abcd")).unwrap();
-    end.connection.send_one_way("next").unwrap();
+    let id = end.session.upload("", payload(b"abcd")).unwrap();
+    end.session.send_one_way("next").unwrap();
     end.written();
     let error = io::Error::from(io::ErrorKind::UnexpectedEof);
-    end.connection.fail_payload(&error);
+    end.session.fail_payload(&error);
     assert_eq!(
         end.events(),
         closed(&[id], ConnectionError::Payload((&error).into()))
     );
-    assert!(end.connection.poll_transmit(end.now).is_none());
+    assert!(end.session.poll_transmit(end.now).is_none());
 }
 
 #[test]
 fn more_bytes_than_were_due_end_the_connection() {
     let overruns: [fn(&mut Scripted); 4] = [
         |end| {
-            end.connection.feed_payload("ab");
-            end.connection.feed_payload("cde");
+            end.session.feed_payload("ab");
+            end.session.feed_payload("cde");
         },
-        |end| end.connection.feed_payload("abcde"),
-        |end| end.connection.handle_written(5, end.now),
+        |end| end.session.feed_payload("abcde"),
+        |end| end.session.handle_written(5, end.now),
         |end| {
-            end.connection.feed_payload("ab");
-            end.connection.poll_transmit(end.now);
-            end.connection.handle_written(3, end.now);
+            end.session.feed_payload("ab");
+            end.session.poll_transmit(end.now);
+            end.session.handle_written(3, end.now);
         },
     ];
     for overrun in overruns {
         let mut end = Scripted::default();
-        let id = end.connection.upload("", payload(b"abcd")).unwrap();
+        let id = end.session.upload("", payload(b"abcd")).unwrap();
         end.written();
         overrun(&mut end);
         assert_eq!(end.events(), closed(&[id], ConnectionError::Overrun));
-        assert!(end.connection.poll_transmit(end.now).is_none());
+        assert!(end.session.poll_transmit(end.now).is_none());
     }
 }
 
@@ -178,13 +191,13 @@ fn small_messages_share_a_buffer_and_large_bodies_are_not_copied() {
     let mut end = Scripted::default();
     let large = flintwire_sim::pattern(0, 8 * 1024);
     for _ in 0..100 {
-        end.connection.send_rpc("small").unwrap();
+        end.session.send_rpc("small").unwrap();
     }
-    end.connection.send_rpc(large.clone()).unwrap();
+    end.session.send_rpc(large.clone()).unwrap();
     let Some(Transmit::Bytes {
         segments: [small, body],
         ..
-    }) = end.connection.poll_transmit(end.now)
+    }) = end.session.poll_transmit(end.now)
     else {
         panic!("not two segments");
     };

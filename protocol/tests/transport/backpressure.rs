@@ -15,17 +15,17 @@ const KIB: usize = 1024;
 fn flood_without_reading(end: &mut Scripted, request: &[u8]) -> usize {
     let held = measure(|| {
         for _ in 0..100_000 {
-            if !end.connection.wants_read() {
+            if !end.session.wants_read() {
                 return;
             }
             end.push(request);
-            while let Some(event) = end.connection.poll_event() {
+            while let Some(event) = end.session.poll_event() {
                 if let Event::Request {
                     id,
                     request: Request::Rpc(body),
                 } = event
                 {
-                    end.connection.respond(id, body).unwrap();
+                    end.session.respond(id, body).unwrap();
                 }
             }
         }
@@ -41,14 +41,14 @@ fn a_peer_that_never_reads_is_no_longer_read() {
     assert!(flood_without_reading(&mut end, &request) < 1024 * KIB);
     assert_eq!(end.sent().len(), 256);
     let [_] = end.requests(b"");
-    assert!(end.connection.wants_read());
+    assert!(end.session.wants_read());
 }
 
 #[test]
 fn an_end_that_awaits_answers_reads_on_but_only_up_to_its_cap() {
     for len in [0, 1000] {
         let mut end = Scripted::new(config().send_buffer(KIB).max_parked_bytes(256 * KIB));
-        end.connection.send_rpc("").unwrap();
+        end.session.send_rpc("").unwrap();
         let held = flood_without_reading(&mut end, &rpc_request(1, pattern(0, len)));
         // Growing buffers may be twice the size of their content.
         assert!((512 * KIB..2048 * KIB).contains(&held), "{held}");
@@ -57,9 +57,8 @@ fn an_end_that_awaits_answers_reads_on_but_only_up_to_its_cap() {
 
 #[test]
 fn answers_pass_requests_that_wait_and_those_keep_their_order() {
-    let mut end = Scripted::default();
-    let id = end.connection.send_rpc("").unwrap();
-    end.connection.pause_requests(true);
+    let (mut end, in_hand) = Scripted::busy(config());
+    let id = end.call("");
     let input = [
         one_way("1"),
         upload_header(1, 1),
@@ -68,29 +67,30 @@ fn answers_pass_requests_that_wait_and_those_keep_their_order() {
         one_way("3"),
     ];
     assert_eq!(end.receive(&input.concat()), [answered(id, "")]);
-    assert!(!end.connection.wants_read() && !end.connection.is_quiet());
+    assert!(!end.session.wants_read() && !end.session.is_quiet());
 
-    end.connection.pause_requests(false);
+    end.session.finish_one_way(in_hand);
     let events = end.events();
-    let Event::Request { id, .. } = events[1] else {
+    let [
+        Event::OneWay { .. },
+        Event::Request { id, .. },
+        ref upload @ ..,
+        Event::OneWay { .. },
+    ] = events[..]
+    else {
         panic!("{events:?}");
     };
-    let expected = [
-        Event::OneWay("1".into()),
-        events[1].clone(),
-        Event::UploadData {
-            id,
-            data: "2".into(),
-        },
-        Event::UploadEnd { id },
-        Event::OneWay("3".into()),
-    ];
-    assert_eq!(events, expected);
+    let data = "2".into();
+    assert_eq!(
+        upload,
+        [Event::UploadData { id, data }, Event::UploadEnd { id }]
+    );
+    assert_eq!(one_ways(&events), ["1", "3"]);
 }
 
 #[test]
 fn an_end_reads_on_until_the_last_answer_has_come_even_an_unwanted_one() {
-    type Ask = fn(&mut Connection<Token>) -> Result<RequestId, SendError>;
+    type Ask = fn(&mut Session<(), Token>) -> Result<RequestId, SendError>;
     let chunk_failure = Message::ChunkFetchFailure {
         chunk: CHUNK,
         error: "".into(),
@@ -110,53 +110,38 @@ fn an_end_reads_on_until_the_last_answer_has_come_even_an_unwanted_one() {
         (|c| c.download("s"), stream_response("s", b"data")),
     ];
     for (ask, answer) in cancelled {
-        let mut end = Scripted::default();
-        let id = ask(&mut end.connection).unwrap();
-        end.connection.cancel(id);
-        end.connection.pause_requests(true);
+        let (mut end, _) = Scripted::busy(config());
+        let id = ask(&mut end.session).unwrap();
+        end.session.cancel(id);
         end.receive(&[upload_header(1, 0), one_way(""), answer].concat());
-        assert!(end.connection.wants_read());
+        assert!(end.session.wants_read());
         end.receive(&one_way(""));
-        assert!(!end.connection.wants_read());
+        assert!(!end.session.wants_read());
     }
-}
-
-#[test]
-fn capacity_shrinks_to_one_message_behind_a_backlog_but_keeps_its_promise() {
-    let mut end = Scripted::new(config().max_parked_bytes(40 * KIB));
-    end.connection.send_rpc("").unwrap();
-    end.connection.pause_requests(true);
-    end.receive(&one_way(pattern(0, 9 * KIB)));
-    assert!(!end.connection.capacity().is_exhausted());
-    end.receive(&one_way(pattern(0, KIB)));
-    assert!(end.connection.capacity().is_exhausted());
-    assert!(end.connection.send_rpc("").is_ok());
-    end.written();
-    assert!(!end.connection.capacity().is_exhausted());
 }
 
 #[test]
 fn a_full_send_buffer_does_not_hold_back_the_peers_requests() {
     let mut end = Scripted::default();
-    end.connection.send_one_way(pattern(0, 1024 * KIB)).unwrap();
+    end.session.send_one_way(pattern(0, 1024 * KIB)).unwrap();
     let [_] = end.requests(&rpc_request(1, ""));
 }
 
 #[test]
 fn a_download_that_is_not_polled_is_not_read_however_often_timers_fire() {
     let mut end = Scripted::default();
-    end.connection.download("s").unwrap();
+    end.session.download("s").unwrap();
     end.receive(&stream_header("s", 1000));
     for _ in 0..100 {
-        if end.connection.wants_read() {
+        if end.session.wants_read() {
             end.push(b"x");
         }
-        end.connection.handle_timeout(end.now);
+        end.session.handle_timeout(end.now);
     }
     assert_eq!(end.events().len(), 2);
 }
 
-/// Both ends send requests as fast as their capacity allows, and answer each at once.
+/// Both ends send requests as fast as there is room, and answer each at once.
 struct Flood {
     requests: usize,
     request_len: usize,
@@ -170,19 +155,19 @@ impl Flood {
         pair.link_size = 4 * KIB;
         let (request, answer) = (pattern(0, self.request_len), pattern(1, self.answer_len));
         let (mut sent, mut served) = ([0; 2], [0; 2]);
-        let mut turn = |side: Side| {
-            let (before, connection) = (served, &mut pair[side].connection);
-            while sent[side as usize] < self.requests && !connection.capacity().is_exhausted() {
-                let id = connection.send_rpc(request.clone()).unwrap();
+        let mut step = |side: Side| {
+            let (before, session) = (served, &mut pair[side].session);
+            while sent[side as usize] < self.requests && session.has_room() {
+                let id = session.send_rpc(request.clone()).unwrap();
                 if self.cancel {
-                    connection.cancel(id);
+                    session.cancel(id);
                 }
                 sent[side as usize] += 1;
             }
-            while let Some(event) = connection.poll_event() {
+            while let Some(event) = session.poll_event() {
                 match event {
                     Event::Request { id, .. } => {
-                        connection.respond(id, answer.clone()).unwrap();
+                        session.respond(id, answer.clone()).unwrap();
                         served[side as usize] += 1;
                     }
                     Event::Completed { outcome, .. } if !self.cancel => {
@@ -193,7 +178,7 @@ impl Flood {
             }
             pair.write(side, usize::MAX, true) | pair.read(side, usize::MAX) | (served != before)
         };
-        while turn(Side::Client) | turn(Side::Server) {}
+        while step(Side::Client) | step(Side::Server) {}
         served
     }
 
@@ -201,7 +186,7 @@ impl Flood {
     fn assert_finishes(&self, config: ConnectionConfig) {
         let mut pair = Pair::new(config);
         assert_eq!(self.run(&mut pair), [self.requests; 2]);
-        assert!(pair.client.connection.is_quiet() && pair.server.connection.is_quiet());
+        assert!(pair.client.session.is_quiet() && pair.server.session.is_quiet());
     }
 }
 

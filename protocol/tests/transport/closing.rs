@@ -22,7 +22,7 @@ fn bad_input_fails_everything_and_nothing_after_it_is_dispatched() {
         b"GET / HTTP/1.1\r\n",
     ] {
         let mut end = Scripted::default();
-        let id = end.connection.send_rpc("").unwrap();
+        let id = end.session.send_rpc("").unwrap();
         let wire = [
             &one_way("before"),
             bad,
@@ -33,7 +33,7 @@ fn bad_input_fails_everything_and_nothing_after_it_is_dispatched() {
         let cause = Transcript::of(Decoder::default(), cut(&wire, [])).end;
 
         let events = end.receive(&wire);
-        assert_eq!(events[0], Event::OneWay("before".into()));
+        assert_eq!(one_ways(&events[..1]), ["before"]);
         assert_eq!(
             events[1..],
             closed(&[id], ConnectionError::Decode(cause.unwrap_err()))
@@ -46,60 +46,56 @@ fn bad_input_fails_everything_and_nothing_after_it_is_dispatched() {
 fn a_close_fails_every_kind_of_request_oldest_first_and_refuses_new_ones() {
     let mut end = Scripted::default();
     let [inbound] = end.requests(&rpc_request(1, ""));
-    let connection = &mut end.connection;
+    let session = &mut end.session;
     let ids = [
-        connection.download("s"),
-        connection.send_rpc(""),
-        connection.fetch_chunk(CHUNK),
-        connection.upload("", "data"),
-        connection.fetch_merged_block_meta(block()),
+        session.download("s"),
+        session.send_rpc(""),
+        session.fetch_chunk(CHUNK),
+        session.upload("", "data"),
+        session.fetch_merged_block_meta(block()),
     ];
-    connection.close();
-    connection.handle_eof();
+    session.close();
+    session.handle_eof();
 
     let cause = ConnectionError::LocallyClosed;
     assert_eq!(
-        connection.fetch_chunk(CHUNK),
+        session.fetch_chunk(CHUNK),
         Err(SendError::Closed(cause.clone()))
     );
-    assert_eq!(
-        connection.respond(inbound, ""),
-        Err(AnswerError::NotPending)
-    );
-    assert!(!connection.wants_read() && connection.poll_timeout().is_none());
+    assert_eq!(session.respond(inbound, ""), Err(AnswerError::NotPending));
+    assert!(!session.wants_read() && session.poll_timeout().is_none());
     assert_eq!(end.events(), closed(&ids.map(Result::unwrap), cause));
 }
 
 #[test]
 fn what_was_queued_before_a_close_may_still_be_written() {
     let mut end = Scripted::default();
-    end.connection.send_one_way("goodbye").unwrap();
-    end.connection.close();
+    end.session.send_one_way("goodbye").unwrap();
+    end.session.close();
     assert_eq!(end.written(), one_way("goodbye"));
 }
 
 #[test]
 fn what_came_before_the_end_of_input_is_delivered_whatever_the_limits() {
-    let mut end = Scripted::new(config().max_parked_bytes(1));
-    let id = end.connection.send_rpc("").unwrap();
-    end.connection.pause_requests(true);
+    let (mut end, _) = Scripted::busy(config().max_parked_bytes(1));
+    let id = end.session.send_rpc("").unwrap();
     end.push(&[one_way("a"), one_way("b"), rpc_response(1, "c")].concat());
-    end.connection.handle_eof();
+    end.session.handle_eof();
     let expected = [
-        Event::OneWay("a".into()),
-        Event::OneWay("b".into()),
         answered(id, "c"),
         Event::Closed(ConnectionError::PeerClosed),
     ];
-    assert_eq!(end.events(), expected);
+    let events = end.events();
+    assert_eq!(one_ways(&events), ["a", "b"]);
+    assert_eq!(events[2..], expected);
 }
 
 #[test]
 fn a_download_that_is_cut_short_never_completes() {
     let mut end = Scripted::default();
-    let id = end.connection.download("s").unwrap();
+    let id = end.session.download("s").unwrap();
     end.receive(&[&stream_header("s", 4), &b"abc"[..]].concat());
-    end.connection.handle_eof();
+    end.session.handle_eof();
     assert_eq!(end.events(), closed(&[id], ConnectionError::Truncated));
 }
 
@@ -107,7 +103,7 @@ fn a_download_that_is_cut_short_never_completes() {
 fn an_upload_that_is_cut_short_never_ends() {
     let mut end = Scripted::default();
     end.receive(&[&upload_header(1, 4), &b"abc"[..]].concat());
-    end.connection.handle_eof();
+    end.session.handle_eof();
     assert_eq!(end.events(), closed(&[], ConnectionError::Truncated));
 }
 
@@ -116,7 +112,7 @@ fn an_io_error_is_the_cause_unless_the_peer_spoke_another_protocol() {
     let cause_after = |input: &[u8]| {
         let mut end = Scripted::default();
         end.push(input);
-        end.connection
+        end.session
             .handle_io_error(&io::ErrorKind::ConnectionReset.into());
         match end.events().pop() {
             Some(Event::Closed(cause)) => cause,
@@ -138,16 +134,16 @@ fn an_io_error_is_the_cause_unless_the_peer_spoke_another_protocol() {
 #[test]
 fn a_connection_is_quiet_only_when_closing_would_lose_nothing() {
     let busy: [fn(&mut Scripted); 5] = [
-        |end| end.connection.send_one_way("unsent").unwrap(),
-        |end| _ = (end.connection.send_rpc("unanswered"), end.written()),
+        |end| end.session.send_one_way("unsent").unwrap(),
+        |end| _ = (end.session.send_rpc("unanswered"), end.written()),
         |end| _ = end.receive(&rpc_request(1, "pending")),
         |end| _ = end.receive(&one_way("half")[..10]),
         |end| end.push(&one_way("unpolled")),
     ];
     for (case, make_busy) in busy.iter().enumerate() {
         let mut end = Scripted::default();
-        assert!(end.connection.is_quiet());
+        assert!(end.session.is_quiet());
         make_busy(&mut end);
-        assert!(!end.connection.is_quiet(), "case {case}");
+        assert!(!end.session.is_quiet(), "case {case}");
     }
 }

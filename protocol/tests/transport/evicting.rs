@@ -34,7 +34,7 @@ impl Server {
     /// Has the client of connection `index` send a message, which the server handles at once.
     fn exchange(&mut self, index: usize) {
         let id = self.request(index);
-        self.pairs[index].server.connection.respond(id, "").unwrap();
+        self.pairs[index].server.session.respond(id, "").unwrap();
         self.pairs[index].settle();
     }
 
@@ -42,7 +42,7 @@ impl Server {
         let pair = &mut self.pairs[index];
         pair.now = self.now;
         let call = Call::Rpc("".into());
-        pair.client.connection.submit(call, ()).unwrap();
+        pair.client.session.submit(call, ()).unwrap();
         pair.settle();
         match pair.server.events.pop_back() {
             Some(SessionEvent::Request { id, .. }) => id,
@@ -55,19 +55,19 @@ impl Server {
         self.now += millis * MILLISECOND;
         if self.evictor.wants_survey(shortage, self.now) {
             let idle = (self.pairs.iter().enumerate())
-                .filter_map(|(index, pair)| Some((index, pair.server.connection.idleness()?)));
+                .filter_map(|(index, pair)| Some((index, pair.server.session.idleness()?)));
             self.evictor.survey(idle, self.now);
         }
         loop {
             let eviction = self.evictor.poll_eviction(shortage, self.now)?;
             let index = *eviction.connection();
             let pair = &mut self.pairs[index];
-            if eviction.apply(&mut pair.server.connection) {
+            if eviction.apply(&mut pair.server.session) {
                 let cause = match shortage {
                     Shortage::FrameMemory => ConnectionError::FrameMemory,
                     _ => ConnectionError::Idle,
                 };
-                let call = pair.server.connection.submit(Call::Rpc("".into()), ());
+                let call = pair.server.session.submit(Call::Rpc("".into()), ());
                 assert_eq!(call, Err(SendError::Closed(cause)));
                 return Some(index);
             }
@@ -111,7 +111,7 @@ fn a_connection_that_was_used_since_the_survey_is_spared() {
 fn a_connection_whose_slow_answer_has_just_been_given_is_spared() {
     let mut server = Server::with_connections(1);
     let id = server.request(0);
-    let session = &mut server.pairs[0].server.connection;
+    let session = &mut server.pairs[0].server.session;
     session.respond(id, "not yet written").unwrap();
     assert_eq!(server.evict_after(5000, Shortage::Connections), None);
 }

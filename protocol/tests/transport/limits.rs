@@ -15,15 +15,16 @@ fn with_limits(limits: FrameLimits) -> Scripted {
 #[test]
 fn a_request_beyond_the_frame_limit_is_refused_and_sends_nothing() {
     let config = config().frame_limits(FrameLimits::default().max_rpc_size(100));
-    assert!(config.check_one_way(87).is_ok() && config.check_one_way(88).is_err());
     let mut end = Scripted::new(config);
-    let error = end.connection.send_rpc(pattern(0, 80)).unwrap_err();
+    let error = end.session.send_rpc(pattern(0, 80)).unwrap_err();
     assert_eq!(
         error.to_string(),
         "RpcRequest of 101 bytes exceeds the limit of 100"
     );
-    assert!(end.connection.is_quiet());
-    assert!(end.connection.send_rpc(pattern(0, 79)).is_ok());
+    assert!(end.session.is_quiet());
+    assert!(end.session.send_rpc(pattern(0, 79)).is_ok());
+    assert!(end.session.send_one_way(pattern(0, 87)).is_ok());
+    assert!(end.session.send_one_way(pattern(0, 88)).is_err());
 }
 
 #[test]
@@ -43,11 +44,11 @@ fn no_limit_on_requests_applies_to_answers() {
         (stream_request("s"), stream_response("s", &large)),
     ] {
         let [id] = end.requests(&request);
-        end.connection.respond(id, large.clone()).unwrap();
+        end.session.respond(id, large.clone()).unwrap();
         assert!(end.written() == answer);
     }
     let [id] = end.requests(&meta_request(2));
-    end.connection.respond_merged_block_meta(id, meta).unwrap();
+    end.session.respond_merged_block_meta(id, meta).unwrap();
     assert!(end.written() == meta_success(2, large));
     end.assert_healthy();
 }
@@ -58,7 +59,7 @@ fn an_answer_that_no_frame_can_carry_becomes_a_failure() {
     let ids: [_; 2] = end.requests(&[rpc_request(1, ""), chunk_request()].concat());
     for id in ids {
         let (token, len) = ([].into(), 1 << 32);
-        let refused = end.connection.respond(id, Body::Payload { token, len });
+        let refused = end.session.respond(id, Body::Payload { token, len });
         assert!(matches!(refused, Err(AnswerError::TooLarge(_))));
     }
     let sent = end.sent();
@@ -82,9 +83,9 @@ fn an_answer_beyond_the_limit_fails_alone_however_it_is_split() {
     ];
     for piece_len in [1, 10, 1000] {
         let mut end = with_limits(FrameLimits::default().max_rpc_size(100));
-        end.connection.send_rpc("").unwrap();
-        end.connection.fetch_merged_block_meta(block()).unwrap();
-        let id = end.connection.send_rpc("").unwrap();
+        end.session.send_rpc("").unwrap();
+        end.session.fetch_merged_block_meta(block()).unwrap();
+        let id = end.session.send_rpc("").unwrap();
         let wire = answers.concat();
         let mut events =
             Vec::from_iter(wire.chunks(piece_len).flat_map(|piece| end.receive(piece)));
@@ -108,7 +109,7 @@ fn an_answer_beyond_the_limit_fails_alone_however_it_is_split() {
 #[test]
 fn a_whole_chunk_beyond_its_limit_fails_alone_and_one_in_pieces_has_none() {
     let mut end = with_limits(FrameLimits::default().max_chunk_size(100));
-    let id = end.connection.fetch_chunk(CHUNK).unwrap();
+    let id = end.session.fetch_chunk(CHUNK).unwrap();
     let fitting = Response::Chunk(pattern(0, 79));
     assert_eq!(
         end.receive(&chunk_success(CHUNK, pattern(0, 79))),
@@ -116,7 +117,7 @@ fn a_whole_chunk_beyond_its_limit_fails_alone_and_one_in_pieces_has_none() {
     );
 
     let large = chunk_success(CHUNK, pattern(0, 80));
-    end.connection.fetch_chunk(CHUNK).unwrap();
+    end.session.fetch_chunk(CHUNK).unwrap();
     let events = end.receive(&large[..21]);
     assert!(matches!(
         events[..],
@@ -131,7 +132,7 @@ fn a_whole_chunk_beyond_its_limit_fails_alone_and_one_in_pieces_has_none() {
     ));
     assert_eq!(end.receive(&large[21..]), []);
 
-    let id = end.connection.download_chunk(CHUNK).unwrap();
+    let id = end.session.download_chunk(CHUNK).unwrap();
     assert_eq!(
         end.receive(&large).pop(),
         Some(succeeded(id, Response::Downloaded))
@@ -142,7 +143,7 @@ fn a_whole_chunk_beyond_its_limit_fails_alone_and_one_in_pieces_has_none() {
 #[test]
 fn a_whole_chunk_costs_what_has_arrived_and_is_not_copied_if_it_came_at_once() {
     let mut end = Scripted::default();
-    end.connection.fetch_chunk(CHUNK).unwrap();
+    end.session.fetch_chunk(CHUNK).unwrap();
     let start = [
         &crate::decoder::header(200 << 20, 1),
         &chunk_success(CHUNK, "abc")[9..],
@@ -151,10 +152,10 @@ fn a_whole_chunk_costs_what_has_arrived_and_is_not_copied_if_it_came_at_once() {
     assert!(measure(|| assert_eq!(end.receive(&start), [])).bytes_max < 1024);
 
     let mut end = Scripted::default();
-    end.connection.fetch_chunk(CHUNK).unwrap();
+    end.session.fetch_chunk(CHUNK).unwrap();
     let read = bytes::BytesMut::from(&chunk_success(CHUNK, pattern(0, 1 << 16))[..]);
     let body = read[21..].as_ptr();
-    end.connection.handle_input(read, end.now);
+    end.session.handle_input(read, end.now);
     let events = end.events();
     assert!(
         matches!(&events[..], [Event::Completed { outcome: Ok(Response::Chunk(chunk)), .. }] if chunk.as_ptr() == body)
@@ -165,29 +166,29 @@ fn a_whole_chunk_costs_what_has_arrived_and_is_not_copied_if_it_came_at_once() {
 fn an_error_text_is_cut_between_characters() {
     let mut end = Scripted::default();
     let [id] = end.requests(&rpc_request(1, ""));
-    end.connection.fail(id, &"€".repeat(10_000)).unwrap();
+    end.session.fail(id, &"€".repeat(10_000)).unwrap();
     assert_eq!(end.written(), rpc_failure(1, &"€".repeat(16 * 1024 / 3)));
 }
 
 #[test]
 fn no_name_or_error_text_makes_an_answer_that_a_like_minded_peer_would_refuse() {
     let limits = FrameLimits::default().max_control_size(100);
-    let mut pair = Pair::new(config().frame_limits(limits));
+    let mut pair = Pair::new(config().frame_limits(limits).max_concurrent_chunks(2));
     let name = |len| "n".repeat(len);
-    let too_long = pair.client.connection.download(name(80));
+    let too_long = pair.client.session.download(name(80));
     assert!(matches!(too_long, Err(SendError::TooLarge(_))));
 
-    pair.client.connection.download(name(79)).unwrap();
-    pair.client.connection.download(name(79)).unwrap();
-    pair.client.connection.send_rpc("").unwrap();
+    pair.client.session.download(name(79)).unwrap();
+    pair.client.session.download(name(79)).unwrap();
+    pair.client.session.send_rpc("").unwrap();
     pair.settle();
     for (index, event) in pair.server.events.drain(1..).enumerate() {
         let Event::Request { id, .. } = event else {
             panic!("{event:?}");
         };
         match index {
-            0 => pair.server.connection.respond(id, "").unwrap(),
-            _ => pair.server.connection.fail(id, &name(1000)).unwrap(),
+            0 => pair.server.session.respond(id, "").unwrap(),
+            _ => pair.server.session.fail(id, &name(1000)).unwrap(),
         }
     }
     pair.settle();
@@ -202,60 +203,40 @@ fn no_name_or_error_text_makes_an_answer_that_a_like_minded_peer_would_refuse() 
 }
 
 #[test]
-fn the_send_buffer_refuses_messages_until_some_are_written() {
+fn the_send_buffer_holds_back_messages_until_some_are_written() {
     let mut end = Scripted::new(config().send_buffer(26));
-    end.connection.send_one_way("").unwrap();
-    end.connection.send_one_way("").unwrap();
-    assert_eq!(end.connection.send_one_way(""), Err(SendError::Full));
-    assert_eq!(end.connection.download("s"), Err(SendError::Full));
-    assert_eq!(end.sent().len(), 2);
-    assert_eq!(end.connection.send_one_way(pattern(0, 1 << 20)), Ok(()));
+    let sends = [(); 3].map(|()| end.session.try_send_one_way("".into()));
+    assert_eq!(sends, [Ok(()), Ok(()), Err(SendError::Full)]);
+    end.session.download("s").unwrap();
+    assert_eq!(end.session.stats().waiting_calls, 1);
+    assert_eq!(end.sent().len(), 3);
+    assert_eq!(end.session.try_send_one_way(pattern(0, 1 << 20)), Ok(()));
 }
 
 #[test]
 fn payloads_count_against_the_send_buffer() {
     let mut end = Scripted::default();
-    let queued = (0..100).take_while(|_| end.connection.upload("", payload(b"x")).is_ok());
-    assert_eq!(queued.count(), 16);
-}
-
-#[test]
-fn a_copy_of_the_capacity_never_promises_too_much() {
-    for (buffer, requests) in [(1, 9), (1000, 3), (1000, 99), (40_000, 99)] {
-        let mut end = Scripted::new(
-            config()
-                .send_buffer(buffer)
-                .max_outstanding_requests(requests),
-        );
-        let mut capacity = end.connection.capacity();
-        assert!(!capacity.is_exhausted());
-        while !capacity.is_exhausted() {
-            let has_payload = buffer > 1000;
-            capacity.deduct(3, has_payload);
-            match has_payload {
-                true => end.connection.upload("abc", payload(b"x")).unwrap(),
-                false => end.connection.fetch_merged_block_meta(block()).unwrap(),
-            };
-        }
-        assert!(end.connection.capacity().is_exhausted());
+    for _ in 0..100 {
+        end.session.upload("", payload(b"x")).unwrap();
     }
+    assert_eq!(end.session.stats().outstanding_requests, 16);
 }
 
 #[test]
 fn outstanding_requests_are_limited_and_cancelled_streams_count_until_answered() {
     let mut end = Scripted::new(config().max_outstanding_requests(2));
     for _ in 0..2 {
-        let id = end.connection.download("s").unwrap();
-        end.connection.cancel(id);
+        let id = end.session.download("s").unwrap();
+        end.session.cancel(id);
     }
-    assert_eq!(end.connection.send_rpc(""), Err(SendError::Full));
+    assert!(!end.session.has_room());
     end.receive(&stream_failure("s", "").repeat(2));
 
-    end.connection.send_rpc("").unwrap();
-    end.connection.fetch_chunk(CHUNK).unwrap();
-    assert_eq!(end.connection.send_rpc(""), Err(SendError::Full));
+    end.session.send_rpc("").unwrap();
+    end.session.fetch_chunk(CHUNK).unwrap();
+    assert!(!end.session.has_room());
     end.receive(&chunk_success(CHUNK, ""));
-    assert!(end.connection.send_rpc("").is_ok());
+    assert!(end.session.has_room());
 }
 
 #[test]
@@ -270,13 +251,16 @@ fn the_peers_requests_wait_at_either_pending_limit() {
             config().max_pending_bytes(20),
             rpc_request(1, pattern(0, 10)),
         ),
-        (config().max_pending_bytes(20), stream_request("12345")),
+        (
+            config().max_pending_bytes(20).max_concurrent_chunks(4),
+            stream_request("12345"),
+        ),
         (config().max_pending_bytes(6), meta),
     ] {
         let mut end = Scripted::new(config);
         let [first, _] = end.requests(&request.repeat(4));
-        assert!(!end.connection.wants_read());
-        end.connection.fail(first, "").unwrap();
+        assert!(!end.session.wants_read());
+        end.session.fail(first, "").unwrap();
         let [_] = end.requests(b"");
     }
 }
@@ -293,17 +277,17 @@ fn an_upload_counts_as_at_most_a_mebibyte_and_its_data_flows_at_the_limit() {
 }
 
 #[test]
-fn stream_answers_that_wait_their_turn_count_as_pending() {
-    let mut end = Scripted::new(config().max_pending_bytes(1000));
+fn stream_answers_that_are_given_early_count_as_pending() {
+    let mut end = Scripted::new(config().max_pending_bytes(1000).max_concurrent_chunks(2));
     let [first, second] = end.requests(&stream_request("").repeat(2));
-    end.connection.respond(second, pattern(0, 979)).unwrap();
+    end.session.respond(second, pattern(0, 979)).unwrap();
     assert_eq!(end.receive(&one_way("")), []);
-    end.connection.respond(first, "").unwrap();
-    assert_eq!(end.events(), [Event::OneWay(Bytes::new())]);
+    end.session.respond(first, "").unwrap();
+    let [_] = end.handed_out(b"");
 
     let [_, second] = end.requests(&stream_request("").repeat(2));
-    end.connection.respond(second, pattern(0, 978)).unwrap();
-    assert_eq!(end.receive(&one_way("")), [Event::OneWay(Bytes::new())]);
+    end.session.respond(second, pattern(0, 978)).unwrap();
+    let [_] = end.handed_out(&one_way(""));
 }
 
 #[test]
@@ -316,6 +300,6 @@ fn a_limit_of_zero_acts_as_one() {
         .max_parked_bytes(0);
     let mut end = Scripted::new(config);
     let [id] = end.requests(&rpc_request(1, "body"));
-    end.connection.respond(id, "").unwrap();
+    end.session.respond(id, "").unwrap();
     end.assert_healthy();
 }

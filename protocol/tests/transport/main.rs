@@ -7,6 +7,7 @@ mod counters;
 mod decoder;
 mod evicting;
 mod flow;
+mod hangups;
 mod idleness;
 mod limits;
 mod matching;
@@ -15,6 +16,7 @@ mod output;
 mod properties;
 mod scripted;
 mod session;
+mod shutdown;
 mod timers;
 mod vectors;
 

@@ -10,9 +10,9 @@ use crate::scripted::*;
 fn rpcs_and_chunks_are_answered_in_any_order() {
     let mut end = Scripted::default();
     let other = ChunkId::new(7, 1);
-    let rpcs = ["a", "b"].map(|body| end.connection.send_rpc(body).unwrap());
-    let chunks = [CHUNK, other].map(|chunk| end.connection.fetch_chunk(chunk).unwrap());
-    assert_eq!(end.connection.stats().outstanding_requests, 4);
+    let rpcs = ["a", "b"].map(|body| end.session.send_rpc(body).unwrap());
+    let chunks = [CHUNK, other].map(|chunk| end.session.fetch_chunk(chunk).unwrap());
+    assert_eq!(end.session.stats().outstanding_requests, 4);
 
     let answers = [
         chunk_success(other, "1"),
@@ -33,7 +33,7 @@ fn rpcs_and_chunks_are_answered_in_any_order() {
 #[test]
 fn a_second_answer_is_dropped() {
     let mut end = Scripted::default();
-    let id = end.connection.send_rpc("").unwrap();
+    let id = end.session.send_rpc("").unwrap();
     let answers = [
         rpc_response(1, "first"),
         rpc_response(1, "second"),
@@ -59,20 +59,20 @@ fn data_that_nobody_asked_for_is_skipped_and_not_taken_for_frames() {
 #[test]
 fn an_rpc_answer_cannot_complete_a_chunk_or_a_stream() {
     let mut end = Scripted::default();
-    end.connection.fetch_chunk(CHUNK).unwrap();
-    end.connection.download("s").unwrap();
+    end.session.fetch_chunk(CHUNK).unwrap();
+    end.session.download("s").unwrap();
     assert_eq!(
         end.receive(&[rpc_response(1, ""), rpc_failure(2, "")].concat()),
         []
     );
-    assert_eq!(end.connection.stats().outstanding_requests, 2);
+    assert_eq!(end.session.stats().outstanding_requests, 2);
 }
 
 #[test]
 fn a_success_of_the_wrong_kind_fails_only_its_request() {
     let mut end = Scripted::default();
-    let rpc = end.connection.send_rpc("").unwrap();
-    let meta = end.connection.fetch_merged_block_meta(block()).unwrap();
+    let rpc = end.session.send_rpc("").unwrap();
+    let meta = end.session.fetch_merged_block_meta(block()).unwrap();
     let wrong = encode(&Message::MergedBlockMetaSuccess {
         request_id: 1,
         num_chunks: 0,
@@ -95,7 +95,7 @@ fn a_success_of_the_wrong_kind_fails_only_its_request() {
 #[test]
 fn a_failure_shows_its_first_line_and_keeps_its_text() {
     let mut end = Scripted::default();
-    end.connection.send_rpc("").unwrap();
+    end.session.send_rpc("").unwrap();
     let text = "Boom\x1b[2J\n\tat a.B.c(B.java:1)\n";
     let events = end.receive(&rpc_failure(1, text));
     let [
@@ -114,15 +114,15 @@ fn a_failure_shows_its_first_line_and_keeps_its_text() {
 #[test]
 fn a_chunk_that_is_outstanding_cannot_be_asked_for_again() {
     let mut end = Scripted::default();
-    let id = end.connection.fetch_chunk(CHUNK).unwrap();
+    let id = end.session.fetch_chunk(CHUNK).unwrap();
     let duplicate = Err(SendError::DuplicateChunk(CHUNK));
-    assert_eq!(end.connection.fetch_chunk(CHUNK), duplicate);
-    assert_eq!(end.connection.download_chunk(CHUNK), duplicate);
+    assert_eq!(end.session.fetch_chunk(CHUNK), duplicate);
+    assert_eq!(end.session.download_chunk(CHUNK), duplicate);
     assert_eq!(end.sent().len(), 1);
 
-    end.connection.cancel(id);
+    end.session.cancel(id);
     assert_eq!(end.events(), [failed(id, RequestError::Cancelled)]);
-    assert!(end.connection.fetch_chunk(CHUNK).is_ok());
+    assert!(end.session.fetch_chunk(CHUNK).is_ok());
 }
 
 #[test]
@@ -130,9 +130,9 @@ fn a_chunk_may_be_asked_for_again_while_it_arrives() {
     let mut end = Scripted::default();
     let answer = chunk_success(CHUNK, "old");
     let (start, rest) = answer.split_at(answer.len() - 1);
-    let first = end.connection.fetch_chunk(CHUNK).unwrap();
+    let first = end.session.fetch_chunk(CHUNK).unwrap();
     assert_eq!(end.receive(start), []);
-    let second = end.connection.fetch_chunk(CHUNK).unwrap();
+    let second = end.session.fetch_chunk(CHUNK).unwrap();
 
     let chunk = |id, body: &'static str| [succeeded(id, Response::Chunk(body.into()))];
     assert_eq!(end.receive(rest), chunk(first, "old"));
@@ -146,10 +146,10 @@ fn a_chunk_may_be_asked_for_again_while_it_arrives() {
 #[test]
 fn a_cancelled_request_leaves_the_table_and_has_no_other_outcome() {
     let mut end = Scripted::default();
-    let id = end.connection.send_rpc("").unwrap();
-    end.connection.cancel(id);
-    end.connection.cancel(id);
-    assert_eq!(end.connection.stats().outstanding_requests, 0);
+    let id = end.session.send_rpc("").unwrap();
+    end.session.cancel(id);
+    end.session.cancel(id);
+    assert_eq!(end.session.stats().outstanding_requests, 0);
     assert_eq!(
         end.receive(&rpc_response(1, "late")),
         [failed(id, RequestError::Cancelled)]
@@ -160,8 +160,8 @@ fn a_cancelled_request_leaves_the_table_and_has_no_other_outcome() {
 #[test]
 fn a_cancelled_stream_keeps_its_place() {
     let mut end = Scripted::default();
-    let [first, id] = [(); 2].map(|()| end.connection.download("s").unwrap());
-    end.connection.cancel(first);
+    let [first, id] = [(); 2].map(|()| end.session.download("s").unwrap());
+    end.session.cancel(first);
     let answers = [
         stream_response("s", b"first"),
         stream_response("s", b"second"),
@@ -182,14 +182,14 @@ fn a_cancelled_stream_keeps_its_place() {
 #[test]
 fn a_download_cancelled_midway_has_the_rest_discarded() {
     let mut end = Scripted::default();
-    let id = end.connection.download("s").unwrap();
-    let other = end.connection.send_rpc("").unwrap();
+    let id = end.session.download("s").unwrap();
+    let other = end.session.send_rpc("").unwrap();
     assert_eq!(
         end.receive(&stream_header("s", 4)),
         [Event::DownloadStart { id, len: 4 }]
     );
 
-    end.connection.cancel(other);
+    end.session.cancel(other);
     let data = Event::DownloadData {
         id,
         data: "ab".into(),
@@ -198,7 +198,7 @@ fn a_download_cancelled_midway_has_the_rest_discarded() {
         end.receive(b"ab"),
         [failed(other, RequestError::Cancelled), data]
     );
-    end.connection.cancel(id);
+    end.session.cancel(id);
     assert_eq!(end.receive(b"cd"), [failed(id, RequestError::Cancelled)]);
     end.assert_healthy();
 }
@@ -207,7 +207,7 @@ fn a_download_cancelled_midway_has_the_rest_discarded() {
 fn an_answer_for_the_wrong_stream_ends_the_connection() {
     for answer in [stream_response("b\n", b"data"), stream_failure("b\n", "no")] {
         let mut end = Scripted::default();
-        let ids = ["a", "b\n"].map(|name| end.connection.download(name).unwrap());
+        let ids = ["a", "b\n"].map(|name| end.session.download(name).unwrap());
         let events = end.receive(&answer);
         let Some(Event::Closed(cause)) = events.last() else {
             panic!("{events:?}");
@@ -223,13 +223,13 @@ fn an_answer_for_the_wrong_stream_ends_the_connection() {
 #[test]
 fn an_upload_that_is_answered_early_is_still_sent_whole() {
     let mut end = Scripted::default();
-    let id = end.connection.upload("", payload(b"data")).unwrap();
-    end.connection.send_one_way("next").unwrap();
+    let id = end.session.upload("", payload(b"data")).unwrap();
+    end.session.send_one_way("next").unwrap();
     assert_eq!(end.written(), upload_header(1, 4));
     assert_eq!(
         end.receive(&rpc_response(1, "early")),
         [answered(id, "early")]
     );
-    end.connection.feed_payload("data");
+    end.session.feed_payload("data");
     assert_eq!(end.written(), [b"data".to_vec(), one_way("next")].concat());
 }

@@ -6,7 +6,7 @@ use flintwire_protocol::wire::{Decoded, Decoder, FrameLimits, Message};
 use flintwire_sim::{cut, encode};
 
 use crate::decoder::{frame, header};
-use crate::scripted::{Scripted, one_way};
+use crate::scripted::{Calls, Event, Scripted, one_way};
 
 const KIB: usize = 1024;
 
@@ -103,8 +103,12 @@ fn messages_for_which_there_is_room_are_handed_out_with_no_allocation_each() {
     let mut end = Scripted::default();
     end.push(&one_way("").repeat(1000));
     let allocated = measure(|| {
-        let events = std::iter::from_fn(|| end.connection.poll_event());
-        assert_eq!(events.count(), 1000);
+        for _ in 0..1000 {
+            let Some(Event::OneWay { id, .. }) = end.session.poll_event() else {
+                panic!("a message is missing");
+            };
+            end.session.finish_one_way(id);
+        }
     });
     assert!(allocated.count_total < 10, "{allocated:?}");
 }
@@ -112,10 +116,10 @@ fn messages_for_which_there_is_room_are_handed_out_with_no_allocation_each() {
 #[test]
 fn deadlines_that_come_in_order_take_no_allocation_each() {
     let mut end = Scripted::default();
-    let ids = [(); 1000].map(|()| end.connection.send_rpc("").unwrap());
+    let ids = [(); 1000].map(|()| end.session.send_rpc("").unwrap());
     let allocated = measure(|| {
         for id in ids {
-            end.connection.set_deadline(id, end.now);
+            end.session.set_deadline(id, end.now);
         }
     });
     assert!(allocated.count_total < 20, "{allocated:?}");

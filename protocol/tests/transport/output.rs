@@ -10,18 +10,18 @@ const KIB: usize = 1024;
 
 /// Writes all that is offered at once, and gives its length.
 fn write_once(end: &mut Scripted) -> usize {
-    let Some(Transmit::Bytes { segments, .. }) = end.connection.poll_transmit(end.now) else {
+    let Some(Transmit::Bytes { segments, .. }) = end.session.poll_transmit(end.now) else {
         return 0;
     };
     let len = segments.iter().map(|segment| segment.len()).sum();
-    end.connection.handle_written(len, end.now);
+    end.session.handle_written(len, end.now);
     len
 }
 
 /// Queues this many small messages, and writes them.
 fn send_burst(end: &mut Scripted, messages: usize) {
     for _ in 0..messages {
-        end.connection.send_one_way("a small message").unwrap();
+        end.session.send_one_way("a small message").unwrap();
     }
     while write_once(end) > 0 {}
 }
@@ -29,11 +29,11 @@ fn send_burst(end: &mut Scripted, messages: usize) {
 #[test]
 fn a_large_body_is_offered_a_quarter_of_a_mebibyte_at_a_time() {
     let mut end = Scripted::default();
-    end.connection.send_one_way(pattern(0, 768 * KIB)).unwrap();
+    end.session.send_one_way(pattern(0, 768 * KIB)).unwrap();
     let head = one_way("").len();
     let writes = [(); 3].map(|()| write_once(&mut end));
     assert_eq!(writes, [head + 256 * KIB, 256 * KIB, 256 * KIB]);
-    assert!(end.connection.is_quiet());
+    assert!(end.session.is_quiet());
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn lone_messages_of_up_to_512_bytes_allocate_nothing() {
         let body = pattern(0, len - one_way("").len());
         let mut send = || {
             for _ in 0..100 {
-                end.connection.send_one_way(body.clone()).unwrap();
+                end.session.send_one_way(body.clone()).unwrap();
                 assert_eq!(write_once(&mut end), len);
             }
         };
@@ -69,9 +69,9 @@ fn a_burst_takes_one_buffer_of_about_its_size_and_an_idle_connection_keeps_none(
 
 #[test]
 fn an_abort_drops_what_is_unsent() {
-    let mut end = Scripted::session(config());
-    end.connection.try_send_one_way("unsent".into()).unwrap();
-    end.connection.abort(ConnectionError::Idle);
+    let mut end = Scripted::new(config());
+    end.session.try_send_one_way("unsent".into()).unwrap();
+    end.session.abort(ConnectionError::Idle);
     assert_eq!(end.written(), b"");
     assert_eq!(end.events(), [SessionEvent::Closed(ConnectionError::Idle)]);
 }

@@ -1,6 +1,6 @@
 //! What holds for every sequence of calls; `Script::run_secured` lists it.
 
-use flintwire_sim::{Answer, Ask, Duel, Ending, Mishap, Op, Script, Side, Size, Tally};
+use flintwire_sim::{Answer, Ask, Duel, Ending, Limits, Mishap, Op, Script, Side, Size, Tally};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
@@ -87,10 +87,11 @@ fn conversation(answer: Answer) -> Script {
     }
     ops.push(Op::Settle);
     ops.extend(Side::BOTH.map(|side| Op::AnswerAll(side, answer, Size(40))));
-    Script {
-        ops,
-        ..Script::default()
-    }
+    let limits = Limits {
+        concurrent_chunks: Some(3),
+        ..Limits::default()
+    };
+    Script { limits, ops }
 }
 
 #[test]

@@ -1,16 +1,17 @@
-//! One connection, and a peer that the test plays frame by frame.
+//! One session, and a peer that the test plays frame by frame.
 
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use flintwire_protocol::connection::*;
 use flintwire_protocol::wire::{ChunkId, Decoded, Decoder, MergedBlockId, Message};
-use flintwire_sim::{Machine, Token, Transcript, encode};
+pub(crate) use flintwire_sim::{Calls, Event, one_ways};
+use flintwire_sim::{Token, Transcript, encode};
 
 pub(crate) const CHUNK: ChunkId = ChunkId::new(7, 0);
 
-pub(crate) struct Scripted<M = Connection<Token>> {
-    pub(crate) connection: M,
+pub(crate) struct Scripted {
+    pub(crate) session: Session<(), Token>,
     pub(crate) now: Instant,
 }
 
@@ -20,27 +21,27 @@ impl Default for Scripted {
     }
 }
 
-impl<M: Machine> Scripted<M> {
+impl Scripted {
     /// Hands over input without polling for what comes of it.
     pub(crate) fn push(&mut self, bytes: &[u8]) {
-        self.connection.handle_input(bytes.into(), self.now);
+        self.session.handle_input(bytes, self.now);
     }
 
-    pub(crate) fn receive(&mut self, bytes: &[u8]) -> Vec<M::Event> {
+    pub(crate) fn receive(&mut self, bytes: &[u8]) -> Vec<Event> {
         self.push(bytes);
         self.events()
     }
 
-    pub(crate) fn events(&mut self) -> Vec<M::Event> {
-        std::iter::from_fn(|| self.connection.poll_event()).collect()
+    pub(crate) fn events(&mut self) -> Vec<Event> {
+        std::iter::from_fn(|| self.session.poll_event()).collect()
     }
 
     /// Writes all that is due, up to a payload.
     pub(crate) fn written(&mut self) -> Vec<u8> {
         let mut wire = Vec::new();
-        while let Some(Transmit::Bytes { segments, .. }) = self.connection.poll_transmit(self.now) {
+        while let Some(Transmit::Bytes { segments, .. }) = self.session.poll_transmit(self.now) {
             let bytes = segments.concat();
-            self.connection.handle_written(bytes.len(), self.now);
+            self.session.handle_written(bytes.len(), self.now);
             wire.extend(bytes);
         }
         wire
@@ -59,26 +60,24 @@ impl<M: Machine> Scripted<M> {
     }
 
     /// Lets time pass as a driver would: the timers fire only if they asked to.
-    pub(crate) fn wait(&mut self, seconds: u64) -> Vec<M::Event> {
-        self.connection.poll_transmit(self.now);
+    pub(crate) fn wait(&mut self, seconds: u64) -> Vec<Event> {
+        self.session.poll_transmit(self.now);
         self.now += Duration::from_secs(seconds);
         if self
-            .connection
+            .session
             .poll_timeout()
             .is_some_and(|due| due <= self.now)
         {
-            self.connection.handle_timeout(self.now);
+            self.session.handle_timeout(self.now);
         }
         self.events()
     }
-}
 
-impl Scripted {
     pub(crate) fn new(config: ConnectionConfig) -> Self {
         let now = Instant::now();
-        let mut connection = Connection::new(config, now);
-        assert_eq!(connection.poll_event(), Some(Event::Established));
-        Self { connection, now }
+        let mut session = Session::new(config, now);
+        assert_eq!(session.poll_event(), Some(Event::Established));
+        Self { session, now }
     }
 
     /// Receives exactly `N` requests.
@@ -95,7 +94,7 @@ impl Scripted {
     #[track_caller]
     pub(crate) fn assert_healthy(&mut self) {
         self.written();
-        let id = self.connection.send_rpc("ping").unwrap();
+        let id = self.session.send_rpc("ping").unwrap();
         let [Message::RpcRequest { request_id, .. }] = self.sent()[..] else {
             panic!("the request was not sent");
         };
@@ -103,18 +102,7 @@ impl Scripted {
             self.receive(&rpc_response(request_id, "pong")),
             [answered(id, "pong")]
         );
-        assert!(self.connection.is_quiet());
-    }
-}
-
-pub(crate) type ScriptedSession = Scripted<Session<u32, Token>>;
-
-impl ScriptedSession {
-    pub(crate) fn session(config: ConnectionConfig) -> Self {
-        let now = Instant::now();
-        let mut connection = Session::new(config, now);
-        assert_eq!(connection.poll_event(), Some(SessionEvent::Established));
-        Self { connection, now }
+        assert!(self.session.is_quiet());
     }
 
     /// Receives input from which exactly `N` requests or one-way messages are handed out.
@@ -128,7 +116,14 @@ impl ScriptedSession {
     }
 
     pub(crate) fn call(&mut self, body: impl Into<Bytes>) -> RequestId {
-        self.connection.submit(Call::Rpc(body.into()), 0).unwrap()
+        self.session.send_rpc(body).unwrap()
+    }
+
+    /// A session that takes no requests until the one-way message with this id is finished.
+    pub(crate) fn busy(config: ConnectionConfig) -> (Self, InboundId) {
+        let mut end = Self::new(config.max_pending_bytes(100));
+        let [id] = end.handed_out(&one_way(vec![0; 100]));
+        (end, id)
     }
 }
 
@@ -152,7 +147,11 @@ pub(crate) fn block() -> MergedBlockId {
 
 pub(crate) fn succeeded(id: RequestId, response: Response) -> Event {
     let outcome = Ok(response);
-    Event::Completed { id, outcome }
+    Event::Completed {
+        id,
+        token: (),
+        outcome,
+    }
 }
 
 pub(crate) fn answered(id: RequestId, body: &'static str) -> Event {
@@ -161,7 +160,11 @@ pub(crate) fn answered(id: RequestId, body: &'static str) -> Event {
 
 pub(crate) fn failed(id: RequestId, error: RequestError) -> Event {
     let outcome = Err(error);
-    Event::Completed { id, outcome }
+    Event::Completed {
+        id,
+        token: (),
+        outcome,
+    }
 }
 
 /// The events of a close for `cause` with `ids` outstanding.

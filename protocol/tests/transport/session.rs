@@ -1,4 +1,4 @@
-//! What a session adds to a connection: tokens, the waiting line, credit, paced lookups and idleness.
+//! Tokens, the waiting line, credit, paced lookups and idleness.
 
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ fn established(config: ConnectionConfig) -> Pair {
 }
 
 fn submit(pair: &mut Pair, call: Call<Token>, token: u32) -> RequestId {
-    pair.client.connection.submit(call, token).unwrap()
+    pair.client.session.submit(call, token).unwrap()
 }
 
 /// What the server has been handed since the last call.
@@ -55,7 +55,7 @@ fn calls_wait_in_line_where_they_can_be_withdrawn_or_time_out() {
     let mut pair = established(ConnectionConfig::default().max_outstanding_requests(1));
     let ids = [0, 1, 2].map(|token| submit(&mut pair, Call::Rpc("rpc".into()), token));
     submit(&mut pair, Call::OneWay("last".into()), 3);
-    let client = &mut pair.client.connection;
+    let client = &mut pair.client.session;
     assert_eq!(client.try_send_one_way("".into()), Err(SendError::Full));
     assert_eq!(
         (
@@ -70,7 +70,7 @@ fn calls_wait_in_line_where_they_can_be_withdrawn_or_time_out() {
         panic!()
     };
     pair.wait(SECOND);
-    pair.server.connection.respond(first, "").unwrap();
+    pair.server.session.respond(first, "").unwrap();
     let expected = [
         (1, Err(RequestError::Cancelled)),
         (2, Err(RequestError::TimedOut)),
@@ -78,7 +78,7 @@ fn calls_wait_in_line_where_they_can_be_withdrawn_or_time_out() {
         (3, Ok(Response::Sent)),
     ];
     assert_eq!(outcomes(&mut pair), expected);
-    assert_eq!(pair.server.connection.stats().messages_received, 2);
+    assert_eq!(pair.server.session.stats().messages_received, 2);
 }
 
 #[test]
@@ -88,10 +88,10 @@ fn an_answer_cannot_be_meant_for_a_call_that_is_still_in_line() {
     let [asked] = handed_out(&mut pair)[..] else {
         panic!()
     };
-    pair.client.connection.cancel(stale);
+    pair.client.session.cancel(stale);
     submit(&mut pair, Call::Rpc("".into()), 1);
     submit(&mut pair, chunk(0), 2);
-    pair.server.connection.respond(asked, "stale").unwrap();
+    pair.server.session.respond(asked, "stale").unwrap();
     assert_eq!(outcomes(&mut pair), [(0, Err(RequestError::Cancelled))]);
 }
 
@@ -102,7 +102,7 @@ fn a_chunk_that_is_sent_or_in_line_cannot_be_asked_for_again() {
         submit(&mut pair, chunk(index), 0);
         let id = ChunkId::new(1, index);
         for again in [Call::Chunk(id), Call::ChunkInPieces(id)] {
-            let refusal = pair.client.connection.submit(again, 1);
+            let refusal = pair.client.session.submit(again, 1);
             assert_eq!(refusal, Err(SendError::DuplicateChunk(id)));
         }
     }
@@ -142,10 +142,10 @@ fn unfinished_one_way_messages_slow_their_sender_and_none_is_lost() {
     for _ in 0..50 {
         assert_eq!(held.len(), 2);
         held.iter()
-            .for_each(|&id| pair.server.connection.finish_one_way(id));
+            .for_each(|&id| pair.server.session.finish_one_way(id));
         held = handed_out(&mut pair);
     }
-    assert!(pair.server.connection.is_quiet() && pair.client.connection.is_quiet());
+    assert!(pair.server.session.is_quiet() && pair.client.session.is_quiet());
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn chunks_are_looked_up_one_at_a_time_and_only_as_they_are_sent() {
         panic!()
     };
     let mut lookups = 1;
-    let server = &mut pair.server.connection;
+    let server = &mut pair.server.session;
     loop {
         server.respond(lookup, pattern(0, 32 * 1024)).unwrap();
         let Some(SessionEvent::Request { id, .. }) = server.poll_event() else {
@@ -177,7 +177,7 @@ fn a_lookup_that_holds_up_others_ends_the_connection_at_the_idle_timeout() {
     let mut pair = Pair::secured(configs, Default::default());
     submit(&mut pair, chunk(0), 0);
     pair.settle();
-    assert_eq!(pair.server.connection.poll_timeout(), None);
+    assert_eq!(pair.server.session.poll_timeout(), None);
     submit(&mut pair, chunk(1), 1);
     pair.settle();
     pair.wait(120 * SECOND);
@@ -194,10 +194,7 @@ fn an_end_that_is_asked_too_keeps_its_requests_within_the_peers_parking() {
     for (is_asked, sent) in [(false, 10), (true, 4)] {
         let mut pair = established(ConnectionConfig::default().max_parked_bytes(4000));
         if is_asked {
-            pair.server
-                .connection
-                .submit(Call::Rpc("".into()), 0)
-                .unwrap();
+            pair.server.session.submit(Call::Rpc("".into()), 0).unwrap();
             pair.settle();
         }
         for token in 0..10 {
@@ -211,7 +208,7 @@ fn an_end_that_is_asked_too_keeps_its_requests_within_the_peers_parking() {
 fn the_token_of_a_download_can_be_reached_until_its_outcome_is_polled() {
     let mut pair = established(ConnectionConfig::default());
     let id = submit(&mut pair, Call::Stream("s".into()), 7);
-    let client = &mut pair.client.connection;
+    let client = &mut pair.client.session;
     assert_eq!(client.token_mut(id), Some(&mut 7));
     client.close();
     assert_eq!(client.token_mut(id), Some(&mut 7));
@@ -222,7 +219,7 @@ fn the_token_of_a_download_can_be_reached_until_its_outcome_is_polled() {
 #[test]
 fn a_connection_is_idle_unless_this_end_has_work_on_it() {
     let mut pair = established(ConnectionConfig::default());
-    let unused = pair.server.connection.idleness().unwrap();
+    let unused = pair.server.session.idleness().unwrap();
     assert_eq!(
         (unused.has_been_used(), unused.closable_at()),
         (false, pair.now + SECOND / 5)
@@ -233,17 +230,17 @@ fn a_connection_is_idle_unless_this_end_has_work_on_it() {
         panic!()
     };
     assert_eq!(
-        Side::BOTH.map(|side| pair[side].connection.idleness()),
+        Side::BOTH.map(|side| pair[side].session.idleness()),
         [None; 2]
     );
 
     // The peer does not read the answer.
     pair.server
-        .connection
+        .session
         .respond(id, pattern(0, 1 << 20))
         .unwrap();
     pair.write(Side::Server, usize::MAX, true);
-    let used = pair.server.connection.idleness().unwrap();
+    let used = pair.server.session.idleness().unwrap();
     assert_eq!(
         (used.has_been_used(), used.closable_at()),
         (true, pair.now + SECOND)
@@ -259,14 +256,14 @@ fn outcomes_and_latency_are_counted() {
     }
     let ids = handed_out(&mut pair);
     pair.wait(SECOND);
-    pair.server.connection.respond(ids[0], "").unwrap();
+    pair.server.session.respond(ids[0], "").unwrap();
     pair.settle();
     pair.wait(2 * SECOND);
-    pair.server.connection.fail(ids[1], "").unwrap();
+    pair.server.session.fail(ids[1], "").unwrap();
     pair.settle();
     pair.wait(10 * SECOND);
     pair.settle();
-    let stats = pair.client.connection.stats();
+    let stats = pair.client.session.stats();
     assert_eq!((stats.completed_requests, stats.failed_requests), (2, 1));
     assert_eq!(stats.total_latency, 4 * SECOND);
 }

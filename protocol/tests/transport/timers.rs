@@ -11,9 +11,9 @@ const TIMED_OUT: ConnectionError = ConnectionError::TimedOut(Duration::from_secs
 #[test]
 fn a_silent_peer_times_out_a_full_timeout_after_the_request() {
     let mut end = Scripted::default();
-    assert_eq!(end.connection.poll_timeout(), None);
+    assert_eq!(end.session.poll_timeout(), None);
     assert_eq!(end.wait(1000), []);
-    let id = end.connection.send_rpc("").unwrap();
+    let id = end.session.send_rpc("").unwrap();
     assert_eq!(end.wait(119), []);
     assert_eq!(end.wait(1), closed(&[id], TIMED_OUT));
 }
@@ -21,7 +21,7 @@ fn a_silent_peer_times_out_a_full_timeout_after_the_request() {
 #[test]
 fn a_peer_that_stops_reading_or_stops_mid_message_times_out() {
     let stalls: [fn(&mut Scripted); 3] = [
-        |end| end.connection.send_one_way("").unwrap(),
+        |end| end.session.send_one_way("").unwrap(),
         |end| end.push(&one_way("")[..3]),
         |end| _ = end.receive(&upload_header(1, 1)),
     ];
@@ -42,22 +42,26 @@ fn half_an_encrypted_record_is_half_a_message() {
     let gcm = Security::aes(Secret::new("s"), Aes::new(AesMode::Gcm, EngineVersion::V2));
     let handshakes = [gcm.client("", [1; 32]), gcm.server([2; 32])];
     let mut pair = Pair::secured([config(), config()], handshakes.map(Result::unwrap));
-    pair.client.connection.send_one_way("whole").unwrap();
+    pair.client.session.send_one_way("whole").unwrap();
     pair.settle();
-    assert!(pair.server.connection.is_quiet());
+    let Some(Event::OneWay { id, .. }) = pair.server.events.pop_back() else {
+        panic!("the message is lost");
+    };
+    pair.server.session.finish_one_way(id);
+    assert!(pair.server.session.is_quiet());
 
-    pair.client.connection.send_one_way("half").unwrap();
+    pair.client.session.send_one_way("half").unwrap();
     pair.write(Side::Client, 10, true);
     pair.read(Side::Server, 10);
-    assert!(!pair.server.connection.is_quiet());
+    assert!(!pair.server.session.is_quiet());
     let due = pair.now + Duration::from_secs(120);
-    assert_eq!(pair.server.connection.poll_timeout(), Some(due));
+    assert_eq!(pair.server.session.poll_timeout(), Some(due));
 }
 
 #[test]
 fn a_slow_download_lives_as_long_as_bytes_arrive() {
     let mut end = Scripted::default();
-    let id = end.connection.fetch_chunk(CHUNK).unwrap();
+    let id = end.session.fetch_chunk(CHUNK).unwrap();
     let mut events = Vec::new();
     for byte in chunk_success(CHUNK, "slow") {
         events.extend(end.wait(119));
@@ -69,20 +73,20 @@ fn a_slow_download_lives_as_long_as_bytes_arrive() {
 #[test]
 fn a_slow_upload_lives_as_long_as_bytes_leave() {
     let mut end = Scripted::default();
-    end.connection.upload("", payload(b"slow")).unwrap();
-    while end.connection.stats().unsent_bytes > 0 {
+    end.session.upload("", payload(b"slow")).unwrap();
+    while end.session.stats().unsent_bytes > 0 {
         assert_eq!(end.wait(119), []);
-        end.connection.handle_written(1, end.now);
+        end.session.handle_written(1, end.now);
     }
 }
 
 #[test]
 fn a_read_or_a_write_of_nothing_is_not_activity() {
     let mut end = Scripted::default();
-    let id = end.connection.send_rpc("").unwrap();
+    let id = end.session.send_rpc("").unwrap();
     end.wait(119);
     end.push(b"");
-    end.connection.handle_written(0, end.now);
+    end.session.handle_written(0, end.now);
     assert_eq!(end.wait(1), closed(&[id], TIMED_OUT));
 }
 
@@ -91,7 +95,7 @@ fn an_unused_connection_is_closed_on_request_but_not_while_it_owes_an_answer() {
     let mut end = Scripted::new(config().close_when_idle(true));
     let [id] = end.requests(&rpc_request(1, ""));
     assert_eq!(end.wait(1000), []);
-    end.connection.respond(id, "").unwrap();
+    end.session.respond(id, "").unwrap();
     end.written();
     assert_eq!(end.wait(119), []);
     assert_eq!(end.wait(1), closed(&[], ConnectionError::Idle));
@@ -104,10 +108,14 @@ fn the_peer_is_not_blamed_for_what_this_end_holds_back() {
         upload_header(1, 0),
         [upload_header(1, 1), vec![0]].concat(),
     ] {
-        for split in 0..input.len() {
-            let mut end = Scripted::new(config().close_when_idle(true));
-            assert!(end.receive(&input[..split]).len() <= 1);
-            end.connection.pause_requests(true);
+        for (split, awaits_answer) in (0..input.len()).flat_map(|at| [(at, false), (at, true)]) {
+            let (mut end, _) = Scripted::busy(config().close_when_idle(true));
+            if awaits_answer {
+                let id = end.call("");
+                end.written();
+                end.session.cancel(id);
+            }
+            end.receive(&input[..split]);
             end.receive(&input[split..]);
             assert_eq!(end.wait(1000), [], "{input:?} split at {split}");
         }
@@ -118,13 +126,13 @@ fn the_peer_is_not_blamed_for_what_this_end_holds_back() {
 fn timeouts_are_real_durations() {
     for timeout in [Duration::from_millis(1), Duration::from_secs(100 * 86_400)] {
         let mut end = Scripted::new(config().idle_timeout(Some(timeout)));
-        let id = end.connection.send_rpc("").unwrap();
+        let id = end.session.send_rpc("").unwrap();
         end.written();
         let due = end.now + timeout;
-        assert_eq!(end.connection.poll_timeout(), Some(due));
-        end.connection.handle_timeout(due - Duration::from_nanos(1));
+        assert_eq!(end.session.poll_timeout(), Some(due));
+        end.session.handle_timeout(due - Duration::from_nanos(1));
         assert_eq!(end.events(), []);
-        end.connection.handle_timeout(due);
+        end.session.handle_timeout(due);
         assert_eq!(
             end.events(),
             closed(&[id], ConnectionError::TimedOut(timeout))
@@ -132,20 +140,21 @@ fn timeouts_are_real_durations() {
     }
     for never in [None, Some(Duration::MAX)] {
         let mut end = Scripted::new(config().idle_timeout(never).handshake_timeout(never));
-        end.connection.send_rpc("").unwrap();
-        assert_eq!(end.connection.poll_timeout(), None);
+        end.session.send_rpc("").unwrap();
+        assert_eq!(end.session.poll_timeout(), None);
     }
 }
 
 #[test]
 fn a_deadline_fails_one_request_however_busy_the_connection() {
     let mut end = Scripted::default();
-    let [id, other] = [(); 2].map(|()| end.connection.send_rpc("").unwrap());
-    end.connection
+    let [id, other] = [(); 2].map(|()| end.session.send_rpc("").unwrap());
+    end.session
         .set_deadline(id, end.now + Duration::from_secs(300));
     for _ in 0..2 {
         assert_eq!(end.wait(100), []);
-        end.receive(&one_way("busy"));
+        let [busy] = end.handed_out(&one_way("busy"));
+        end.session.finish_one_way(busy);
     }
     assert_eq!(end.wait(100), [failed(id, RequestError::TimedOut)]);
     let answers = [rpc_response(1, "late"), rpc_response(2, "")];
@@ -156,23 +165,23 @@ fn a_deadline_fails_one_request_however_busy_the_connection() {
 #[test]
 fn a_deadline_can_be_moved_and_goes_with_its_request() {
     let mut end = Scripted::new(config().idle_timeout(None));
-    let id = end.connection.send_rpc("").unwrap();
+    let id = end.session.send_rpc("").unwrap();
     for seconds in [5, 9, 1] {
         let deadline = end.now + Duration::from_secs(seconds);
-        end.connection.set_deadline(id, deadline);
-        assert_eq!(end.connection.poll_timeout(), Some(deadline));
+        end.session.set_deadline(id, deadline);
+        assert_eq!(end.session.poll_timeout(), Some(deadline));
     }
     assert_eq!(end.receive(&rpc_response(1, "")), [answered(id, "")]);
-    end.connection.set_deadline(id, end.now);
-    assert_eq!(end.connection.poll_timeout(), None);
+    end.session.set_deadline(id, end.now);
+    assert_eq!(end.session.poll_timeout(), None);
 }
 
 #[test]
 fn an_answer_that_came_in_time_wins_although_it_was_not_polled() {
     let mut end = Scripted::default();
-    let id = end.connection.send_rpc("").unwrap();
-    end.connection
+    let id = end.session.send_rpc("").unwrap();
+    end.session
         .set_deadline(id, end.now + Duration::from_secs(1));
     end.push(&[one_way(""), rpc_response(1, "")].concat());
-    assert_eq!(end.wait(5), [Event::OneWay("".into()), answered(id, "")]);
+    assert_eq!(end.wait(5)[1..], [answered(id, "")]);
 }

@@ -15,7 +15,7 @@ use flintwire_protocol::connection::{Call, SendError};
 pub(crate) use self::answer::{Answer, Caller};
 pub use self::response::ResponseFuture;
 pub use self::shared::ConnectionId;
-pub(crate) use self::shared::{ConnectionGuard, Identity, SharedConnection, UnderWay};
+pub(crate) use self::shared::{ConnectionGuard, HoldOpen, Identity, SharedConnection};
 use crate::payload::PayloadToken;
 use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stats, Transport};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use flintwire_protocol::connection::{Call, RequestId};
 use futures::FutureExt;
-use sync_wrapper::SyncWrapper;
+use futures::channel::oneshot;
 
 use super::answer::Answer;
 use super::shared::SharedConnection;
@@ -26,7 +26,7 @@ enum ResponseState {
     Submitted {
         connection: Arc<SharedConnection>,
         id: RequestId,
-        outcome: SyncWrapper<oneshot::AsyncReceiver<Result<Answer, Error>>>,
+        outcome: oneshot::Receiver<Result<Answer, Error>>,
     },
     Refused(Error),
     Sent,
@@ -41,7 +41,7 @@ impl<T> ResponseFuture<T> {
         extract: fn(Answer) -> Option<T>,
     ) -> Self {
         let deadline = timeout.and_then(|timeout| connection.transport.now().checked_add(timeout));
-        let (caller, outcome) = oneshot::async_channel();
+        let (caller, outcome) = oneshot::channel();
         let submitted = connection.with_session(|session| {
             let id = session.submit(call, Some(caller))?;
             if let Some(deadline) = deadline {
@@ -53,7 +53,7 @@ impl<T> ResponseFuture<T> {
             Ok(id) => ResponseState::Submitted {
                 connection: connection.clone(),
                 id,
-                outcome: SyncWrapper::new(outcome),
+                outcome,
             },
             Err(error) => ResponseState::Refused(error),
         };
@@ -83,7 +83,7 @@ impl<T> Future for ResponseFuture<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = match &mut self.state {
             // The sender is dropped unused only with the connection's task, as a runtime shuts down.
-            ResponseState::Submitted { outcome, .. } => ready!(outcome.get_mut().poll_unpin(cx))
+            ResponseState::Submitted { outcome, .. } => ready!(outcome.poll_unpin(cx))
                 .unwrap_or_else(|_| Err(ConnectionError::LocallyClosed.into())),
             ResponseState::Refused(error) => Err(error.clone()),
             ResponseState::Sent => Ok(Answer::Sent),

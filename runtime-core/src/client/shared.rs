@@ -49,29 +49,23 @@ pub(crate) struct ConnectionState {
     pub(crate) session: Session<Caller, PayloadToken>,
     /// Set while the connection's task is asleep.
     pub(crate) driver: Option<Waker>,
-    /// Whether to close once nothing is under way.
-    pub(crate) is_stopping: bool,
-    /// When to close regardless.
-    pub(crate) stop_deadline: Option<Instant>,
-    /// How many [`UnderWay`]s there are.
-    pub(crate) under_way: usize,
     socket_released: bool,
     on_close: Vec<Box<dyn FnOnce() + Send>>,
 }
 
-/// Stands for messages that the session has yet to be given. A graceful stop waits until it is dropped.
-pub(crate) struct UnderWay(Arc<SharedConnection>);
+/// Makes a graceful shutdown wait until this is dropped: see [`Session::hold_open`].
+pub(crate) struct HoldOpen(Arc<SharedConnection>);
 
-impl UnderWay {
+impl HoldOpen {
     pub(crate) fn on(connection: &Arc<SharedConnection>) -> Self {
-        connection.lock().under_way += 1;
+        connection.lock().session.hold_open();
         Self(connection.clone())
     }
 }
 
-impl Drop for UnderWay {
+impl Drop for HoldOpen {
     fn drop(&mut self) {
-        self.0.update(|state| state.under_way -= 1);
+        self.0.update(|state| state.session.release_hold());
     }
 }
 
@@ -88,9 +82,6 @@ impl SharedConnection {
         let state = ConnectionState {
             session: Session::unconnected(transport.config().connection.clone(), transport.now()),
             driver: None,
-            is_stopping: false,
-            stop_deadline: None,
-            under_way: 0,
             socket_released: false,
             on_close: Vec::new(),
         };
@@ -140,12 +131,10 @@ impl SharedConnection {
         }
     }
 
-    /// Of several requests to stop, the earliest deadline holds.
+    /// See [`Session::shutdown`].
     pub(crate) fn stop(&self, deadline: Option<Instant>) {
-        self.update(|state| {
-            state.is_stopping = true;
-            state.stop_deadline = state.stop_deadline.into_iter().chain(deadline).min();
-        });
+        let now = self.transport.now();
+        self.update(|state| state.session.shutdown(deadline, now));
         self.changed.notify(usize::MAX);
     }
 
@@ -216,14 +205,15 @@ impl SharedConnection {
         let mut state = self.lock();
         state.session.abort(ConnectionError::LocallyClosed);
         state.socket_released = true;
-        let _unheard = Vec::from_iter(std::iter::from_fn(|| state.session.poll_event()));
+        let _dropped_outside_the_lock =
+            Vec::from_iter(std::iter::from_fn(|| state.session.poll_event()));
         drop(state);
         self.changed.notify(usize::MAX);
     }
 
-    /// Resolves when a request to stop reaches its deadline.
-    pub(crate) async fn cut_off(&self) {
-        let deadline = || self.lock().stop_deadline;
+    /// Resolves at the deadline of a shutdown, which may be set or brought forward meanwhile.
+    pub(crate) async fn shutdown_expired(&self) {
+        let deadline = || self.lock().session.shutdown_deadline();
         let mut current = wait_for(&self.changed, deadline).await;
         while let Some(earlier) = until(
             self.transport.runtime().sleep_until(current),

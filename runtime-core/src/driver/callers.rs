@@ -6,15 +6,15 @@ use bytes::Bytes;
 use flintwire_protocol::connection::{RequestId, Response};
 
 use crate::client::{Answer, Caller};
-use crate::incoming::Feed;
+use crate::incoming::IncomingSender;
 use crate::{Error, Incoming};
 
 #[derive(Default)]
 pub(super) struct Callers {
     /// Outcomes gathered under the session's lock, to be delivered outside it.
-    completed: Vec<(RequestId, Caller, Result<Response, Error>)>,
+    completed: Vec<(Caller, Option<IncomingSender>, Result<Response, Error>)>,
     /// The download whose data is arriving. The wire carries one at a time.
-    download: Option<(RequestId, Feed)>,
+    download: Option<(RequestId, IncomingSender)>,
 }
 
 impl Callers {
@@ -24,7 +24,8 @@ impl Callers {
         caller: Caller,
         outcome: Result<Response, Error>,
     ) {
-        self.completed.push((id, caller, outcome));
+        let download = self.download.take_if(|(current, _)| *current == id);
+        (self.completed).push((caller, download.map(|(_, sender)| sender), outcome));
     }
 
     pub(super) fn has_gathered(&self) -> bool {
@@ -32,29 +33,29 @@ impl Callers {
     }
 
     pub(super) fn deliver(&mut self) {
-        for (id, caller, outcome) in self.completed.drain(..) {
+        for (caller, download, outcome) in self.completed.drain(..) {
             if let Some(caller) = caller {
                 drop(caller.send(outcome.map(answer)));
-            } else if let Some((_, feed)) = self.download.take_if(|(current, _)| *current == id) {
-                feed.end(outcome.map(drop));
+            } else if let Some(sender) = download {
+                sender.end(outcome.map(drop));
             }
         }
     }
 
     pub(super) fn start_download(&mut self, id: RequestId, caller: Caller, len: u64) {
-        let (feed, data) = Incoming::pipe(len);
-        self.download = Some((id, feed));
+        let (sender, data) = Incoming::pipe(len);
+        self.download = Some((id, sender));
         drop(caller.map(|caller| caller.send(Ok(Answer::Data(data)))));
     }
 
     /// Says whether anybody still wants the data.
     pub(super) fn continue_download(&mut self, data: Bytes) -> bool {
-        (self.download.as_ref()).is_some_and(|(_, feed)| feed.push(data))
+        (self.download.as_ref()).is_some_and(|(_, sender)| sender.push(data))
     }
 
     /// Whether the download's reader is keeping up. If not, the task is woken when it has.
     pub(super) fn has_room(&self, cx: &Context<'_>) -> bool {
-        (self.download.as_ref()).is_none_or(|(_, feed)| feed.has_room(cx))
+        (self.download.as_ref()).is_none_or(|(_, sender)| sender.has_room(cx))
     }
 }
 

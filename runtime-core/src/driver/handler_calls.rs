@@ -1,38 +1,40 @@
 //! Runs the handler for the peer's messages, and gives its answers to the session.
 
-use std::future::pending;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 
 use bytes::Bytes;
 use flintwire_protocol::connection::{AnswerError, InboundId, Request};
 use futures::future::ready;
 use futures::stream::FuturesUnordered;
+use futures::task::AtomicWaker;
 use futures::{FutureExt, StreamExt};
 use parking_lot::MutexGuard;
 use tracing::{debug, warn};
 
 use super::bound_handler::{BoundHandler, HandlerFuture, Lookup, Reply};
 use crate::client::ConnectionGuard;
-use crate::incoming::Feed;
+use crate::incoming::IncomingSender;
 use crate::{ConnectionError, Failure, Incoming};
 
 pub(super) struct HandlerCalls {
     pub(super) handler: Arc<dyn BoundHandler>,
-    /// The calls that were not ready at once, and with the first of them a [`HandlerCall::sleeper`].
+    /// The calls that were not ready at once.
     running: FuturesUnordered<HandlerCall>,
+    waker: Arc<CallsWaker>,
     /// Messages of this wake-up that the handler did not answer at once.
     pub(super) deferred: usize,
     /// The upload whose data is arriving. The wire carries one at a time.
-    upload: Option<(InboundId, Feed)>,
-    /// Its call, until the data that came with the request has been fed: a small upload is then
+    upload: Option<(InboundId, IncomingSender)>,
+    /// Its call, until the data that came with the request has been passed on: a small upload is then
     /// whole at the first poll.
     unstarted_upload: Option<(InboundId, HandlerFuture)>,
 }
 
 struct HandlerCall {
-    id: Option<InboundId>,
+    id: InboundId,
     future: HandlerFuture,
 }
 
@@ -41,6 +43,7 @@ impl HandlerCalls {
         Self {
             handler,
             running: FuturesUnordered::new(),
+            waker: Arc::default(),
             deferred: 0,
             upload: None,
             unstarted_upload: None,
@@ -60,8 +63,8 @@ impl HandlerCalls {
             Request::Stream(name) => handler.look_up(Lookup::Stream(name)),
             Request::MergedBlockMeta(block) => handler.merged_block_meta(block),
             Request::Upload { meta, len } => {
-                let (feed, data) = Incoming::pipe(len);
-                self.upload = Some((id, feed));
+                let (sender, data) = Incoming::pipe(len);
+                self.upload = Some((id, sender));
                 self.unstarted_upload = Some((id, handler.upload(meta, data)));
                 return;
             }
@@ -84,8 +87,8 @@ impl HandlerCalls {
     }
 
     pub(super) fn continue_upload(&mut self, state: &mut ConnectionGuard<'_>, data: Bytes) {
-        if let Some((_, feed)) = &self.upload {
-            MutexGuard::unlocked(state, || feed.push(data));
+        if let Some((_, sender)) = &self.upload {
+            MutexGuard::unlocked(state, || sender.push(data));
         }
     }
 
@@ -94,8 +97,8 @@ impl HandlerCalls {
         state: &mut ConnectionGuard<'_>,
         end: Result<(), ConnectionError>,
     ) {
-        if let Some((_, feed)) = self.upload.take() {
-            MutexGuard::unlocked(state, move || feed.end(end.map_err(Into::into)));
+        if let Some((_, sender)) = self.upload.take() {
+            MutexGuard::unlocked(state, move || sender.end(end.map_err(Into::into)));
         }
         self.start_upload(state);
     }
@@ -103,28 +106,38 @@ impl HandlerCalls {
     /// Advances the calls that were woken.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, state: &mut ConnectionGuard<'_>) {
         self.start_upload(state);
-        while !self.is_idle()
-            && let Poll::Ready(Some((id, result))) =
-                MutexGuard::unlocked(state, || self.running.poll_next_unpin(cx))
-        {
-            self.finish(state, id.expect("the sleeper never finishes"), result);
+        if self.running.is_empty() {
+            return;
+        }
+        let waker = Waker::from(self.waker.clone());
+        let calls_cx = &mut Context::from_waker(&waker);
+        self.waker.task.take();
+        // A wake-up during the first round gets a second one. Any later one goes to the task.
+        for _ in 0..2 {
+            self.waker.is_woken.store(false, Ordering::SeqCst);
+            while let Poll::Ready(Some((id, result))) =
+                MutexGuard::unlocked(state, || self.running.poll_next_unpin(calls_cx))
+            {
+                self.finish(state, id, result);
+            }
+            if !self.waker.is_woken.load(Ordering::SeqCst) {
+                break;
+            }
+        }
+        self.waker.task.register(cx.waker());
+        if self.waker.is_woken.load(Ordering::SeqCst) && !self.running.is_empty() {
+            MutexGuard::unlocked(state, || self.waker.task.wake());
         }
     }
 
     /// Lets the calls that have started run to their end, though nobody is left to answer.
     pub(super) async fn drain(&mut self) {
-        while !self.is_idle() {
-            self.running.next().await;
-        }
+        while self.running.next().await.is_some() {}
     }
 
     /// Whether the upload's reader is keeping up. If not, the task is woken when it has.
     pub(super) fn has_room(&self, cx: &Context<'_>) -> bool {
-        (self.upload.as_ref()).is_none_or(|(_, feed)| feed.has_room(cx))
-    }
-
-    fn is_idle(&self) -> bool {
-        self.running.len() <= 1
+        (self.upload.as_ref()).is_none_or(|(_, sender)| sender.has_room(cx))
     }
 
     fn start_upload(&mut self, state: &mut ConnectionGuard<'_>) {
@@ -147,22 +160,14 @@ impl HandlerCalls {
             // A call that is not ready is polled again, with a real waker, before the task sleeps.
             let polled = future.poll_unpin(&mut Context::from_waker(Waker::noop()));
             if polled.is_pending() {
-                self.defer(id, future);
+                self.running.push(HandlerCall { id, future });
+                self.deferred += 1;
             }
             polled
         });
         if let Poll::Ready(result) = finished {
             self.finish(state, id, result);
         }
-    }
-
-    fn defer(&mut self, id: InboundId, future: HandlerFuture) {
-        if self.running.is_empty() {
-            self.running.push(HandlerCall::sleeper());
-        }
-        let id = Some(id);
-        self.running.push(HandlerCall { id, future });
-        self.deferred += 1;
     }
 
     fn finish(
@@ -203,19 +208,27 @@ impl HandlerCalls {
     }
 }
 
-impl HandlerCall {
-    /// A call that never ends. A set that has polled every member in one go wakes its own task, which
-    /// sends that task to another thread; with this one asleep in it, it never has.
-    fn sleeper() -> Self {
-        Self {
-            id: None,
-            future: pending().boxed(),
-        }
+/// The waker of `running`. It passes a wake-up on to the connection's task only while that task is not
+/// polling the calls: a task that is woken while it runs may be moved to another thread.
+#[derive(Default)]
+struct CallsWaker {
+    is_woken: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for CallsWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.is_woken.store(true, Ordering::SeqCst);
+        self.task.wake();
     }
 }
 
 impl Future for HandlerCall {
-    type Output = (Option<InboundId>, Result<Reply, Failure>);
+    type Output = (InboundId, Result<Reply, Failure>);
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.future.poll_unpin(cx).map(|result| (self.id, result))

@@ -1,20 +1,19 @@
 //! The one task of a connection, from connecting to the end of its last handler call. The session
 //! makes every decision; the task moves bytes, runs the handler and wakes callers.
 
-mod alarm;
 mod bound_handler;
 mod callers;
+mod event_loop;
 mod handler_calls;
 mod read_buffer;
-mod turn;
-mod wire;
+mod socket_io;
+mod timer;
 
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use flintwire_protocol::connection::Handshake;
 use futures::FutureExt;
@@ -22,15 +21,12 @@ use futures::future::join;
 use tracing::{Instrument, Span, debug, field, info_span, warn};
 
 pub(crate) use self::bound_handler::{Bind, BoundHandler, HandlerFuture, Lookup, Reply};
-use self::turn::Driver;
-use self::wire::Wire;
+use self::event_loop::Driver;
+use self::socket_io::SocketIo;
 use crate::client::SharedConnection;
 use crate::runtime::Socket;
 use crate::sync::until;
 use crate::{Client, ConnectionError, Error, Stats, Transport, tcp};
-
-/// How long the peer gets to close its side once this end has said all it had to.
-const LINGER: Duration = Duration::from_secs(1);
 
 /// How a connection comes by its socket.
 pub(crate) enum Origin {
@@ -51,15 +47,15 @@ pub(crate) fn spawn(
     mut on_release: impl FnMut() + Send + 'static,
 ) {
     let mut driver = Driver::new(handler.bind(client.clone()), Box::new(on_partial_frame));
-    let lifeline = Lifeline(client.shared.clone());
+    let close_on_drop = CloseOnDrop(client.shared.clone());
     let span = info_span!("connection", id = %client.id(), peer = field::Empty);
     let task = async move {
-        let shared = &*lifeline.0;
+        let shared = &*close_on_drop.0;
         // The rare, large phases are boxed, so that an open connection does not carry their state.
         let mut opening = Some(open(shared, origin).boxed());
         let cause = poll_fn(|cx| {
-            if let Some(Poll::Ready(wire)) = opening.as_mut().map(|wire| wire.poll_unpin(cx)) {
-                (driver.wire, opening) = (wire, None);
+            if let Some(Poll::Ready(io)) = opening.as_mut().map(|io| io.poll_unpin(cx)) {
+                (driver.io, opening) = (io, None);
             }
             driver.poll(cx, shared)
         });
@@ -73,13 +69,13 @@ pub(crate) fn spawn(
 }
 
 /// Connects the session, or else closes it.
-async fn open(shared: &SharedConnection, origin: Origin) -> Option<Wire> {
+async fn open(shared: &SharedConnection, origin: Origin) -> Option<SocketIo> {
     let transport = &shared.transport;
     match connect(shared, origin).await {
         Ok((socket, handshake)) => {
             let now = transport.now();
             shared.lock().session.handle_connected(handshake, now);
-            Some(Wire::new(socket, transport.config().sendfile))
+            Some(SocketIo::new(socket, transport.config().sendfile))
         }
         Err(error) => {
             debug!(%error, "could not connect");
@@ -141,16 +137,19 @@ async fn wind_down(
     if shared.identity.get().is_some() {
         driver.calls.handler.disconnected(&cause);
     }
-    let has_last_words = driver.drained || matches!(cause, ConnectionError::Security(_));
-    let wire = (driver.wire.take()).filter(|_| has_last_words && stats.bytes_sent > 0);
+    let (io, linger) = (driver.io.take(), shared.lock().session.linger());
     let close_socket = async move {
-        if let Some(wire) = wire {
-            shared.transport.timeout(LINGER, wire.linger(shared)).await;
+        if let Some((io, time)) = io.zip(linger) {
+            shared.transport.timeout(time, io.linger(shared)).await;
         }
         on_release();
         shared.release_socket();
     };
-    until(shared.cut_off(), join(close_socket, driver.calls.drain())).await;
+    until(
+        shared.shutdown_expired(),
+        join(close_socket, driver.calls.drain()),
+    )
+    .await;
 }
 
 fn log_end(cause: &ConnectionError, stats: Stats) {
@@ -162,9 +161,9 @@ fn log_end(cause: &ConnectionError, stats: Stats) {
 }
 
 /// Tells the clients when the task is gone, even if it was dropped or panicked.
-struct Lifeline(Arc<SharedConnection>);
+struct CloseOnDrop(Arc<SharedConnection>);
 
-impl Drop for Lifeline {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.announce_close(ConnectionError::LocallyClosed);
         self.0.release_socket();

@@ -37,7 +37,7 @@ thread_local! {
 pub(super) struct ReadBuffers {
     /// An empty handle on each, oldest first.
     lent: VecDeque<BytesMut>,
-    /// Whether one has been lent since the latest [`Self::tend`].
+    /// Whether one has been lent since the latest [`Self::release_unused`].
     has_lent: bool,
     keep_until: Option<Instant>,
     next_read: ReadSize,
@@ -69,7 +69,7 @@ impl ReadBuffers {
     }
 
     /// Lets the buffers go once they have not been used for a while, and says when that will be.
-    pub(super) fn tend(&mut self, now: Instant) -> Option<Instant> {
+    pub(super) fn release_unused(&mut self, now: Instant) -> Option<Instant> {
         if std::mem::take(&mut self.has_lent) {
             self.keep_until = Some(now + KEEP_FOR);
         } else if self.keep_until.is_some_and(|until| until <= now) {
@@ -142,8 +142,8 @@ mod tests {
         buffers.hold_back();
         assert_eq!(read_all(buffers), SIZE);
 
-        let until = buffers.tend(Instant::now()).unwrap();
-        buffers.tend(until);
+        let until = buffers.release_unused(Instant::now()).unwrap();
+        buffers.release_unused(until);
         assert_eq!(read_all(buffers), SMALL_SIZE);
     }
 
@@ -162,8 +162,14 @@ mod tests {
         assert_eq!(third.as_ptr(), address);
         assert_eq!([kept[0], third[0], fourth[0]], [2, 3, 4]);
 
-        let until = buffers.tend(now).unwrap();
-        assert_eq!((buffers.tend(now), buffers.lent.len()), (Some(until), 3));
-        assert_eq!((buffers.tend(until), buffers.lent.capacity()), (None, 0));
+        let until = buffers.release_unused(now).unwrap();
+        assert_eq!(
+            (buffers.release_unused(now), buffers.lent.len()),
+            (Some(until), 3)
+        );
+        assert_eq!(
+            (buffers.release_unused(until), buffers.lent.capacity()),
+            (None, 0)
+        );
     }
 }

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::content::Content;
 use super::error::{Fault, answer};
-use crate::client::UnderWay;
+use crate::client::HoldOpen;
 use crate::payload::PayloadToken;
 use crate::sync::until;
 use crate::{Client, ConnectionError, ConnectionId, ResponseFuture};
@@ -44,7 +44,7 @@ pub(super) struct LinkState {
     pub(super) successor: Weak<Channel>,
     /// While this link is paused to take over their messages, the channels that it succeeds. A
     /// graceful stop of one of those waits, since the messages may come back to it.
-    pub(super) predecessors: Vec<(Arc<Channel>, UnderWay)>,
+    pub(super) predecessors: Vec<(Arc<Channel>, HoldOpen)>,
     /// The length of the line at which to forget the callers that have gone.
     pub(super) next_sweep: usize,
 }
@@ -117,7 +117,7 @@ impl Channel {
 
         let mut state = self.link.state.lock();
         let is_paused = !state.predecessors.is_empty();
-        let keep_open = |other: &Arc<Self>| (other.clone(), UnderWay::on(&other.client.shared));
+        let keep_open = |other: &Arc<Self>| (other.clone(), HoldOpen::on(&other.client.shared));
         state.predecessors.extend(others.iter().map(keep_open));
         state.machine.pause();
         drop(state);
@@ -130,7 +130,7 @@ impl Channel {
         if is_paused {
             return;
         }
-        let (this, line) = (self.clone(), UnderWay::on(&self.client.shared));
+        let (this, line) = (self.clone(), HoldOpen::on(&self.client.shared));
         self.client.transport().spawn(async move {
             _ = this.client.ready().await;
             until(async { drop(this.client.closed().await) }, flushes).await;
@@ -229,7 +229,7 @@ impl Channel {
     }
 
     fn start_probe(self: &Arc<Self>, call: Call<PayloadToken>, token: LinkToken<Caller>) {
-        let line = UnderWay::on(&self.client.shared);
+        let line = HoldOpen::on(&self.client.shared);
         let response = self.client.rpc_within(call, token.get().timeout);
         let probe = self.clone().await_probe(token, response);
         self.client.transport().spawn(probe.map(|()| drop(line)));

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -127,10 +126,6 @@ impl<R: Payload> Responder<R> {
         }
     }
 }
-
-// The asker is taken out of its slot in one step, so a panic leaves nothing half done.
-impl<R> UnwindSafe for Responder<R> {}
-impl<R> RefUnwindSafe for Responder<R> {}
 
 impl<R> fmt::Debug for Responder<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

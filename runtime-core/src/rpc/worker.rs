@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use flintwire_protocol::Printable;
 use flintwire_protocol::rpc::RemoteException;
-use futures::FutureExt;
+use futures::{FutureExt, pending, poll};
 use tracing::{error, warn};
 
 use super::endpoint::Endpoint;
@@ -37,7 +37,10 @@ impl<E: Endpoint> Worker<E> {
     /// Handles messages and events, up to `batch_size` for each visit to the mailbox, until it is closed and empty.
     pub(super) async fn serve(&mut self, id: usize, batch_size: usize) {
         let (mut batch, mut run, mut slot) = (Vec::new(), 0, AskerSlot::default());
-        let mailbox = self.mailbox.clone();
+        let (mailbox, mut yields) = (
+            self.mailbox.clone(),
+            self.transport.runtime().yield_forever(),
+        );
         while poll_fn(|cx| mailbox.poll_take(cx, id, batch_size, &mut batch)).await {
             run += batch.len();
             let mut began = self.transport.now();
@@ -70,7 +73,8 @@ impl<E: Endpoint> Worker<E> {
             }
             if run >= MAX_RUN {
                 run = 0;
-                self.transport.yield_now().await;
+                let _always_pending = poll!(&mut yields);
+                pending!();
             }
         }
     }

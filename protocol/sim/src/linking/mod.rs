@@ -117,7 +117,7 @@ impl LinkRun {
             LinkOp::Settle => self.settle(),
             LinkOp::Close(chance) if chance % 8 == 0 => {
                 self.is_closed = true;
-                self.pair[side].connection.close();
+                self.pair[side].session.close();
             }
             LinkOp::Close(_) => {}
             call => self.call(side, call),
@@ -156,7 +156,7 @@ impl LinkRun {
             LinkOp::Ask(_, _, Reaction::Reply(shape)) => shape.value(number),
             LinkOp::Ask(_, _, Reaction::Throw) => jvm::exception(&number.to_string()),
             _ => {
-                _ = self.pair[side].connection.fail(id, &number.to_string());
+                _ = self.pair[side].session.fail(id, &number.to_string());
                 return;
             }
         };
@@ -203,7 +203,7 @@ impl LinkRun {
     }
 
     fn handle_action(&mut self, side: Side, action: LinkAction<Purpose>) {
-        let session = &mut self.pair[side].connection;
+        let session = &mut self.pair[side].session;
         let (call, token) = match action {
             LinkAction::Rpc { body, token } => (Call::Rpc(body), token),
             LinkAction::UrgentRpc { body, token } => (Call::UrgentRpc(body), token),
@@ -240,7 +240,7 @@ impl LinkRun {
             } => self.handle_message(side, Some(id), body),
             SessionEvent::OneWay { id, body } => {
                 self.handle_message(side, None, body);
-                self.pair[side].connection.finish_one_way(id);
+                self.pair[side].session.finish_one_way(id);
             }
             SessionEvent::Closed(cause) => assert!(self.is_closed, "it closed: {cause}"),
             _ => {}
@@ -249,7 +249,7 @@ impl LinkRun {
 
     fn handle_message(&mut self, side: Side, id: Option<InboundId>, body: Bytes) {
         let env = &mut self.environments[side as usize];
-        let session = &mut self.pair[side].connection;
+        let session = &mut self.pair[side].session;
         if let Some(refusal) = env.jvm.and_then(|jvm| jvm.refusal(&body)) {
             // Were it a message, its caller would get this failure, or it would stay undelivered.
             self.tally.corrections += 1;

@@ -5,7 +5,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::keys::Key;
 use crate::connection::SecurityError;
-use crate::connection::seam::Cipher;
+use crate::connection::cipher::Cipher;
 
 pub(super) struct Ctr {
     key: EncryptingKey,

@@ -12,7 +12,8 @@ use super::gcm::{Gcm, Salts};
 use super::keys::{Ephemeral, Key, hkdf};
 use super::{Aes, AesMode, EngineVersion, Secret, Secrets, secret_of, unproven, wrong_secret};
 use crate::connection::SecurityError;
-use crate::connection::seam::{Authenticated, Cipher};
+use crate::connection::cipher::Cipher;
+use crate::connection::handshake::Authenticated;
 use crate::wire::{Reader, WriteField};
 
 pub(super) struct Client {

@@ -4,7 +4,7 @@ use super::engine::{self, Offer};
 use super::sasl::{SaslClient, SaslServer};
 use super::{AUTHENTICATION_FAILED, headline, mismatch, reject, wrong_secret};
 use crate::connection::SecurityError;
-use crate::connection::seam::{ClientStep, ClientSteps, ServerStep, ServerSteps};
+use crate::connection::handshake::{ClientStep, ClientSteps, ServerStep, ServerSteps};
 
 pub(super) enum AesClient {
     Challenged(engine::Client, Option<SaslClient>),

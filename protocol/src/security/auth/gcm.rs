@@ -16,7 +16,7 @@ use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce, Tag};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::keys::Key;
-use crate::connection::seam::{COPY_BELOW, Cipher};
+use crate::connection::cipher::{COPY_BELOW, Cipher};
 use crate::connection::{SecurityError, SecurityErrorKind};
 
 pub(super) struct Gcm {

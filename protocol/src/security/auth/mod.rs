@@ -19,7 +19,7 @@ pub use secret::{Secret, Secrets};
 use self::fallback::{AesClient, AesServer};
 use self::keys::Seed;
 use self::sasl::{SaslClient, SaslServer};
-use crate::connection::seam::{Authenticator, ServerStep};
+use crate::connection::handshake::{Authenticator, ServerStep};
 use crate::connection::{SecurityError, SecurityErrorKind};
 
 /// The settings of AES encryption. The default is Spark's: CTR, version 1, and SASL with a peer

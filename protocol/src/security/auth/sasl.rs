@@ -11,7 +11,9 @@ use super::{
     Secret, Secrets, engine, headline, mismatch, reject, secret_of, unproven, wrong_secret,
 };
 use crate::connection::SecurityError;
-use crate::connection::seam::{Authenticated, ClientStep, ClientSteps, ServerStep, ServerSteps};
+use crate::connection::handshake::{
+    Authenticated, ClientStep, ClientSteps, ServerStep, ServerSteps,
+};
 use crate::security::SPARK_USER;
 use crate::wire::{Reader, WriteField};
 

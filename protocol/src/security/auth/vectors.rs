@@ -13,7 +13,8 @@ use super::gcm::{Gcm, Salts};
 use super::keys::{Ephemeral, Key};
 use super::sasl::{SaslClient, SaslServer};
 use super::{Aes, AesMode, EngineVersion, Secret};
-use crate::connection::seam::{Cipher, ClientStep, ClientSteps, ServerStep, ServerSteps};
+use crate::connection::cipher::Cipher;
+use crate::connection::handshake::{ClientStep, ClientSteps, ServerStep, ServerSteps};
 
 #[test]
 fn every_vector_holds() {

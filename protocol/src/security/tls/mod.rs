@@ -21,7 +21,7 @@ use rustls::{
 
 use self::stream::TlsStream;
 use self::verify::Verifier;
-use crate::connection::seam::Cipher;
+use crate::connection::cipher::Cipher;
 use crate::connection::{SecurityError, SecurityErrorKind};
 
 /// The TLS settings of one end. A server needs an [`Identity`], and a client needs a [`Trust`].

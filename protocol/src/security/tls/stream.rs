@@ -5,7 +5,7 @@ use std::io::{BufRead, Write};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use rustls::{AlertDescription as Alert, CertificateError, Connection, Error, InvalidMessage};
 
-use crate::connection::seam::{COPY_BELOW, Cipher};
+use crate::connection::cipher::{COPY_BELOW, Cipher};
 use crate::connection::{SecurityError, SecurityErrorKind};
 
 pub(super) struct TlsStream {

@@ -3,10 +3,10 @@
 /// The batch of looked-up answers that is being sent. They are counted apart from the rest of the
 /// output, or this end's own messages could keep the peer's chunks waiting for ever.
 ///
-/// A batch counts in full until all of it has gone. Topping it up would make a peer that stops
-/// reading hold a whole batch, and not the half that is left on average.
+/// No further chunk is looked up until the whole batch has been written. A peer that stops reading
+/// thus holds half a batch on average, where refilling early would let it hold a whole one.
 #[derive(Default)]
-pub(super) struct LookAhead {
+pub(super) struct ChunkBatch {
     /// The bytes of such answers queued since the output last held none.
     queued: u64,
     /// The connection's total of bytes sent once the latest of them has gone.
@@ -20,7 +20,7 @@ pub(super) struct OutputPosition {
     pub(super) unsent: u64,
 }
 
-impl LookAhead {
+impl ChunkBatch {
     /// Notes an answer by the positions before and after it was queued.
     pub(super) fn add(&mut self, before: OutputPosition, after: OutputPosition) {
         let len = after.unsent.saturating_sub(before.unsent);

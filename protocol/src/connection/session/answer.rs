@@ -2,15 +2,18 @@
 
 use bytes::Bytes;
 
-use super::inbound::ReplyTo;
-use super::output::{Origin, Outgoing};
-use super::{AnswerError, Body, InboundId, MergedBlockMeta, Session};
+use super::Session;
+use crate::connection::inbound::ReplyTo;
+use crate::connection::output::{Origin, Outgoing};
+use crate::connection::{AnswerError, Body, InboundId, MergedBlockMeta};
 use crate::wire::{FrameLimits, Message};
 
 /// # Answering
 ///
-/// Requests may be answered in any order. Chunks and streams are handed out one at a time, each when
-/// its answer is about to be sent, so a peer that asks for much and reads nothing holds little.
+/// Requests may be answered in any order. A chunk or stream request is handed out only when its
+/// answer is about to be sent, so a peer that asks for much and reads nothing holds little. They come
+/// one at a time, unless you raise
+/// [`max_concurrent_chunks`](crate::connection::ConnectionConfig::max_concurrent_chunks).
 ///
 /// An answer may have any size that the wire can carry. This end's [`FrameLimits`] do not apply.
 impl<T, P> Session<T, P> {
@@ -47,7 +50,7 @@ impl<T, P> Session<T, P> {
         })
     }
 
-    /// Answers a [`Request::MergedBlockMeta`](super::Request::MergedBlockMeta).
+    /// Answers a [`Request::MergedBlockMeta`](crate::connection::Request::MergedBlockMeta).
     pub fn respond_merged_block_meta(
         &mut self,
         id: InboundId,
@@ -73,13 +76,12 @@ impl<T, P> Session<T, P> {
     /// Answers any request with a failure. The peer gets up to 16 KiB of `error`.
     pub fn fail(&mut self, id: InboundId, error: &str) -> Result<(), AnswerError> {
         let reply_to = self.inbound.take(id).ok_or(AnswerError::NotPending)?;
-        let is_stream = matches!(reply_to, ReplyTo::Stream(_));
         let failure = reply_to.failure(error, &self.config.frame_limits);
-        self.send_answer(id, is_stream, Outgoing::bodiless(failure));
+        self.send_answer(id, &reply_to, Outgoing::bodiless(failure));
         Ok(())
     }
 
-    /// Reports that a [one-way message](super::SessionEvent::OneWay) has been dealt with. Until then
+    /// Reports that a [one-way message](crate::connection::SessionEvent::OneWay) has been dealt with. Until then
     /// it counts as a pending request, which is what slows its sender.
     pub fn finish_one_way(&mut self, id: InboundId) {
         self.inbound.finish_one_way(id);
@@ -93,7 +95,6 @@ impl<T, P> Session<T, P> {
         build: impl FnOnce(&ReplyTo) -> Result<Outgoing<P>, AnswerError>,
     ) -> Result<(), AnswerError> {
         let reply_to = self.inbound.take(id).ok_or(AnswerError::NotPending)?;
-        let is_stream = matches!(reply_to, ReplyTo::Stream(_));
         let (answer, result) = match build(&reply_to) {
             Ok(success) => (success, Ok(())),
             Err(error) => (
@@ -101,13 +102,13 @@ impl<T, P> Session<T, P> {
                 Err(error),
             ),
         };
-        self.send_answer(id, is_stream, answer);
+        self.send_answer(id, &reply_to, answer);
         result
     }
 
-    fn send_answer(&mut self, id: InboundId, is_stream: bool, answer: Outgoing<P>) {
+    fn send_answer(&mut self, id: InboundId, reply_to: &ReplyTo, answer: Outgoing<P>) {
         let before = self.output_position();
-        if is_stream {
+        if let ReplyTo::Stream(_) = reply_to {
             self.inbound.hold_stream_answer(id, answer);
             while let Some(answer) = self.inbound.next_stream_answer() {
                 self.enqueue(answer, Origin::Answer);
@@ -115,8 +116,8 @@ impl<T, P> Session<T, P> {
         } else {
             self.enqueue(answer, Origin::Answer);
         }
-        if self.inbound.finish_lookup(id) {
-            self.look_ahead.add(before, self.output_position());
+        if reply_to.is_lookup() {
+            self.chunk_batch.add(before, self.output_position());
         }
     }
 }

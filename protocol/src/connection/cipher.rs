@@ -1,5 +1,5 @@
-//! Where security plugs in. The connection decides when a handshake runs and at which byte a cipher
-//! starts; the `security` module decides what they say.
+//! What a session needs from a cipher. The session decides at which byte one starts; the `security`
+//! module implements them.
 
 use bytes::{Bytes, BytesMut};
 
@@ -7,61 +7,6 @@ use super::SecurityError;
 
 /// Fewer bytes are cheaper to copy next to their neighbours than to write as a segment of their own.
 pub(crate) const COPY_BELOW: usize = 8 * 1024;
-
-/// The security of one connection, for [`Connection::secured`](super::Connection::secured).
-///
-/// The default has none. The `security` module makes the others.
-#[derive(Default)]
-pub struct Handshake {
-    /// In force from the first byte, as TLS is.
-    pub(crate) cipher: Option<Box<dyn Cipher>>,
-    pub(crate) authenticator: Option<Authenticator>,
-}
-
-impl std::fmt::Debug for Handshake {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Handshake").finish_non_exhaustive()
-    }
-}
-
-/// An exchange of RPCs, client first, that must succeed before anything else is sent or served.
-pub(crate) enum Authenticator {
-    Client {
-        first_request: Bytes,
-        steps: Box<dyn ClientSteps>,
-    },
-    Server(Box<dyn ServerSteps>),
-}
-
-pub(crate) trait ClientSteps: Send {
-    /// Takes the body of the server's `RpcResponse`, or the text of its `RpcFailure`.
-    fn handle_answer(&mut self, answer: Result<&[u8], &str>) -> Result<ClientStep, SecurityError>;
-}
-
-pub(crate) enum ClientStep {
-    Ask(Bytes),
-    Done(Authenticated),
-}
-
-pub(crate) trait ServerSteps: Send {
-    fn handle_request(&mut self, request: &[u8]) -> ServerStep;
-}
-
-pub(crate) enum ServerStep {
-    Reply(Bytes),
-    /// An `RpcFailure` after which the client may try something else.
-    Decline(String),
-    Done(Bytes, Authenticated),
-    /// An `RpcFailure`, then a close.
-    Reject(String, SecurityError),
-}
-
-/// What authentication established.
-pub(crate) struct Authenticated {
-    pub(crate) app_id: String,
-    /// In force, in each direction, from the byte after the last handshake frame.
-    pub(crate) cipher: Option<Box<dyn Cipher>>,
-}
 
 /// A transformation of the whole byte stream, in both directions.
 pub(crate) trait Cipher: Send {
@@ -91,17 +36,17 @@ pub(crate) trait Cipher: Send {
         false
     }
 
-    /// Appends what the cipher has to say for itself: its own handshake, an alert.
+    /// Appends what the cipher sends by itself: its own handshake, or an alert.
     fn flush(&mut self, _out: &mut BytesMut) {}
 
-    /// Queues a goodbye for [`Self::flush`], if the cipher has one. It may be called again.
+    /// Queues a closing alert for [`Self::flush`], if the cipher has one. It may be called again.
     fn close(&mut self) {}
 }
 
 /// TLS records inside AES, which is how Spark stacks the two when both are on.
 pub(super) struct Layered {
     upper: Box<dyn Cipher>,
-    /// Next to the socket. It has no handshake or goodbye of its own.
+    /// Next to the socket. It has no handshake or closing alert of its own.
     lower: Box<dyn Cipher>,
     /// From encrypting in `flush`, which cannot report it.
     failure: Option<SecurityError>,

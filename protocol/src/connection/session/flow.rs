@@ -21,8 +21,7 @@
 //! cannot move either, the wire has no way out, and the connection fails after `deadlock_timeout`.
 
 use super::Session;
-use super::body::PAYLOAD_WEIGHT;
-use super::look_ahead::OutputPosition;
+use crate::connection::chunk_batch::OutputPosition;
 
 impl<T, P> Session<T, P> {
     /// Whether a call would be queued for the wire at once, and not wait in line.
@@ -31,52 +30,44 @@ impl<T, P> Session<T, P> {
     }
 
     pub(super) fn may_send(&self) -> bool {
-        // Calls that kept filling the output would never let those lookups have their turn.
-        let is_catching_up = self.is_backlogged() && self.inbound.has_lookup_due();
+        // Calls that kept filling the output would keep that lookup waiting for ever.
+        let is_catching_up = self.is_behind_on_requests() && self.inbound.has_lookup_due();
         self.closed.is_none()
             && self.gate.releases_output()
             && !is_catching_up
-            && !self.capacity().is_exhausted()
+            && self.output.weight().own < self.send_limit()
+            && self.outstanding.occupancy() < self.config.max_outstanding_requests
     }
 
-    /// Rules 3 and 4.
-    pub(super) fn capacity(&self) -> Capacity {
+    /// Rules 3 and 4: how much of this end's own output may be queued.
+    fn send_limit(&self) -> usize {
         // A lone request is never parked, so one more may follow it whatever its size.
         let could_overfill_peer = self.inbound.has_been_asked()
             && self.outstanding.sent_len() > 1
             && self.outstanding.sent_weight() >= self.config.max_parked_bytes;
-        self.capacity_within(if could_overfill_peer {
+        if could_overfill_peer {
             0
-        } else if self.is_backlogged() {
+        } else if self.is_behind_on_requests() {
             1
         } else {
             self.config.send_buffer
-        })
-    }
-
-    pub(super) fn capacity_within(&self, send_buffer: usize) -> Capacity {
-        Capacity {
-            bytes: send_buffer.saturating_sub(self.output.weight().own),
-            requests: (self.config.max_outstanding_requests)
-                .saturating_sub(self.outstanding.occupancy()),
         }
     }
 
-    pub(super) fn is_backlogged(&self) -> bool {
+    fn is_behind_on_requests(&self) -> bool {
         self.inbound.parked_weight() > self.config.max_parked_bytes / 4
     }
 
     /// Whether the peer's next request or one-way message may be handed out.
     pub(super) fn has_room_for_requests(&self) -> bool {
-        !self.paused
-            && self.inbound.load() < self.config.max_pending_requests
+        self.inbound.load() < self.config.max_pending_requests
             && self.inbound.pending_weight() < self.config.max_pending_bytes
             && self.has_room_for_answers()
     }
 
     /// Rule 5.
     pub(super) fn may_take_urgent(&self) -> bool {
-        self.inbound.has_urgent_due() && !self.paused && self.has_room_for_answers()
+        self.inbound.has_urgent_due() && self.has_room_for_answers()
     }
 
     fn has_room_for_answers(&self) -> bool {
@@ -92,7 +83,7 @@ impl<T, P> Session<T, P> {
     /// Half the send buffer fills a write, and is all that a peer that does not read can make this
     /// end look up.
     pub(super) fn may_look_up(&self) -> bool {
-        let batch_len = self.look_ahead.batch_len(self.output_position());
+        let batch_len = self.chunk_batch.batch_len(self.output_position());
         batch_len < self.config.send_buffer.div_ceil(2) as u64
     }
 
@@ -121,40 +112,10 @@ impl<T, P> Session<T, P> {
 
     /// Whether this end has stopped reading the answers that it is owed, and can go on only if the
     /// peer reads.
-    pub(super) fn is_jammed(&self) -> bool {
+    pub(super) fn may_be_deadlocked(&self) -> bool {
         self.is_parking_full()
             && self.outstanding.is_owed_answers()
             && (!self.has_room_for_answers()
                 || (self.inbound.has_lookup_due() && !self.may_look_up()))
-    }
-}
-
-/// Room for this end's own messages. The default is none.
-///
-/// A caller that gathers messages elsewhere, on another thread say, can draw on a copy to learn in
-/// advance which of them the connection will take.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct Capacity {
-    bytes: usize,
-    requests: usize,
-}
-
-impl Capacity {
-    /// No header is longer than this, besides the content that it carries.
-    const MAX_HEAD_LEN: usize = 33;
-
-    /// Whether the next message should wait.
-    pub fn is_exhausted(&self) -> bool {
-        self.bytes == 0 || self.requests == 0
-    }
-
-    /// Deducts a message that has `len` bytes in memory (body, meta and names), and perhaps a
-    /// payload.
-    pub fn deduct(&mut self, len: usize, has_payload: bool) {
-        let payload = if has_payload { PAYLOAD_WEIGHT } else { 0 };
-        self.bytes = self
-            .bytes
-            .saturating_sub(len.saturating_add(Self::MAX_HEAD_LEN + payload));
-        self.requests = self.requests.saturating_sub(1);
     }
 }

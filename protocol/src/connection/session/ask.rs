@@ -4,44 +4,11 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::output::{Origin, Outgoing};
-use super::outstanding::Expects;
-use super::{Body, RequestError, RequestId, SendError, Session, SessionEvent};
-use crate::wire::{ChunkId, MergedBlockId, Message};
-
-/// A message for the peer, and what it completes with.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Call<P = std::convert::Infallible> {
-    /// An RPC. It completes with [`Response::Rpc`](super::Response::Rpc).
-    Rpc(Bytes),
-    /// An RPC that passes the calls waiting in line, and at a flintwire peer the parked requests too.
-    /// Other peers take it for an ordinary one. It is for a small request that must be answered
-    /// before this end can answer the peer; have only one outstanding at a time.
-    UrgentRpc(Bytes),
-    /// A message that is never answered. It completes with
-    /// [`Response::Sent`](super::Response::Sent) once it is queued for the wire.
-    OneWay(Bytes),
-    /// Asks for a chunk. It completes with [`Response::Chunk`](super::Response::Chunk).
-    Chunk(ChunkId),
-    /// Asks for a chunk of any size, to be delivered piece by piece like a stream.
-    ChunkInPieces(ChunkId),
-    /// Asks for the stream of this name. It comes as
-    /// [`DownloadStart`](SessionEvent::DownloadStart), then data, and completes with
-    /// [`Response::Downloaded`](super::Response::Downloaded).
-    Stream(String),
-    /// Uploads data. It completes with [`Response::Rpc`](super::Response::Rpc). The wire cannot
-    /// abort an upload: once it has left the line, all of it is sent even if the request ends first.
-    Upload {
-        /// Says what the data is.
-        meta: Bytes,
-        /// The data.
-        data: Body<P>,
-    },
-    /// Asks which chunks a merged block has. It completes with
-    /// [`Response::MergedBlockMeta`](super::Response::MergedBlockMeta).
-    MergedBlockMeta(MergedBlockId),
-}
+use super::Session;
+use crate::connection::output::{Origin, Outgoing};
+use crate::connection::outstanding::Expects;
+use crate::connection::{Body, Call, RequestError, RequestId, SendError, SessionEvent};
+use crate::wire::Message;
 
 /// # Asking
 impl<T, P> Session<T, P> {
@@ -53,17 +20,33 @@ impl<T, P> Session<T, P> {
     /// A call that is refused drops its token.
     pub fn submit(&mut self, call: Call<P>, token: T) -> Result<RequestId, SendError> {
         self.check_open()?;
-        self.start(call, token, self.has_room())
+        let (id, has_room) = match call {
+            Call::UrgentRpc(_) => (self.outstanding.next_id().made_urgent(), true),
+            _ => (self.outstanding.next_id(), self.has_room()),
+        };
+        let (message, expects) = self.prepare(call, id)?;
+        self.shutdown.has_sent_one_way |= expects == Expects::Nothing;
+        if has_room && expects != Expects::Nothing {
+            self.outstanding.insert_sent(id, expects, token, &message);
+            self.enqueue(message, Origin::Own);
+        } else {
+            self.outstanding.insert_waiting(id, expects, token, message);
+            self.send_waiting();
+        }
+        Ok(id)
     }
 
     /// Queues a one-way message that needs no outcome. Without [room](Self::has_room) it fails with
     /// [`SendError::Full`], where [`submit`](Self::submit) would wait.
     pub fn try_send_one_way(&mut self, body: Bytes) -> Result<(), SendError> {
         self.check_open()?;
-        match self.has_room() {
-            true => self.send_one_way_now(body),
-            false => Err(SendError::Full),
+        if !self.has_room() {
+            return Err(SendError::Full);
         }
+        let (message, _) = self.prepare(Call::OneWay(body), RequestId(0))?;
+        self.shutdown.has_sent_one_way = true;
+        self.enqueue(message, Origin::Own);
+        Ok(())
     }
 
     /// Fails the call with [`RequestError::TimedOut`] unless it has completed by `deadline`.
@@ -104,39 +87,11 @@ impl<T, P> Session<T, P> {
         }
     }
 
-    pub(super) fn check_open(&self) -> Result<(), SendError> {
+    fn check_open(&self) -> Result<(), SendError> {
         match &self.closed {
             Some(cause) => Err(SendError::Closed(cause.clone())),
             None => Ok(()),
         }
-    }
-
-    pub(super) fn send_one_way_now(&mut self, body: Bytes) -> Result<(), SendError> {
-        let (message, _) = self.prepare(Call::OneWay(body), RequestId(0))?;
-        self.enqueue(message, Origin::Own);
-        Ok(())
-    }
-
-    /// Puts a call in the table, and in the output if `has_room` or else in the line.
-    pub(super) fn start(
-        &mut self,
-        call: Call<P>,
-        token: T,
-        has_room: bool,
-    ) -> Result<RequestId, SendError> {
-        let (id, has_room) = match call {
-            Call::UrgentRpc(_) => (self.outstanding.next_id().made_urgent(), true),
-            _ => (self.outstanding.next_id(), has_room),
-        };
-        let (message, expects) = self.prepare(call, id)?;
-        if has_room && expects != Expects::Nothing {
-            self.outstanding.insert_sent(id, expects, token, &message);
-            self.enqueue(message, Origin::Own);
-        } else {
-            self.outstanding.insert_waiting(id, expects, token, message);
-            self.send_waiting();
-        }
-        Ok(id)
     }
 
     #[inline]

@@ -1,16 +1,9 @@
 //! Turns input into events, as far as the limits allow.
 
-use super::inbound::Arrival;
-use super::{ConnectionError, MergedBlockMeta, RequestError, Response, Session, SessionEvent};
+use super::{Limits, Session};
+use crate::connection::inbound::Arrival;
+use crate::connection::{ConnectionError, MergedBlockMeta, RequestError, Response, SessionEvent};
 use crate::wire::{Decoded, Message, MessageType};
-
-/// Whether the limits on the peer's requests hold. Once the input has ended they do not: what was
-/// received is bounded already, and must not be lost.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pace {
-    Limited,
-    Unlimited,
-}
 
 impl<T, P> Session<T, P> {
     /// Whether [`Self::receive`] could have work. Most polls find none, and this is much cheaper.
@@ -24,7 +17,7 @@ impl<T, P> Session<T, P> {
     }
 
     /// Takes one step through the input, and says whether another may follow.
-    pub(super) fn receive(&mut self, pace: Pace) -> bool {
+    pub(super) fn receive(&mut self, limits: Limits) -> bool {
         if self.closed.is_some() || !self.is_connected {
             return false;
         }
@@ -32,12 +25,12 @@ impl<T, P> Session<T, P> {
             self.events.extend(self.inbound.start_lookup());
             return true;
         }
-        let has_room = pace == Pace::Unlimited || self.has_room_for_requests();
+        let has_room = limits == Limits::Ignore || self.has_room_for_requests();
         if self.inbound.can_unpark(has_room) || self.may_take_urgent() {
             self.events.extend(self.inbound.unpark());
             return true;
         }
-        if pace == Pace::Limited && !self.may_decode(has_room) {
+        if limits == Limits::Apply && !self.may_decode(has_room) {
             return false;
         }
         self.decode(has_room).unwrap_or_else(|error| {

@@ -1,33 +1,33 @@
-//! A connection's loop: read, hand out events, write, set the timer.
+//! A connection's loop. Each *pass* reads once, hands out events, writes, and sets the timer.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
 use flintwire_protocol::connection::SessionEvent;
 use parking_lot::MutexGuard;
 use tracing::debug;
 
-use super::alarm::Alarm;
 use super::bound_handler::BoundHandler;
 use super::callers::Callers;
 use super::handler_calls::HandlerCalls;
-use super::wire::{Input, Wire};
+use super::socket_io::{Input, SocketIo};
+use super::timer::Timer;
 use crate::ConnectionError;
 use crate::client::{Caller, ConnectionGuard, Identity, SharedConnection};
+use crate::runtime::Yielder;
 
 /// After moving this many bytes in one wake-up, the task lets the others run. A small request
 /// therefore waits for about this much from each busy connection.
 const MAX_BYTES: usize = 512 * 1024;
 
-/// Nor may a stream of tiny messages keep the thread.
-const MAX_TURNS: usize = 16;
+/// The task also yields after this many passes, so that tiny messages cannot keep the thread.
+const MAX_PASSES: usize = 16;
 
-/// A turn writes after this many events, so that the peer can work on one half of a deep pipeline
+/// A pass writes after this many events, so that the peer can work on one half of a deep pipeline
 /// while this end works on the other.
 const MAX_EVENTS: usize = 128;
 
-/// The same for requests that other tasks answer, which makes a pipeline of more stages.
+/// The task yields after passing this many requests to other tasks, so that those can start.
 const MAX_DEFERRED: usize = 64;
 
 /// A partial frame is reported in whole steps of this size, so small frames cost nothing.
@@ -35,36 +35,35 @@ const PARTIAL_FRAME_STEP: usize = 64 * 1024;
 
 pub(super) struct Driver {
     /// `None` while the socket is connecting.
-    pub(super) wire: Option<Wire>,
+    pub(super) io: Option<SocketIo>,
     pub(super) calls: HandlerCalls,
-    /// Whether the connection closed in good order, and so should see its last bytes off.
-    pub(super) drained: bool,
     callers: Callers,
-    alarm: Alarm,
-    alarm_has_rung: bool,
-    /// What the session said at the end of the latest turn.
+    yielder: Yielder,
+    timer: Timer,
+    timer_has_fired: bool,
+    /// What the session said at the end of the latest pass.
     wants_read: bool,
     /// What `on_partial_frame` was last told.
     partial_frame_len: usize,
     on_partial_frame: Box<dyn FnMut(usize) + Send>,
-    spent: Spent,
+    done: WorkDone,
     closed: Option<ConnectionError>,
 }
 
 /// The work done during this wake-up.
 #[derive(Default)]
-struct Spent {
-    turns: usize,
+struct WorkDone {
+    passes: usize,
     bytes: usize,
     completions: usize,
 }
 
-/// What follows a turn.
+/// What follows a pass.
 #[derive(PartialEq, Eq)]
 enum Next {
-    /// Another turn only if the socket has input.
+    /// Another pass only if the socket has input.
     Read,
-    Turn,
+    Pass,
     Yield,
 }
 
@@ -74,16 +73,16 @@ impl Driver {
         on_partial_frame: Box<dyn FnMut(usize) + Send>,
     ) -> Self {
         Self {
-            wire: None,
+            io: None,
             calls: HandlerCalls::new(handler),
-            drained: false,
             callers: Callers::default(),
-            alarm: Alarm::default(),
-            alarm_has_rung: false,
+            yielder: Yielder::default(),
+            timer: Timer::default(),
+            timer_has_fired: false,
             wants_read: false,
             partial_frame_len: 0,
             on_partial_frame,
-            spent: Spent::default(),
+            done: WorkDone::default(),
             closed: None,
         }
     }
@@ -94,102 +93,93 @@ impl Driver {
         cx: &mut Context<'_>,
         shared: &SharedConnection,
     ) -> Poll<ConnectionError> {
-        (self.spent, self.calls.deferred) = (Spent::default(), 0);
-        let mut next = Next::Turn;
+        (self.done, self.calls.deferred) = (WorkDone::default(), 0);
+        let mut next = Next::Pass;
         while next != Next::Yield {
-            let has_room = self.has_room(cx);
-            let input = match &mut self.wire {
-                Some(wire) => wire.read(cx, has_room),
-                None => Input::Dry,
+            let input = match &mut self.io {
+                Some(io) => io.read(cx, self.wants_read),
+                None => Input::Empty,
             };
-            if next == Next::Read && matches!(input, Input::Dry | Input::HeldBack) {
+            if next == Next::Read && matches!(input, Input::Empty | Input::HeldBack) {
                 return Poll::Pending;
             }
-            let will_wake_for_input = matches!(input, Input::Dry);
-            next = self.turn(cx, shared, input);
+            let will_wake_for_input = matches!(input, Input::Empty);
+            next = self.pass(cx, shared, input);
             if let Some(cause) = self.closed.take() {
                 return Poll::Ready(cause);
             } else if next == Next::Read && will_wake_for_input {
                 return Poll::Pending;
             }
         }
-        shared.transport.runtime().requeue(cx);
+        self.yielder.requeue(cx, shared.transport.runtime());
         Poll::Pending
     }
 
-    fn turn(&mut self, cx: &mut Context<'_>, shared: &SharedConnection, input: Input) -> Next {
-        let (now, was_dry) = (shared.transport.now(), matches!(input, Input::Dry));
+    fn pass(&mut self, cx: &mut Context<'_>, shared: &SharedConnection, input: Input) -> Next {
+        let (now, was_empty) = (shared.transport.now(), matches!(input, Input::Empty));
         let mut guard = shared.lock();
         let state = &mut guard;
         state.driver = None;
-        self.spent.turns += 1;
-        self.spent.bytes += input.deliver(state, now);
+        self.done.passes += 1;
+        self.done.bytes += input.deliver(state, now);
         self.handle_events(shared, state);
         self.calls.poll(cx, state);
-        let budget = MAX_BYTES.saturating_sub(self.spent.bytes);
-        if let Some(wire) = &mut self.wire {
-            self.spent.bytes += wire.write(cx, state, budget, now);
+        let budget = MAX_BYTES.saturating_sub(self.done.bytes);
+        if let Some(io) = &mut self.io {
+            self.done.bytes += io.write(cx, state, budget, now);
         }
         // After the IO, so that a task that was itself kept waiting does not blame the peer.
-        if std::mem::take(&mut self.alarm_has_rung) {
+        if std::mem::take(&mut self.timer_has_fired) {
             state.session.handle_timeout(now);
+            if let Some(io) = &mut self.io {
+                io.check_for_hangup(cx, state);
+            }
         }
-        let awaits_dry_read = state.is_stopping && self.try_to_stop(state, was_dry, now);
+        if was_empty {
+            state.session.handle_empty_read();
+        }
+        let readers_keep_up = self.callers.has_room(cx) && self.calls.has_room(cx);
+        state.session.pause_reading(!readers_keep_up);
 
         let has_work = state.session.has_event()
-            || awaits_dry_read
-            || (self.wire.as_ref()).is_some_and(|wire| wire.has_work(state, now));
+            || state.session.is_ready_to_close()
+            || (self.io.as_ref()).is_some_and(|io| io.has_work(state, now));
         self.wants_read = state.session.wants_read();
         let next = self.decide(has_work);
         if next == Next::Read {
             state.driver = Some(cx.waker().clone());
         }
-        let deadlines = [state.session.poll_timeout(), state.stop_deadline];
+        let deadline = state.session.poll_timeout();
         let partial = state.session.partial_frame_len() / PARTIAL_FRAME_STEP * PARTIAL_FRAME_STEP;
         drop(guard);
+
         if std::mem::replace(&mut self.partial_frame_len, partial) != partial {
             (self.on_partial_frame)(partial);
         }
-        self.finish_turn(cx, shared, deadlines, now, next)
-    }
-
-    fn has_room(&self, cx: &Context<'_>) -> bool {
-        self.wants_read && self.callers.has_room(cx) && self.calls.has_room(cx)
-    }
-
-    fn decide(&self, has_work: bool) -> Next {
-        let Spent {
-            turns,
-            bytes,
-            completions,
-        } = self.spent;
-        // Queueing up behind the tasks that were woken lets what they send next share one write.
-        let has_woken_many = completions > 1 || self.calls.deferred >= MAX_DEFERRED;
-        if has_woken_many || turns >= MAX_TURNS || bytes >= MAX_BYTES {
-            Next::Yield
-        } else if has_work {
-            Next::Turn
-        } else {
-            Next::Read
+        self.callers.deliver();
+        let buffers_expire = (self.io.as_mut()).and_then(|io| io.buffers.release_unused(now));
+        let deadline = deadline.into_iter().chain(buffers_expire).min();
+        self.timer_has_fired = self.timer.poll(cx, shared.transport.runtime(), deadline);
+        match next {
+            Next::Read if self.timer_has_fired => Next::Pass,
+            next => next,
         }
     }
 
-    fn finish_turn(
-        &mut self,
-        cx: &mut Context<'_>,
-        shared: &SharedConnection,
-        [session, stop]: [Option<Instant>; 2],
-        now: Instant,
-        next: Next,
-    ) -> Next {
-        self.callers.deliver();
-        let has_room = self.has_room(cx);
-        let wire = (self.wire.as_mut()).and_then(|wire| wire.tend(cx, has_room, now));
-        let deadline = [session, stop, wire].into_iter().flatten().min();
-        self.alarm_has_rung = self.alarm.poll(cx, shared.transport.runtime(), deadline);
-        match next {
-            Next::Read if self.alarm_has_rung => Next::Turn,
-            next => next,
+    fn decide(&self, has_work: bool) -> Next {
+        let WorkDone {
+            passes,
+            bytes,
+            completions,
+        } = self.done;
+        // Queueing up behind the tasks that were woken lets what they send next share one write.
+        let has_woken_many = completions > 1 || self.calls.deferred >= MAX_DEFERRED;
+        if has_woken_many || passes >= MAX_PASSES || bytes >= MAX_BYTES {
+            Next::Yield
+        } else if has_work {
+            Next::Pass
+        } else {
+            Next::Read
         }
     }
 
@@ -199,7 +189,7 @@ impl Driver {
                 Some(SessionEvent::Completed { id, token, outcome }) => {
                     let outcome = outcome.map_err(|error| shared.explain(error.into()));
                     self.callers.gather(id, token, outcome);
-                    self.spent.completions += 1;
+                    self.done.completions += 1;
                 }
                 Some(event) => self.handle_event(shared, state, event),
                 None => break,
@@ -254,20 +244,5 @@ impl Driver {
             }
             _ => {}
         }
-    }
-
-    /// Says whether stopping waits only for a read that finds the socket empty.
-    fn try_to_stop(
-        &mut self,
-        state: &mut ConnectionGuard<'_>,
-        was_dry: bool,
-        now: Instant,
-    ) -> bool {
-        let is_quiet = state.under_way == 0 && state.session.is_quiet();
-        self.drained |= is_quiet && was_dry;
-        if self.drained || state.stop_deadline.is_some_and(|deadline| deadline <= now) {
-            state.session.close();
-        }
-        is_quiet
     }
 }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use flintwire_protocol::connection::Transmit;
@@ -19,34 +19,29 @@ use crate::runtime::Socket;
 
 const MAX_SEGMENTS: usize = 64;
 
-/// Tiny writes, of a trickling reader's say, may not go on for ever.
+/// Bounds the writes of one pass, however small a slow payload makes them.
 const MAX_WRITES: usize = 32;
 
-/// How often a socket that is not being read is checked for a peer that has gone.
-const PROBE_INTERVAL: Duration = Duration::from_millis(500);
-
-pub(super) struct Wire {
+pub(super) struct SocketIo {
     socket: Box<dyn Socket>,
     sendfile: bool,
-    buffers: ReadBuffers,
-    /// The session's next output, shared out so that it can be written without the lock.
+    pub(super) buffers: ReadBuffers,
+    /// The session's next output, cloned so that it can be written without the lock.
     segments: Vec<Bytes>,
     /// The payload that is being sent.
     payload: Option<PayloadToken>,
     /// Whether the latest write found the socket or the payload not ready.
     is_blocked: bool,
     is_unflushed: bool,
-    /// Reported once the input is used up, since the peer's last words may explain it.
+    /// Reported once the input is used up, since the peer's last message may explain it.
     write_error: Option<io::Error>,
-    next_probe: Option<Instant>,
-    /// All that the peer sent is then in the system's buffer, so reading it without room is bounded.
-    peer_has_gone: bool,
 }
 
 /// What a read came to.
 pub(super) enum Input {
     Bytes(BytesMut),
-    Dry,
+    /// The socket has nothing for now.
+    Empty,
     /// There is no room, so the socket was not asked.
     HeldBack,
     End,
@@ -64,13 +59,13 @@ impl Input {
             }
             Self::End => state.session.handle_eof(),
             Self::Failed(error) => state.session.handle_io_error(&error),
-            Self::Dry | Self::HeldBack => {}
+            Self::Empty | Self::HeldBack => {}
         }
         0
     }
 }
 
-impl Wire {
+impl SocketIo {
     pub(super) fn new(socket: Box<dyn Socket>, sendfile: bool) -> Self {
         Self {
             socket,
@@ -81,13 +76,11 @@ impl Wire {
             is_blocked: false,
             is_unflushed: false,
             write_error: None,
-            next_probe: None,
-            peer_has_gone: false,
         }
     }
 
-    pub(super) fn read(&mut self, cx: &mut Context<'_>, has_room: bool) -> Input {
-        if !has_room && !self.peer_has_gone {
+    pub(super) fn read(&mut self, cx: &mut Context<'_>, wants_read: bool) -> Input {
+        if !wants_read {
             self.buffers.hold_back();
             return Input::HeldBack;
         }
@@ -99,7 +92,7 @@ impl Wire {
             }
             Poll::Ready(Ok(())) => Input::End,
             Poll::Ready(Err(error)) => Input::Failed(error),
-            Poll::Pending => Input::Dry,
+            Poll::Pending => Input::Empty,
         };
         self.write_error.take().map_or(input, Input::Failed)
     }
@@ -125,7 +118,8 @@ impl Wire {
                 Poll::Ready(Ok(None)) | Poll::Pending => return written,
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
                 Poll::Ready(Err(error)) => {
-                    (self.write_error, self.peer_has_gone) = (Some(error), true)
+                    self.write_error = Some(error);
+                    state.session.handle_hangup();
                 }
             }
             if written > budget {
@@ -141,30 +135,20 @@ impl Wire {
         !self.is_blocked && state.session.poll_transmit(now).is_some()
     }
 
-    /// Does what is due, and says when to call again. A socket that is not being read is probed,
-    /// since its end would otherwise stay hidden behind the unread input.
-    pub(super) fn tend(
+    pub(super) fn check_for_hangup(
         &mut self,
         cx: &mut Context<'_>,
-        is_reading: bool,
-        now: Instant,
-    ) -> Option<Instant> {
-        if self.next_probe.take_if(|due| *due <= now).is_some() && !is_reading {
-            let probed = self.socket.poll_write_fd(cx, &mut count_hang_ups);
-            self.peer_has_gone |= matches!(probed, Some(Poll::Ready(Ok(1..))));
+        state: &mut ConnectionGuard<'_>,
+    ) {
+        let check = || self.socket.poll_write_fd(cx, &mut count_hangups);
+        if state.session.poll_hangup_check()
+            && let Some(Poll::Ready(Ok(1..))) = MutexGuard::unlocked(state, check)
+        {
+            state.session.handle_hangup();
         }
-        if !is_reading {
-            self.next_probe.get_or_insert(now + PROBE_INTERVAL);
-        }
-        self.buffers
-            .tend(now)
-            .into_iter()
-            .chain(self.next_probe)
-            .min()
     }
 
-    /// Closes the writing side and waits for the peer to do the same. Closing a socket with unread
-    /// input resets it, which would destroy output that is still on its way.
+    /// Writes what is left, closes the writing side, and waits for the peer to do the same.
     pub(super) async fn linger(mut self, shared: &SharedConnection) -> io::Result<()> {
         let now = shared.transport.now();
         while poll_fn(|cx| self.poll_write_next(cx, &mut shared.lock(), now))
@@ -270,7 +254,7 @@ impl Wire {
 }
 
 /// One if the peer has closed or reset the socket, and otherwise zero.
-fn count_hang_ups(socket: BorrowedFd<'_>) -> io::Result<usize> {
+fn count_hangups(socket: BorrowedFd<'_>) -> io::Result<usize> {
     let mut probe = [PollFd::new(&socket, os::PEER_CLOSED)];
     Ok(rustix::event::poll(&mut probe, Some(&Timespec::default()))?)
 }

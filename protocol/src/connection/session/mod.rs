@@ -5,6 +5,15 @@
 //! of the peer's is in exactly one place: undecoded, parked, waiting for its lookup, or handed out.
 //! `flow` says why it makes progress.
 
+mod answer;
+mod ask;
+mod flow;
+mod handshake;
+mod idleness;
+mod reading;
+mod receive;
+mod shutdown;
+
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::Instant;
@@ -12,16 +21,18 @@ use std::{fmt, io};
 
 use bytes::{Bytes, BytesMut};
 
-use super::gate::Gate;
-use super::idle::IdleTimer;
-use super::inbound::Inbound;
-use super::input::Input;
-use super::look_ahead::LookAhead;
-use super::output::{Origin, Outgoing, Output};
-use super::outstanding::Outstanding;
-use super::receive::Pace;
-use super::seam::Cipher;
-use super::{ConnectionConfig, ConnectionError, Handshake, SessionEvent, Stats, Transmit};
+use crate::connection::chunk_batch::ChunkBatch;
+use crate::connection::cipher::Cipher;
+use crate::connection::closing::{HangupCheck, Shutdown};
+use crate::connection::gate::HandshakeGate;
+use crate::connection::idle::IdleTimer;
+use crate::connection::inbound::Inbound;
+use crate::connection::input::Input;
+use crate::connection::output::{Origin, Outgoing, Output};
+use crate::connection::outstanding::Outstanding;
+use crate::connection::{
+    ConnectionConfig, ConnectionError, Handshake, SessionEvent, Stats, Transmit,
+};
 
 /// Either end of a connection, as a state machine that does no IO and reads no clock. It matches
 /// answers to requests, and owns all flow control.
@@ -35,12 +46,13 @@ use super::{ConnectionConfig, ConnectionError, Handshake, SessionEvent, Stats, T
 /// 3. Wait until the socket is readable (only if [`wants_read`](Self::wants_read)), or writable
 ///    (if output is left), or the time is [`poll_timeout`](Self::poll_timeout).
 /// 4. Call [`handle_input`](Self::handle_input), [`handle_eof`](Self::handle_eof) or
-///    [`handle_timeout`](Self::handle_timeout).
+///    [`handle_timeout`](Self::handle_timeout). After a timeout, see whether to
+///    [check for a peer that has gone](Self::poll_hangup_check).
 ///
 /// A call that comes late or out of order delays things, and never corrupts them.
 ///
 /// `T` is the caller's token for a call, which comes back with its outcome. `P` is the caller's token
-/// for a [payload](super::Body::Payload); leave it out if every body is in memory.
+/// for a [payload](crate::connection::Body::Payload); leave it out if every body is in memory.
 ///
 /// ```
 /// use std::time::Instant;
@@ -73,25 +85,35 @@ use super::{ConnectionConfig, ConnectionError, Handshake, SessionEvent, Stats, T
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Session<T, P = Infallible> {
-    pub(super) config: ConnectionConfig,
-    pub(super) is_connected: bool,
-    pub(super) gate: Gate,
-    pub(super) cipher: Option<Box<dyn Cipher>>,
-    pub(super) input: Input,
-    pub(super) output: Output<P>,
-    pub(super) outstanding: Outstanding<T, P>,
-    pub(super) inbound: Inbound<P>,
-    pub(super) look_ahead: LookAhead,
-    pub(super) events: VecDeque<SessionEvent<T>>,
+    config: ConnectionConfig,
+    is_connected: bool,
+    gate: HandshakeGate,
+    cipher: Option<Box<dyn Cipher>>,
+    input: Input,
+    output: Output<P>,
+    outstanding: Outstanding<T, P>,
+    inbound: Inbound<P>,
+    chunk_batch: ChunkBatch,
+    events: VecDeque<SessionEvent<T>>,
     /// Whether the data being decoded belongs to an upload, not to an answer.
-    pub(super) receiving_upload: bool,
-    pub(super) paused: bool,
-    pub(super) totals: Stats,
-    pub(super) closed: Option<ConnectionError>,
-    pub(super) idle: IdleTimer,
+    receiving_upload: bool,
+    is_reading_paused: bool,
+    hangup: HangupCheck,
+    shutdown: Shutdown,
+    totals: Stats,
+    closed: Option<ConnectionError>,
+    idle: IdleTimer,
     last_heard: Instant,
     /// When output was last polled, and how many requests were outstanding then.
     latency_sample: (Instant, u32),
+}
+
+/// Whether the limits on the peer's requests hold. Once the input has ended they do not: what was
+/// received is bounded already, and must not be lost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Limits {
+    Apply,
+    Ignore,
 }
 
 /// # Driving
@@ -114,17 +136,19 @@ impl<T, P> Session<T, P> {
         Self {
             input: Input::new(config.frame_limits),
             idle: IdleTimer::new(&config, now),
+            inbound: Inbound::new(config.max_concurrent_chunks),
             config,
             is_connected: false,
-            gate: Gate::new(None, None),
+            gate: HandshakeGate::new(None, None),
             cipher: None,
             output: Output::new(),
             outstanding: Outstanding::new(),
-            inbound: Inbound::new(),
-            look_ahead: LookAhead::default(),
+            chunk_batch: ChunkBatch::default(),
             events: VecDeque::new(),
             receiving_upload: false,
-            paused: false,
+            is_reading_paused: false,
+            hangup: HangupCheck::new(now),
+            shutdown: Shutdown::default(),
             totals: Stats::default(),
             closed: None,
             last_heard: now,
@@ -139,7 +163,7 @@ impl<T, P> Session<T, P> {
             return;
         }
         let deadline = (self.config.handshake_timeout).and_then(|timeout| now.checked_add(timeout));
-        self.gate = Gate::new(handshake.authenticator, deadline);
+        self.gate = HandshakeGate::new(handshake.authenticator, deadline);
         self.cipher = handshake.cipher;
         if let Some(limits) = self.gate.initial_limits() {
             self.input.set_limits(limits);
@@ -147,7 +171,7 @@ impl<T, P> Session<T, P> {
         if let Err(error) = self.advance_handshake() {
             self.end(error.into());
         }
-        self.idle.restart(self.watch(), now);
+        self.idle.restart(self.waiting_for(), now);
     }
 
     /// Takes bytes from the peer. A slice is copied; a [`BytesMut`] is decrypted in place, and
@@ -161,7 +185,7 @@ impl<T, P> Session<T, P> {
         self.last_heard = now;
         self.input.push(bytes);
         self.receive_until_event();
-        self.idle.restart(self.watch(), now);
+        self.idle.restart(self.waiting_for(), now);
     }
 
     /// The peer has closed. What it sent is still delivered; then whatever is left fails.
@@ -177,13 +201,18 @@ impl<T, P> Session<T, P> {
     /// Fires the timers that are due. Calling it early does no harm.
     pub fn handle_timeout(&mut self, now: Instant) {
         // An answer that arrived in time must win, even if nobody has polled for it.
-        while self.receive(Pace::Limited) {}
+        while self.receive(Limits::Apply) {}
         self.events
             .extend(std::iter::from_fn(|| self.outstanding.expire(now)));
         if let Some(error) = self.gate.expired(now) {
             self.end(error.into());
-        } else if let Some(error) = self.idle.expired(self.watch(), now) {
+        } else if let Some(error) = self.idle.expired(self.waiting_for(), now) {
             self.end(self.explain(error));
+        } else if self.shutdown.has_expired(now) {
+            self.close();
+        }
+        if self.next_hangup_check().is_some_and(|due| due <= now) {
+            (self.hangup.last_due, self.hangup.is_due) = (now, true);
         }
     }
 
@@ -202,7 +231,7 @@ impl<T, P> Session<T, P> {
             Ok(()) => self.totals.bytes_sent += len as u64,
             Err(error) => self.abort(error),
         }
-        self.idle.restart(self.watch(), now);
+        self.idle.restart(self.waiting_for(), now);
     }
 
     /// Supplies the next bytes of the [`Transmit::Payload`] that is due. Pieces of 256 KiB suit it
@@ -221,7 +250,7 @@ impl<T, P> Session<T, P> {
         self.end(ConnectionError::Payload(error.into()));
     }
 
-    /// Ends the connection now. To lose nothing, wait until it [is quiet](Self::is_quiet).
+    /// Ends the connection now. To lose nothing, [shut it down](Self::shutdown) instead.
     pub fn close(&mut self) {
         self.end(ConnectionError::LocallyClosed);
     }
@@ -247,8 +276,8 @@ impl<T, P> Session<T, P> {
 
     /// What to write next. The same bytes come first until they are reported written or fed.
     ///
-    /// After [`SessionEvent::Closed`] there may be last words, such as why a handshake was refused. Write
-    /// them if the socket takes them.
+    /// After [`SessionEvent::Closed`] there may be a little more, such as why a handshake was
+    /// refused. Write it if the socket takes it, and then [linger](Self::linger).
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Transmit<'_, P>> {
         self.send_waiting();
         self.count_latency(now);
@@ -258,7 +287,7 @@ impl<T, P> Session<T, P> {
         {
             self.abort(error.into());
         }
-        self.idle.observe(self.watch(), now);
+        self.idle.observe(self.waiting_for(), now);
         if let Some(cipher) = &mut self.cipher {
             if self.closed.is_some() && !self.output.has_queued() {
                 cipher.close();
@@ -280,28 +309,13 @@ impl<T, P> Session<T, P> {
             return None;
         }
         let timers = [
-            self.gate.deadline(),
+            self.gate.deadline,
+            self.shutdown.deadline,
+            self.next_hangup_check(),
             self.outstanding.next_deadline(),
-            self.idle.deadline(self.watch()),
+            self.idle.deadline(self.waiting_for()),
         ];
         timers.into_iter().flatten().min()
-    }
-
-    /// Whether to read from the socket. While this is false, earlier input is waiting for its
-    /// events to be polled or for room; reading on would make memory grow without bound.
-    pub fn wants_read(&self) -> bool {
-        // One event is decoded ahead; more pile up when timers fire and nobody polls.
-        let has_room = self.input.is_drained() && self.events.len() <= 1;
-        self.is_connected && self.closed.is_none() && has_room
-    }
-
-    /// Whether nothing is under way in either direction, so that closing would lose nothing.
-    pub fn is_quiet(&self) -> bool {
-        !self.depends_on_peer()
-            && !self.outstanding.has_waiting()
-            && self.inbound.is_empty()
-            && self.input.is_drained()
-            && self.events.is_empty()
     }
 
     /// The application id that the handshake authenticated.
@@ -338,13 +352,13 @@ impl<T, P> Session<T, P> {
         }
     }
 
-    pub(super) fn enqueue(&mut self, message: Outgoing<P>, origin: Origin) {
+    fn enqueue(&mut self, message: Outgoing<P>, origin: Origin) {
         self.totals.messages_sent += 1;
         self.output.push(message, origin);
     }
 
     /// Makes `cause` final, and fails everything that is outstanding.
-    pub(super) fn end(&mut self, cause: ConnectionError) {
+    fn end(&mut self, cause: ConnectionError) {
         if self.closed.is_some() {
             return;
         }
@@ -353,7 +367,7 @@ impl<T, P> Session<T, P> {
         }
         self.events.extend(self.outstanding.close(&cause));
         self.events.push_back(SessionEvent::Closed(cause.clone()));
-        self.inbound = Inbound::new();
+        self.inbound = Inbound::new(self.config.max_concurrent_chunks);
         self.input = Input::new(self.config.frame_limits);
         self.output.close(self.gate.releases_output());
         self.closed = Some(cause);
@@ -371,7 +385,7 @@ impl<T, P> Session<T, P> {
     }
 
     fn end_of_input(&mut self, io_error: Option<ConnectionError>) {
-        while self.receive(Pace::Unlimited) {}
+        while self.receive(Limits::Ignore) {}
         let cause = match (self.input.explain_end(self.cipher.as_deref()), io_error) {
             (foreign @ ConnectionError::Decode(_), _) => foreign,
             (cause, io_error) => io_error.unwrap_or(cause),
@@ -380,7 +394,7 @@ impl<T, P> Session<T, P> {
     }
 
     fn receive_until_event(&mut self) {
-        while self.events.is_empty() && self.may_have_input() && self.receive(Pace::Limited) {}
+        while self.events.is_empty() && self.may_have_input() && self.receive(Limits::Apply) {}
     }
 }
 

@@ -8,13 +8,13 @@ use crate::runtime::Runtime;
 
 /// A connection's one timer.
 ///
-/// Deadlines move later with every message, so it is set again only for an earlier one. Ringing for
+/// Deadlines move later with every message, so it is set again only for an earlier one. Firing for
 /// a deadline that has since moved is harmless.
 #[derive(Default)]
-pub(super) struct Alarm(Option<(Instant, BoxFuture<'static, ()>)>);
+pub(super) struct Timer(Option<(Instant, BoxFuture<'static, ()>)>);
 
-impl Alarm {
-    /// Says whether it has rung; if not, the task is woken by `deadline`.
+impl Timer {
+    /// Says whether it has fired; if not, the task is woken by `deadline`.
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::driver::{self, Bind, Origin};
+use crate::driver::{self, Bind, SocketSource};
 use crate::runtime::Socket;
 use crate::{Client, Error, Handler, Transport};
 
@@ -52,23 +52,27 @@ impl Transport {
         address: impl ToString,
         handler: impl Handler,
     ) -> Client {
-        let origin = Origin::Connected(Box::new(socket), address.to_string().into());
-        self.start(origin, &Arc::new(handler)).owning()
+        let source = SocketSource::Connected(Box::new(socket), address.to_string().into());
+        self.start(source, &Arc::new(handler)).owning()
     }
 
     /// Serves one stream that the caller has accepted, until either end closes it. The client calls
     /// back down that stream; dropping it closes nothing.
     pub fn accept_over(&self, socket: impl Socket, handler: impl Handler) -> Client {
-        self.start(Origin::Accepted(Box::new(socket), None), &Arc::new(handler))
+        self.start(
+            SocketSource::Accepted(Box::new(socket), None),
+            &Arc::new(handler),
+        )
     }
 
     pub(crate) fn dial_bound(&self, address: String, handler: &dyn Bind) -> Client {
-        self.start(Origin::Dial(address.into()), handler).owning()
+        self.start(SocketSource::Dial(address.into()), handler)
+            .owning()
     }
 
-    fn start(&self, origin: Origin, handler: &dyn Bind) -> Client {
+    fn start(&self, source: SocketSource, handler: &dyn Bind) -> Client {
         let client = Client::new(self.clone());
-        driver::spawn(&client, origin, handler, |_| {}, || {});
+        driver::spawn(&client, source, handler, |_| {}, || {});
         client
     }
 }

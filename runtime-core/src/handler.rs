@@ -2,6 +2,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tracing::warn;
 
 use crate::{
     Body, ChunkId, Client, ConnectionError, Failure, Incoming, MergedBlockId, MergedBlockMeta,
@@ -48,15 +49,20 @@ pub trait Handler: Send + Sync + 'static {
         unsupported("RPCs")
     }
 
-    /// Takes a message that is never answered.
+    /// Takes a message that is never answered. The wire cannot refuse one, so the default logs it.
     fn one_way(&self, peer: &Client, body: Bytes) -> impl Future<Output = ()> + Send {
+        warn!(
+            len = body.len(),
+            "discarding a one-way message: the handler takes none"
+        );
         ready(())
     }
 
     /// Finds a chunk.
     ///
-    /// A connection calls this and [`stream`](Self::stream) one at a time, and only when the answer
-    /// is about to be sent, so a peer that asks for much and reads nothing holds little.
+    /// A connection calls this and [`stream`](Self::stream) only when the answer is about to be sent,
+    /// so a peer that asks for much and reads nothing holds little. It calls them one at a time, unless
+    /// you raise [`max_concurrent_chunks`](crate::ConnectionConfig::max_concurrent_chunks).
     fn chunk(
         &self,
         peer: &Client,

@@ -24,7 +24,7 @@ const PIECE_OVERHEAD: usize = 64;
 ///
 /// It ends cleanly only after exactly [`len`](Self::len) bytes. Dropping it discards the rest.
 ///
-/// The wire has one lane, so once 512 KiB wait here unread, everything behind them on the connection
+/// A connection delivers in order, so once 512 KiB wait here unread, everything behind them on the connection
 /// waits too. Read downloads concurrently, or in the order in which they were requested.
 pub struct Incoming {
     pipe: Arc<Mutex<Pipe>>,

@@ -76,7 +76,7 @@ impl Pool {
     }
 }
 
-pub(crate) fn status(client: &Client) -> PoolStatus {
+fn status(client: &Client) -> PoolStatus {
     match client.shared.closure() {
         None => PoolStatus::Usable,
         Some((Error::Connect(_), at)) => PoolStatus::ConnectFailed(at),

@@ -28,6 +28,15 @@ pub enum LinkError {
 }
 
 impl LinkError {
+    /// Whether the same ask might succeed later, for [`Retries`](crate::connection::Retries). The
+    /// endpoint may have handled it all the same.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Request(error) => error.is_transient(),
+            other => matches!(other, Self::Refused(RouteError::Full(_))),
+        }
+    }
+
     /// The reply of the endpoint `name`, or the failure that `outcome` stands for. A JVM sends an
     /// endpoint's exception as a successful response, so every response must pass through here.
     pub fn read_reply(

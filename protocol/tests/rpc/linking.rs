@@ -3,9 +3,7 @@
 use std::cell::RefCell;
 
 use flintwire_protocol::connection::Response;
-use flintwire_protocol::rpc::{
-    EndpointAddress, JavaValue, Link, LinkAction, Outgoing, Recipient, RpcAddress,
-};
+use flintwire_protocol::rpc::{JavaValue, Link, LinkAction, Outgoing, RpcAddress};
 use flintwire_sim::{LinkScript, LinkTally};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -53,28 +51,6 @@ fn a_preloaded_link_leaves_nothing_in_the_log_of_a_jvm() {
     let sum = run_all(|script| script.without_closing().preloaded());
     assert!(sum(|tally| tally.delivered) > 1000);
     assert_eq!(sum(|tally| tally.corrections), 0);
-}
-
-#[test]
-fn messages_that_are_handed_over_leave_by_the_other_link_in_order() {
-    let peer = RpcAddress::new("peer", 7077);
-    let recipient =
-        Recipient::new(None, &EndpointAddress::new("echo", Some(peer.clone()))).unwrap();
-    let [mut old, mut new] = [(); 2].map(|()| Link::new(None, peer.clone()));
-    let sent = |link: &mut Link<u32>| {
-        Vec::from_iter(std::iter::from_fn(|| match link.poll_action()? {
-            LinkAction::OneWay { token, .. } => Some(link.abandon(token)),
-            other => panic!("{other:?}"),
-        }))
-    };
-    new.pause();
-    for n in 0..5 {
-        new.send(recipient.message(JavaValue::from("text")).unwrap(), n);
-    }
-    new.hand_over(&mut old, |n| n % 2 == 0);
-    assert_eq!((sent(&mut old), sent(&mut new)), (vec![0, 2, 4], vec![]));
-    new.resume();
-    assert_eq!(sent(&mut new), [1, 3]);
 }
 
 #[test]

@@ -4,8 +4,10 @@ mod collections;
 mod hostile;
 mod linking;
 mod mapping;
+mod outbox;
 mod payloads;
 mod queueing;
+mod retrying;
 mod sockets;
 mod vectors;
 

@@ -64,7 +64,7 @@ impl Client {
     }
 
     /// Sends a message that is never answered. Success means that it is queued, not that it has
-    /// arrived; [`shutdown`](Self::shutdown) waits for the queue to empty.
+    /// arrived; [`shutdown`](Self::shutdown) waits until the peer has read it.
     pub fn send(&self, body: impl Into<Bytes>) -> ResponseFuture<()> {
         self.send_within(body.into(), self.timeout)
     }
@@ -150,7 +150,8 @@ impl Client {
         self.shared.ready().await
     }
 
-    /// Closes once nothing is under way in either direction, or after `grace`, and waits for that.
+    /// Closes once nothing is under way in either direction and the peer has read every one-way
+    /// message, or after `grace`, and waits for that.
     ///
     /// A handler must not await this for its own connection, which would be waiting for the handler.
     pub async fn shutdown(&self, grace: Duration) {
@@ -171,7 +172,7 @@ impl Client {
 
     /// Whether the connection has ended, or has failed to open.
     pub fn is_closed(&self) -> bool {
-        self.shared.closure().is_some()
+        self.shared.is_closed()
     }
 
     /// Which connection this is.

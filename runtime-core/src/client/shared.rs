@@ -153,7 +153,11 @@ impl SharedConnection {
         self.closure.get().cloned()
     }
 
-    pub(super) async fn ready(&self) -> Result<(), Error> {
+    pub(super) fn is_closed(&self) -> bool {
+        self.closure.get().is_some()
+    }
+
+    pub(crate) async fn ready(&self) -> Result<(), Error> {
         let check = || match self.identity.get() {
             Some(_) => Some(Ok(())),
             None => self.closure().map(|(cause, _)| Err(cause)),
@@ -161,7 +165,7 @@ impl SharedConnection {
         wait_for(&self.changed, check).await
     }
 
-    pub(super) async fn released(&self) -> Error {
+    pub(crate) async fn released(&self) -> Error {
         let check = || {
             Some(
                 self.closure
@@ -182,7 +186,7 @@ impl SharedConnection {
         self.changed.notify(usize::MAX);
     }
 
-    /// What to tell a caller. An error that ends the connection is recorded first, so that a caller
+    /// The error to give a caller. An error that ends the connection is recorded first, so that a caller
     /// who retries at once is not given the same connection. The first cause counts.
     pub(crate) fn explain(&self, error: Error) -> Error {
         if !matches!(error, Error::Closed(_) | Error::Connect(_)) {

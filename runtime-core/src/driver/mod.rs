@@ -29,7 +29,7 @@ use crate::sync::until;
 use crate::{Client, ConnectionError, Error, Stats, Transport, tcp};
 
 /// How a connection comes by its socket.
-pub(crate) enum Origin {
+pub(crate) enum SocketSource {
     Dial(Arc<str>),
     /// The caller has connected it, to this address.
     Connected(Box<dyn Socket>, Arc<str>),
@@ -41,7 +41,7 @@ pub(crate) enum Origin {
 /// of a large frame that is still arriving.
 pub(crate) fn spawn(
     client: &Client,
-    origin: Origin,
+    source: SocketSource,
     handler: &dyn Bind,
     on_partial_frame: impl FnMut(usize) + Send + 'static,
     mut on_release: impl FnMut() + Send + 'static,
@@ -52,7 +52,7 @@ pub(crate) fn spawn(
     let task = async move {
         let shared = &*close_on_drop.0;
         // The rare, large phases are boxed, so that an open connection does not carry their state.
-        let mut opening = Some(open(shared, origin).boxed());
+        let mut opening = Some(open(shared, source).boxed());
         let cause = poll_fn(|cx| {
             if let Some(Poll::Ready(io)) = opening.as_mut().map(|io| io.poll_unpin(cx)) {
                 (driver.io, opening) = (io, None);
@@ -69,9 +69,9 @@ pub(crate) fn spawn(
 }
 
 /// Connects the session, or else closes it.
-async fn open(shared: &SharedConnection, origin: Origin) -> Option<SocketIo> {
+async fn open(shared: &SharedConnection, source: SocketSource) -> Option<SocketIo> {
     let transport = &shared.transport;
-    match connect(shared, origin).await {
+    match connect(shared, source).await {
         Ok((socket, handshake)) => {
             let now = transport.now();
             shared.lock().session.handle_connected(handshake, now);
@@ -88,12 +88,12 @@ async fn open(shared: &SharedConnection, origin: Origin) -> Option<SocketIo> {
 
 async fn connect(
     shared: &SharedConnection,
-    origin: Origin,
+    source: SocketSource,
 ) -> Result<(Box<dyn Socket>, Handshake), Error> {
-    let (socket, peer_addr, dialled) = match origin {
-        Origin::Connected(socket, address) => (socket, None, Some(address)),
-        Origin::Accepted(socket, peer_addr) => (socket, peer_addr, None),
-        Origin::Dial(address) => {
+    let (socket, peer_addr, dialled) = match source {
+        SocketSource::Connected(socket, address) => (socket, None, Some(address)),
+        SocketSource::Accepted(socket, peer_addr) => (socket, peer_addr, None),
+        SocketSource::Dial(address) => {
             let (socket, peer_addr) = tcp::connect(&shared.transport, address.clone()).await?;
             (socket, Some(peer_addr), Some(address))
         }

@@ -1,7 +1,7 @@
 //! From a connection to the endpoints.
 
 use std::io;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rustix::system::uname;
 use tracing::warn;
 
-use super::channel::{Channel, LinkState, SharedLink};
+use super::channel::{Channel, SharedLink};
 use super::config::RpcConfig;
 use super::content::Content;
 use super::env::{EnvState, Peer, RpcEnv};
@@ -46,20 +46,14 @@ impl RpcEnv {
         Ok(env)
     }
 
-    /// The connection to `address`, which is dialled if need be.
-    pub(super) fn channel_to(&self, address: &RpcAddress) -> Result<Arc<Channel>, RouteError> {
-        let mut routes = self.state.routes.lock();
-        if self.state.is_stopped.load(Ordering::Relaxed) {
-            return Err(RouteError::Stopped);
-        }
-        Ok(routes.get_or_dial(address, || {
-            let link = self.new_link(address.clone(), true);
-            let dispatchers = Dispatchers::new(self, Some(link.clone()));
-            let client = self
-                .transport()
-                .dial_bound(address.to_string(), &dispatchers);
-            Channel { client, link }
-        }))
+    /// Starts to connect to `address`. The caller holds the lock of that address's outbox, so a
+    /// shutdown either sees the connection or prevents it.
+    pub(super) fn dial(&self, address: &RpcAddress) -> Result<Channel, RouteError> {
+        self.check_running()?;
+        let link = self.new_link(address.clone(), true);
+        let dispatchers = Dispatchers::new(self, Some(link.clone()));
+        let client = (self.transport()).dial_bound(address.to_string(), &dispatchers);
+        Ok(Channel { client, link })
     }
 
     fn new_link(&self, address: RpcAddress, is_dialled: bool) -> Arc<SharedLink> {
@@ -70,12 +64,8 @@ impl RpcEnv {
             is_dialled,
             reply_timeout: self.state.config.ask_timeout.duration,
             dialects: self.state.dialects.clone(),
-            state: Mutex::new(LinkState {
-                machine: machine.with_limits(self.state.config.payload_limits),
-                successor: Weak::new(),
-                predecessors: Vec::new(),
-                next_sweep: 0,
-            }),
+            uses_outbox: AtomicBool::new(false),
+            machine: Mutex::new(machine.with_limits(self.state.config.payload_limits)),
         })
     }
 }
@@ -235,12 +225,9 @@ impl BoundHandler for Dispatcher {
         let (Some(env), Some(channel)) = (self.env(), self.channel.get()) else {
             return;
         };
-        let Channel { client, link } = &**channel;
+        let link = &channel.link;
         if let Some(address) = link.advertised.get() {
-            env.state
-                .routes
-                .lock()
-                .remove_advertised(address, client.id());
+            env.state.outboxes.get(address).handle_closed(channel);
         }
         let addresses = || [&link.address].into_iter().chain(link.advertised.get());
         if !matches!(cause, PeerClosed | LocallyClosed | Idle) {
@@ -256,14 +243,14 @@ impl BoundHandler for Dispatcher {
 
 /// Finds the endpoint, and takes note if the peer says for the first time where it listens.
 fn route(env: &RpcEnv, channel: &Arc<Channel>, body: Bytes) -> Routed<Arc<Mailbox<Peer>>> {
-    let mut state = channel.link.state.lock();
-    let routed = state.machine.route(body, |name| env.mailbox(name));
-    let is_news = |_: &&_| channel.link.advertised.get().is_none();
-    let introduced = state.machine.advertised_address().filter(is_news).cloned();
-    drop(state);
+    let mut machine = channel.link.machine.lock();
+    let routed = machine.route(body, |name| env.mailbox(name));
+    let is_new = |_: &&_| channel.link.advertised.get().is_none();
+    let introduced = machine.advertised_address().filter(is_new).cloned();
+    drop(machine);
     if let Some(address) = introduced {
         channel.link.advertised.get_or_init(|| address.clone());
-        env.state.routes.lock().add_advertised(&address, channel);
+        env.state.outboxes.get(&address).handle_advertised(channel);
         env.announce(|| InboxItem::Connected(address.clone()));
     }
     routed

@@ -18,7 +18,7 @@ use super::channel::Channel;
 use super::config::RpcConfig;
 use super::content::Content;
 use super::mailbox::{InboxItem, Mailbox};
-use super::routes::Routes;
+use super::outbox::Outboxes;
 use super::stats::EndpointStats;
 use crate::{Client, Error, FileServer, FileUri, Incoming, Server, Transport};
 
@@ -34,11 +34,11 @@ pub struct RpcEnv {
 pub(super) struct EnvState {
     pub(super) config: RpcConfig,
     pub(super) router: RwLock<Router<Arc<Mailbox<Peer>>>>,
-    pub(super) routes: Mutex<Routes>,
+    pub(super) outboxes: Outboxes,
     pub(super) dialects: Arc<Mutex<Dialects>>,
     pub(super) server: OnceLock<Arc<Server>>,
     /// Set when the endpoints have ended, and nothing more may be sent.
-    pub(super) is_stopped: AtomicBool,
+    is_stopped: AtomicBool,
     /// Each running endpoint holds a clone, so `all_ended` resolves once this and they have gone.
     pub(super) running: Mutex<Option<Arc<oneshot::Sender<()>>>>,
     all_ended: Shared<oneshot::Receiver<()>>,
@@ -68,7 +68,8 @@ impl RpcEnv {
     /// Its open connections in both directions, oldest first, to read their counters.
     pub fn connections(&self) -> Vec<Client> {
         let accepted = self.state.server.get().map(|server| server.connections());
-        let mut connections = [self.dialled(), accepted.unwrap_or_default()].concat();
+        let mut connections =
+            [self.state.outboxes.dialled(), accepted.unwrap_or_default()].concat();
         connections.retain(|client| !client.is_closed());
         connections.sort_unstable_by_key(Client::id);
         connections
@@ -99,7 +100,8 @@ impl RpcEnv {
     }
 
     /// Stops every endpoint, lets them finish what is queued, and then closes the listener and each
-    /// connection once nothing is under way on it. After `grace` it closes them regardless.
+    /// connection once nothing is under way on it. It waits until each peer has read what was sent
+    /// to it. After `grace` it closes them regardless.
     ///
     /// An endpoint must spawn this, not await it, since it would be waiting for itself.
     pub async fn shutdown(&self, grace: Duration) {
@@ -110,7 +112,7 @@ impl RpcEnv {
 
         let grace = grace.saturating_sub(self.transport().now() - began);
         state.is_stopped.store(true, Ordering::Relaxed);
-        let clients = self.dialled();
+        let clients = self.state.outboxes.dialled();
         let dialled = join_all(clients.iter().map(|client| client.shutdown(grace)));
         let accepted = OptionFuture::from(state.server.get().map(|server| server.shutdown(grace)));
         join(dialled, accepted).await;
@@ -126,7 +128,7 @@ impl RpcEnv {
         let state = Arc::new(EnvState {
             config,
             router: RwLock::default(),
-            routes: Mutex::new(Routes::new()),
+            outboxes: Outboxes::default(),
             dialects: Arc::new(dialects.into()),
             server: OnceLock::new(),
             is_stopped: AtomicBool::new(false),
@@ -155,9 +157,11 @@ impl RpcEnv {
         self.state.router.read().endpoints().cloned().collect()
     }
 
-    fn dialled(&self) -> Vec<Client> {
-        let routes = self.state.routes.lock();
-        (routes.dialled.connections().map(|c| c.client.clone())).collect()
+    pub(super) fn check_running(&self) -> Result<(), RouteError> {
+        match self.state.is_stopped.load(Ordering::Relaxed) {
+            true => Err(RouteError::Stopped),
+            false => Ok(()),
+        }
     }
 }
 

@@ -66,14 +66,14 @@ impl RpcError {
 
 /// An [`RpcError`] that does not yet know which endpoint and which timeout it is about.
 #[derive(Debug, Error)]
-pub(super) enum Fault {
+pub(super) enum CallError {
     #[error(transparent)]
     Link(LinkError),
     #[error(transparent)]
     Transport(Error),
 }
 
-impl Fault {
+impl CallError {
     pub(super) const TIMED_OUT: Self = Self::Transport(Error::TimedOut);
 
     pub(super) fn about(self, endpoint: &EndpointAddress, timeout: Timeout) -> RpcError {
@@ -98,17 +98,20 @@ impl Fault {
     }
 }
 
-impl<E: Into<LinkError>> From<E> for Fault {
+impl<E: Into<LinkError>> From<E> for CallError {
     fn from(error: E) -> Self {
         Self::Link(error.into())
     }
 }
 
-/// Parts what the peer answered, which is for the link to read, from a failure to get an answer.
-pub(super) fn answer<T>(outcome: Result<T, Error>) -> Result<Result<T, RequestError>, Fault> {
+/// Moves a failure that the peer sent into the inner result, for the link to read. The outer error
+/// is a failure to get any answer.
+pub(super) fn separate_refusal<T>(
+    outcome: Result<T, Error>,
+) -> Result<Result<T, RequestError>, CallError> {
     match outcome {
         Ok(body) => Ok(Ok(body)),
         Err(Error::Remote(failure)) => Ok(Err(RequestError::Remote(failure))),
-        Err(error) => Err(Fault::Transport(error)),
+        Err(error) => Err(CallError::Transport(error)),
     }
 }

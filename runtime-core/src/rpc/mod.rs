@@ -45,8 +45,8 @@ mod stats;
 
 mod channel;
 
+mod outbox;
 mod responder;
-mod routes;
 
 mod mailbox;
 
@@ -58,7 +58,7 @@ mod reference;
 
 mod endpoint;
 #[cfg(feature = "serde")]
-mod travel;
+mod reference_serde;
 
 mod worker;
 

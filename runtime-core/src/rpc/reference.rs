@@ -1,23 +1,24 @@
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use flintwire_protocol::connection::Retries;
 use flintwire_protocol::rpc::{
-    EndpointAddress, EnvelopeError, JavaValue, Link, LinkError, Payload, Recipient,
-    RemoteException, RouteError,
+    EndpointAddress, EnvelopeError, JavaValue, LinkError, Payload, Recipient, RemoteException,
+    RouteError, RpcAddress,
 };
 use futures::FutureExt;
 use futures::channel::oneshot;
-use parking_lot::Mutex;
 
-use super::channel::{Channel, Posted};
+use super::channel::{Channel, PendingCall, Submission};
 use super::config::Timeout;
 use super::content::{Content, Request};
 use super::env::{Peer, RpcEnv};
-use super::error::{Fault, RpcError, answer};
+use super::error::{CallError, RpcError, separate_refusal};
 use super::mailbox::InboxItem;
+use super::outbox::SharedOutbox;
 use super::responder::{Asker, reply_from};
 use crate::sync::until;
 
@@ -51,15 +52,15 @@ struct Target {
     endpoint: EndpointAddress,
     route: Route,
     recipient: Result<Recipient, EnvelopeError>,
-    /// The connection that was last dialled for it, which spares each message the environment's table.
-    dialled: Mutex<Option<Arc<Channel>>>,
+    /// The outbox of its address, kept here to spare each message the environment's table.
+    outbox: OnceLock<Arc<SharedOutbox>>,
 }
 
 pub(super) enum Route {
     Local,
     /// Over the connection dialled to its address. Without an address there is no way.
     Dial,
-    /// Down the connection that it came on, unless that has closed or has a successor.
+    /// Down the connection that it came on, until that closes or its address is dialled.
     Back(Arc<Channel>),
 }
 
@@ -70,8 +71,8 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
         &self,
         message: M,
     ) -> impl Future<Output = Result<(), RpcError>> + Send + use<M, R> {
-        let (this, (channel, posted)) = (self.clone(), self.start(message, false));
-        posted.map(move |response| {
+        let (this, (channel, pending)) = (self.clone(), self.start(message, false));
+        pending.map(move |response| {
             // The connection stays open for as long as the message waits.
             drop(channel);
             this.finish(response).map(drop)
@@ -99,23 +100,27 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
         M: Clone,
     {
         let config = &self.env().state.config;
-        for _ in 1..config.ask_attempts {
+        let mut retries = Retries::for_attempts(config.ask_attempts, config.retry_wait);
+        loop {
             let asked = self.ask(message.clone());
-            match asked.await {
-                Err(error) if error.is_transient() => tracing::debug!(%error, "asking again"),
-                outcome => return outcome,
-            }
-            self.env().transport().sleep(config.retry_wait).await;
+            let error = match asked.await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            let Some(wait) = retries.handle_failure(error.is_transient()) else {
+                return Err(error);
+            };
+            tracing::debug!(%error, "asking again");
+            self.env().transport().sleep(wait).await;
         }
-        self.ask(message).await
     }
 
     fn ask_for<T: Payload>(
         &self,
         message: M,
     ) -> impl Future<Output = Result<T, RpcError>> + Send + use<M, R, T> {
-        let (this, (channel, posted)) = (self.clone(), self.start(message, true));
-        posted.map(move |response| {
+        let (this, (channel, pending)) = (self.clone(), self.start(message, true));
+        pending.map(move |response| {
             let content = this.finish(response)?;
             let (env, is_local) = (this.env().clone(), channel.is_none());
             let reply: T = Peer { env, channel }.read(content)?;
@@ -127,22 +132,25 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
     }
 
     /// Gives the message its place in the order, and says which connection it is on.
-    fn start(&self, message: M, is_ask: bool) -> (Option<Arc<Channel>>, Posted) {
+    fn start(&self, message: M, is_ask: bool) -> (Option<Arc<Channel>>, PendingCall) {
         let start = || {
-            let Some((channel, may_move)) = self.channel()? else {
+            if self.is_local() {
                 let content = Content::Local(Box::new(message));
                 return Ok((None, self.start_locally(content, is_ask)?));
-            };
+            }
             let recipient = self.target.recipient.as_ref().map_err(Clone::clone)?;
-            let verb = if is_ask { Link::ask } else { Link::send };
-            let (message, timeout) = (recipient.message(message)?, self.timeout.duration);
+            let submission = Submission {
+                message: recipient.message(message)?,
+                is_ask,
+                timeout: self.timeout.duration,
+            };
             // Once the session has a message it keeps the time, with one timer for all of them.
-            Ok(match channel.post(verb, message, timeout, may_move) {
-                (channel, held @ Posted::Held(_)) => (Some(channel), self.in_time(held)),
-                (channel, posted) => (Some(channel), posted),
+            Ok(match self.post(submission)? {
+                (channel, held @ PendingCall::Held(_)) => (Some(channel), self.in_time(held)),
+                (channel, pending) => (Some(channel), pending),
             })
         };
-        start().unwrap_or_else(|fault| (None, Posted::ended(Err(fault))))
+        start().unwrap_or_else(|error| (None, PendingCall::ended(Err(error))))
     }
 }
 
@@ -181,7 +189,7 @@ impl<M, R> EndpointRef<M, R> {
     /// An `RpcEndpointRef` for a JVM. It is `None` unless the endpoint is one of this environment's,
     /// because a JVM sends everything for it down the connection on which it came.
     pub fn to_java(&self) -> Option<JavaValue> {
-        matches!(self.target.route, Route::Local)
+        self.is_local()
             .then(|| JavaValue::endpoint(self.address(), self.timeout.duration))
     }
 
@@ -190,7 +198,7 @@ impl<M, R> EndpointRef<M, R> {
             timeout: env.state.config.ask_timeout,
             target: Arc::new(Target {
                 recipient: Recipient::new(env.address(), &endpoint),
-                dialled: Mutex::default(),
+                outbox: OnceLock::new(),
                 env,
                 endpoint,
                 route,
@@ -199,32 +207,37 @@ impl<M, R> EndpointRef<M, R> {
         }
     }
 
-    #[cfg(feature = "serde")]
     pub(super) fn is_local(&self) -> bool {
         matches!(self.target.route, Route::Local)
     }
 
-    /// The connection to use, and whether its successor may take the message. A local endpoint has none.
-    fn channel(&self) -> Result<Option<(Arc<Channel>, bool)>, RouteError> {
-        let address = match (&self.target.route, self.address().address()) {
-            (Route::Local, _) => return Ok(None),
-            (Route::Back(back), None) => return Ok(Some((back.clone(), false))),
-            (Route::Back(back), _) if !back.client.is_closed() => {
-                return Ok(Some((back.clone(), true)));
+    /// Gives a remote message to a link or an outbox, and says which connection it is for.
+    fn post(&self, submission: Submission) -> Result<(Arc<Channel>, PendingCall), RouteError> {
+        let has_address = self.address().address().is_some();
+        let came_on = match &self.target.route {
+            Route::Back(back) if !has_address || !back.client.is_closed() => Some(back),
+            _ => None,
+        };
+        if let Some(back) = came_on {
+            let link = back.link.machine.lock();
+            if !has_address || !back.link.uses_outbox.load(Ordering::Relaxed) {
+                return Ok((back.clone(), back.post(link, submission)));
             }
-            (Route::Dial, None) => return Err(RouteError::NotFound(self.address().name().into())),
-            (_, Some(address)) => address,
-        };
-        let is_stopped = self.env().state.is_stopped.load(Ordering::Relaxed);
-        let mut dialled = self.target.dialled.lock();
-        let channel = match &*dialled {
-            Some(channel) if !is_stopped && !channel.client.is_closed() => channel,
-            _ => dialled.insert(self.env().channel_to(address)?),
-        };
-        Ok(Some((channel.clone(), false)))
+        } else {
+            self.env().check_running()?;
+        }
+        let (outbox, address) = self.outbox()?;
+        outbox.post(submission, came_on, || self.env().dial(address))
     }
 
-    fn start_locally(&self, content: Content, is_ask: bool) -> Result<Posted, Fault> {
+    fn outbox(&self) -> Result<(&Arc<SharedOutbox>, &RpcAddress), RouteError> {
+        let not_found = || RouteError::NotFound(self.address().name().into());
+        let address = self.address().address().ok_or_else(not_found)?;
+        let from_table = || self.env().state.outboxes.get(address);
+        Ok((self.target.outbox.get_or_init(from_table), address))
+    }
+
+    fn start_locally(&self, content: Content, is_ask: bool) -> Result<PendingCall, CallError> {
         let (env, (reply_to, endpoint)) = (self.env(), is_ask.then(oneshot::channel).unzip());
         let now = env.transport().now();
         let message = InboxItem::Message {
@@ -238,7 +251,7 @@ impl<M, R> EndpointRef<M, R> {
         };
         let waiting = env.mailbox(self.address().name())?.post(message, now)?;
         if waiting.is_none() && !is_ask {
-            return Ok(Posted::ended(Ok(Content::EMPTY)));
+            return Ok(PendingCall::ended(Ok(Content::EMPTY)));
         }
         let target = self.target.clone();
         Ok(self.in_time(async move {
@@ -254,11 +267,11 @@ impl<M, R> EndpointRef<M, R> {
     }
 
     /// The reply in `response`, or the failure that it stands for.
-    fn finish(&self, response: Result<Content, Fault>) -> Result<Content, RpcError> {
-        let explain = |fault: Fault| fault.about(self.address(), self.timeout);
+    fn finish(&self, response: Result<Content, CallError>) -> Result<Content, RpcError> {
+        let explain = |error: CallError| error.about(self.address(), self.timeout);
         let outcome = match response {
             Ok(Content::Remote(body)) => Ok(body),
-            Err(Fault::Transport(error)) => answer(Err(error)).map_err(explain)?,
+            Err(CallError::Transport(error)) => separate_refusal(Err(error)).map_err(explain)?,
             local_or_failed => return local_or_failed.map_err(explain),
         };
         let limits = &self.env().state.config.payload_limits;
@@ -269,10 +282,12 @@ impl<M, R> EndpointRef<M, R> {
     /// `work`, under a timeout that runs from now.
     fn in_time(
         &self,
-        work: impl Future<Output = Result<Content, Fault>> + Send + 'static,
-    ) -> Posted {
+        work: impl Future<Output = Result<Content, CallError>> + Send + 'static,
+    ) -> PendingCall {
         let outcome = until(self.env().transport().sleep(self.timeout.duration), work);
-        Posted::Other((outcome.map(|outcome| outcome.unwrap_or(Err(Fault::TIMED_OUT)))).boxed())
+        PendingCall::Other(
+            (outcome.map(|outcome| outcome.unwrap_or(Err(CallError::TIMED_OUT)))).boxed(),
+        )
     }
 }
 
@@ -300,15 +315,18 @@ impl RpcEnv {
         let timeout = self.state.config.lookup_timeout;
         let name = reference.address().name();
         let check = async {
-            let Some((channel, _)) = reference.channel()? else {
+            if reference.is_local() {
                 return Ok(self.mailbox(name).map(drop)?);
-            };
-            let posted = channel.call(Duration::MAX, |link, caller| link.look_up(name, caller));
-            posted.await.map(drop)
+            }
+            self.check_running()?;
+            let (outbox, address) = reference.outbox()?;
+            let channel = outbox.connection(|| self.dial(address))?;
+            let pending = channel.call(Duration::MAX, |link, caller| link.look_up(name, caller));
+            pending.await.map(drop)
         };
         let checked = self.transport().timeout(timeout.duration, check).await;
-        let checked = checked.unwrap_or(Err(Fault::TIMED_OUT));
-        checked.map_err(|fault| fault.about(reference.address(), timeout))?;
+        let checked = checked.unwrap_or(Err(CallError::TIMED_OUT));
+        checked.map_err(|error| error.about(reference.address(), timeout))?;
         Ok(reference)
     }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::channel::Channel;
 use super::content::{Content, Request};
-use super::error::{BoxError, Fault};
+use super::error::{BoxError, CallError};
 
 const DROPPED: &str = "the endpoint dropped the ask without answering";
 
@@ -187,10 +187,10 @@ impl RemoteAsker {
         }
     }
 
-    fn answer_written(self, written: Result<Content, Fault>) {
+    fn answer_written(self, written: Result<Content, CallError>) {
         match written.and_then(|content| Ok(content.into_bytes()?)) {
             Ok(body) => self.answer(Ok(body)),
-            Err(fault) => self.answer(Err(&format!("cannot write the reply: {fault}"))),
+            Err(error) => self.answer(Err(&format!("cannot write the reply: {error}"))),
         }
     }
 

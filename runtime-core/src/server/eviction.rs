@@ -1,12 +1,12 @@
-//! Closes the connections that the roster's evictor chooses.
+//! Closes the connections that the table's evictor chooses.
 
 use flintwire_protocol::connection::Shortage;
 use tracing::warn;
 
-use super::roster::Roster;
+use super::connections::ConnectionTable;
 use crate::Client;
 
-impl Roster {
+impl ConnectionTable {
     /// Closes the next connection in line, and says whether there was one. Its descriptor is free
     /// a moment later.
     pub(super) fn evict(&self, shortage: Shortage) -> bool {
@@ -21,7 +21,7 @@ impl Roster {
             Shortage::FrameMemory => SHORT_OF_MEMORY,
             _ => SHORT_OF_CONNECTIONS,
         };
-        if self.is_due(warning) {
+        if self.should_log(warning) {
             let peer = client.peer_addr().map(tracing::field::display);
             // The current span may name the peer that needed the room.
             warn!(parent: None, peer, total, "{warning}");
@@ -29,7 +29,7 @@ impl Roster {
         true
     }
 
-    /// The roster's lock and a connection's are never held together.
+    /// The table's lock and a connection's are never held together.
     fn close_next(&self, shortage: Shortage) -> Option<Client> {
         let now = self.transport.now();
         if self.lock().evictor.wants_survey(shortage, now) {

@@ -1,15 +1,15 @@
 //! A listener and its connections.
 
 mod accept;
+mod connections;
 mod eviction;
-mod roster;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use self::roster::Roster;
+use self::connections::ConnectionTable;
 use crate::driver::{self, Bind};
 use crate::{Client, Handler, Transport, tcp};
 
@@ -24,7 +24,7 @@ use crate::{Client, Handler, Transport, tcp};
 #[must_use = "dropping a server closes it"]
 pub struct Server {
     local_addr: SocketAddr,
-    roster: Arc<Roster>,
+    table: Arc<ConnectionTable>,
 }
 
 /// # Servers
@@ -62,9 +62,9 @@ impl Transport {
         let local_addr = listener.local_addr()?;
         listener.set_nonblocking(true)?;
         let listener = self.runtime().listener(listener)?;
-        let roster = Arc::new(Roster::new(self.clone()));
-        accept::spawn(&roster, listener, handler);
-        Ok(Server { local_addr, roster })
+        let table = Arc::new(ConnectionTable::new(self.clone()));
+        accept::spawn(&table, listener, handler);
+        Ok(Server { local_addr, table })
     }
 }
 
@@ -76,25 +76,25 @@ impl Server {
 
     /// A client for each connection, oldest first: to call back, or to read its counters.
     pub fn connections(&self) -> Vec<Client> {
-        let mut connections = self.roster.open_connections();
+        let mut connections = self.table.open_connections();
         connections.sort_unstable_by_key(Client::id);
         connections
     }
 
     /// How many idle or stalled connections it has closed to make room for others.
     pub fn evicted_connections(&self) -> u64 {
-        self.roster.lock().evicted
+        self.table.lock().evicted
     }
 
     /// Stops accepting, closes each connection once nothing is under way on it, or after `grace`, and
     /// waits for that. Until then a connection is served as usual.
     pub async fn shutdown(&self, grace: Duration) {
-        self.stop(self.roster.transport.now().checked_add(grace));
-        self.roster.wait_until(|state| state.has_ended()).await;
+        self.stop(self.table.transport.now().checked_add(grace));
+        self.table.wait_until(|state| state.has_ended()).await;
     }
 
     fn stop(&self, deadline: Option<Instant>) {
-        let connections: Vec<_> = self.roster.update(|state| {
+        let connections: Vec<_> = self.table.update(|state| {
             state.stopping = true;
             (state.open.values().chain(state.finishing.values()))
                 .cloned()
@@ -108,7 +108,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.stop(Some(self.roster.transport.now()));
+        self.stop(Some(self.table.transport.now()));
     }
 }
 

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::slice;
 
+use flintwire_protocol::blocks::FetchConfig;
 use flintwire_runtime::{Bytes, Error, Incoming, ResponseFuture, Transport};
 use futures::TryStreamExt;
 use futures::future::Either;
+use tracing::warn;
 
 use crate::BlockId;
 
@@ -91,8 +93,13 @@ pub(super) type Requested = Either<ResponseFuture<Bytes>, ResponseFuture<Incomin
 pub(super) trait Destination: Send + Sync + 'static {
     type Block: Send + 'static;
 
-    /// Whether to ask for every block as a stream.
-    const STREAMS_ONLY: bool;
+    /// Changes the settings to suit this destination.
+    fn adapt(config: FetchConfig) -> FetchConfig {
+        config
+    }
+
+    /// Disposes of a block that the caller will never be handed.
+    fn discard(_block: Self::Block) {}
 
     fn receive(
         &self,
@@ -105,8 +112,6 @@ pub(super) struct Memory;
 
 impl Destination for Memory {
     type Block = Block;
-
-    const STREAMS_ONLY: bool = false;
 
     async fn receive(&self, id: BlockId, request: Requested) -> Result<Block, Error> {
         let content = match request {
@@ -126,7 +131,15 @@ pub(super) struct Directory {
 impl Destination for Directory {
     type Block = SavedBlock;
 
-    const STREAMS_ONLY: bool = true;
+    fn adapt(config: FetchConfig) -> FetchConfig {
+        config.streams_only(true)
+    }
+
+    fn discard(block: SavedBlock) {
+        if let Err(error) = std::fs::remove_file(&block.path) {
+            warn!(path = ?block.path, %error, "cannot delete a block that is no longer wanted");
+        }
+    }
 
     async fn receive(&self, id: BlockId, request: Requested) -> Result<SavedBlock, Error> {
         let Either::Right(pieces) = request else {

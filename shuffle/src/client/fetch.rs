@@ -1,4 +1,4 @@
-//! Carries out the steps of a [`Fetcher`], in a task of its own. A connection has one lane, so a
+//! Carries out the steps of a [`Fetcher`], in a task of its own. A connection delivers in order, so a
 //! caller that was slow to read its blocks off it would hold up every other fetch from that peer.
 
 use std::collections::VecDeque;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 
-use flintwire_protocol::blocks::{FetchRequest, FetchStep, FetchTicket, Fetcher};
+use flintwire_protocol::blocks::{FetchConfig, FetchRequest, FetchStep, FetchTicket, Fetcher};
 use flintwire_runtime::{Bytes, Client, ConnectionError, Error, Pool, ResponseFuture, Transport};
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::future::{AbortHandle, Either, abortable};
@@ -18,7 +18,7 @@ use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tracing::info;
 
 use super::block::{Destination, Requested};
-use super::{BlockError, ClientConfig, FetchError};
+use super::error::{BlockError, FetchError};
 use crate::{BlockId, ExecutorId};
 
 /// The blocks of a fetch, as a [`Stream`]: each once, in the order asked for.
@@ -30,6 +30,7 @@ pub struct Fetch<T> {
     taken: Arc<TakenCount>,
     arrivals: UnboundedReceiver<Result<T, BlockError>>,
     task: AbortHandle,
+    discard: fn(T),
 }
 
 /// How many blocks the caller has been handed, which makes room for more requests.
@@ -53,7 +54,7 @@ impl<T> Stream for Fetch<T> {
         let Some(&(block, _)) = self.blocks.get(self.taken.get()) else {
             return Poll::Ready(None);
         };
-        // The task ends without a word only if its runtime is shutting down.
+        // The task ends without a result only if its runtime is shutting down.
         let arrival = ready!(self.arrivals.poll_next_unpin(cx))
             .unwrap_or_else(|| Err(Error::Closed(ConnectionError::LocallyClosed).into()));
         if arrival.is_ok() {
@@ -69,6 +70,10 @@ impl<T> Stream for Fetch<T> {
 impl<T> Drop for Fetch<T> {
     fn drop(&mut self) {
         self.task.abort();
+        self.arrivals.close();
+        while let Ok(arrival) = self.arrivals.try_recv() {
+            arrival.into_iter().for_each(self.discard);
+        }
     }
 }
 
@@ -89,12 +94,12 @@ impl TakenCount {
 pub(super) fn start<D: Destination>(
     transport: &Transport,
     pool: Pool,
-    config: &ClientConfig,
+    config: &FetchConfig,
     (address, executor): (String, ExecutorId),
     blocks: Arc<[(BlockId, u64)]>,
     destination: D,
 ) -> Fetch<D::Block> {
-    let config = config.for_fetch().streams_only(D::STREAMS_ONLY);
+    let config = D::adapt(config.clone());
     let (taken, (sender, arrivals)) = (Arc::<TakenCount>::default(), mpsc::unbounded());
     let driver = FetchDriver {
         fetcher: Fetcher::new(executor, blocks.clone(), config),
@@ -116,6 +121,7 @@ pub(super) fn start<D: Destination>(
         taken,
         arrivals,
         task,
+        discard: D::discard,
     }
 }
 
@@ -186,7 +192,7 @@ impl<D: Destination> FetchDriver<D> {
         self.requests.push_back((ticket, block, request));
     }
 
-    /// Waits for one piece of news for the fetcher.
+    /// Waits for the next timeout, answer, block or release that concerns the fetcher.
     async fn wait(&mut self) {
         if let Some(deadline) = self.fetcher.poll_timeout() {
             let transport = &self.transport;
@@ -197,7 +203,7 @@ impl<D: Destination> FetchDriver<D> {
         }
         // Blocks that lie unread ahead of the RPC's answer would keep it from ever arriving.
         let has_blocks_to_read = !self.requests.is_empty();
-        let has_news = poll_fn(|cx| match self.poll_opening(cx) {
+        let has_progressed = poll_fn(|cx| match self.poll_opening(cx) {
             true => Poll::Ready(true),
             false if has_blocks_to_read => Poll::Ready(false),
             false => {
@@ -208,7 +214,7 @@ impl<D: Destination> FetchDriver<D> {
                 }
             }
         });
-        if !has_news.await
+        if !has_progressed.await
             && let Some((ticket, id, request)) = self.requests.pop_front()
         {
             match self.destination.receive(id, request).await {
@@ -249,7 +255,8 @@ impl<D: Destination> FetchDriver<D> {
     }
 
     fn hand_over(&self, arrival: Result<D::Block, BlockError>) {
-        // If the caller has gone, this task is about to be aborted.
-        let _ = self.sender.unbounded_send(arrival);
+        if let Err(unwanted) = self.sender.unbounded_send(arrival) {
+            unwanted.into_inner().into_iter().for_each(D::discard);
+        }
     }
 }

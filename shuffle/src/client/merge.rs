@@ -1,5 +1,5 @@
 use flintwire_protocol::blocks::BlockMessage;
-use flintwire_runtime::{Body, MergedBlockId};
+use flintwire_runtime::{Body, Error, MergedBlockId};
 
 use super::{BlockClient, BlockError, SORT_SHUFFLE};
 use crate::{Bitmap, DirLayout, MergedPartition, ShuffleMergeId};
@@ -176,8 +176,8 @@ impl BlockClient {
         }
     }
 
-    /// Asks a service to delete a shuffle's merged files. Merge id -1 means the current one. There
-    /// is no answer, so success means only that the request is on its way.
+    /// Asks a service to delete a shuffle's merged files. Merge id -1 means the current one.
+    /// Success means that the service has read the request; it may delete the files a little later.
     pub async fn remove_merge(
         &self,
         address: impl ToString,
@@ -190,7 +190,17 @@ impl BlockClient {
             shuffle_merge_id: merge.merge_id,
         };
         let peer = self.pool.get(address).await?;
-        Ok(peer.send(request.to_bytes()).await?)
+        peer.send(request.to_bytes()).await?;
+        // That request has no answer, so this asks for nothing behind it. Any answer shows that both
+        // have arrived.
+        let nothing = BlockMessage::GetLocalDirsForExecutors {
+            app_id: self.app_id.to_string(),
+            exec_ids: Vec::new(),
+        };
+        match peer.rpc(nothing.to_bytes()).await {
+            Ok(_) | Err(Error::Remote(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
     }
 }
 

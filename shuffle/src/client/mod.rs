@@ -1,7 +1,6 @@
 //! The asking side of the block protocol.
 
 mod block;
-mod config;
 mod error;
 mod fetch;
 mod merge;
@@ -10,11 +9,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use flintwire_protocol::blocks::BlockMessage;
+pub use flintwire_protocol::blocks::FetchConfig as ClientConfig;
 use flintwire_runtime::{Body, Bytes, Error, Pool, Transport};
 
 pub use self::block::{Block, SavedBlock};
 use self::block::{Destination, Directory, Memory};
-pub use self::config::ClientConfig;
 pub use self::error::{BlockError, FetchError};
 pub use self::fetch::Fetch;
 pub use self::merge::PushOutcome;
@@ -115,19 +114,16 @@ impl BlockClient {
             sub_dirs_per_local_dir: layout.sub_dirs(),
             shuffle_manager,
         };
-        let mut retries = 1..self.config.registration_attempts;
+        let (timeout, mut retries) = self.config.registration_policy();
         loop {
-            let attempt = self.rpc(&address, &request);
-            let outcome = self
+            let attempt = self
                 .transport
-                .timeout(self.config.registration_timeout, attempt)
-                .await;
-            match outcome.unwrap_or(Err(Error::TimedOut)) {
-                Err(error) if error.is_transient() && retries.next().is_some() => {
-                    self.transport.sleep(self.config.retry_wait).await;
-                }
-                outcome => return Ok(outcome.map(drop)?),
-            }
+                .timeout(timeout, self.rpc(&address, &request));
+            let Err(error) = attempt.await.unwrap_or(Err(Error::TimedOut)) else {
+                return Ok(());
+            };
+            let wait = retries.handle_failure(error.is_transient()).ok_or(error)?;
+            self.transport.sleep(wait).await;
         }
     }
 
@@ -149,8 +145,8 @@ impl BlockClient {
     }
 
     /// Like [`fetch`](Self::fetch), but each block, of any size, becomes a file of its name in `dir`.
-    /// A file appears only when it is complete, and stays even if the fetch is dropped before it
-    /// is handed over. `dir` must exist.
+    /// `dir` must exist, and the fetch fails if it has a file of that name already. A file appears
+    /// only when it is complete. Dropping the fetch deletes the files that it has not handed over.
     pub fn fetch_to_dir(
         &self,
         address: impl ToString,

@@ -1,6 +1,7 @@
 //! The transport over real sockets, on both runtimes.
 
 mod backpressure;
+mod block_client;
 mod bodies;
 mod chunk_streams;
 mod crowding;

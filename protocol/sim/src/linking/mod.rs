@@ -106,8 +106,6 @@ impl LinkRun {
 
     fn apply(&mut self, side: Side, op: LinkOp) {
         match op {
-            LinkOp::Pause => self.environments[side as usize].link.pause(),
-            LinkOp::Resume => self.environments[side as usize].link.resume(),
             LinkOp::React(which) => self.react(side, which.into()),
             LinkOp::Trickle(len) => {
                 self.pair.write(side, len.into(), true);
@@ -168,9 +166,6 @@ impl LinkRun {
     }
 
     fn finish(mut self) -> LinkTally {
-        for side in Side::BOTH {
-            self.apply(side, LinkOp::Resume);
-        }
         self.settle();
         while let Some(side) = (Side::BOTH.into_iter())
             .find(|&side| !self.environments[side as usize].unanswered.is_empty())

@@ -79,8 +79,6 @@ pub(super) enum LinkOp {
     Send(Target, Shape),
     Ask(Target, Shape, Reaction),
     Flush,
-    Pause,
-    Resume,
     /// Reacts to one of the asks that have arrived.
     React(u8),
     /// Writes up to this many bytes, and lets the other end read them.

@@ -22,7 +22,7 @@ use std::time::Instant;
 
 use super::{FetchConfig, FetchFailure, FetchRequest, FetchStep, FetchTicket, batch};
 use crate::blocks::{BlockId, BlockMessage, ExecutorId};
-use crate::connection::{RequestError, Response};
+use crate::connection::{RequestError, Response, Retries};
 use crate::wire::ChunkId;
 
 /// Fetches blocks of one executor: each once, in the order asked for, within a window.
@@ -54,7 +54,7 @@ pub struct Fetcher<B, E> {
     config: FetchConfig,
     phase: Phase,
     attempt: Attempt<B, E>,
-    retries: u32,
+    retries: Retries,
     released: usize,
     delivered: usize,
     /// The expected bytes of the blocks from `released` to `requested`.
@@ -84,7 +84,7 @@ struct Attempt<B, E> {
     /// The position after the last block of any stream.
     opened: usize,
     /// The failure that is earliest in the list.
-    setback: Option<Setback<E>>,
+    failure: Option<StepFailure<E>>,
     is_closed: bool,
 }
 
@@ -96,7 +96,7 @@ struct RemoteStream {
 }
 
 #[derive(Debug)]
-struct Setback<E> {
+struct StepFailure<E> {
     position: usize,
     cause: FetchFailure<E>,
     /// When it happened, if it is transient.
@@ -113,10 +113,10 @@ impl<B, E> Fetcher<B, E> {
         Self {
             executor,
             blocks: blocks.into(),
+            retries: Retries::new(config.max_retries, config.retry_wait),
             config,
             phase: Phase::Disconnected,
             attempt: Attempt::new(0, 0),
-            retries: 0,
             released: 0,
             delivered: 0,
             window_bytes: 0,
@@ -141,8 +141,11 @@ impl<B, E> Fetcher<B, E> {
         let (attempt, delivered) = (&mut self.attempt, self.delivered);
         if attempt.is_closed && attempt.arrivals.is_empty() && delivered > attempt.first {
             self.end_attempt(Phase::Disconnected);
-        } else if let Some(setback) = attempt.setback.take_if(|s| s.position <= delivered) {
-            return Some(self.retry_or_finish(setback));
+        } else if let Some(failure) = attempt
+            .failure
+            .take_if(|failure| failure.position <= delivered)
+        {
+            return Some(self.retry_or_finish(failure));
         }
         match self.phase {
             Phase::Disconnected if self.has_room() => {
@@ -192,7 +195,7 @@ impl<B, E> Fetcher<B, E> {
             Ok(other) => FetchFailure::Unfitting(other.name()),
             Err(error) => FetchFailure::Unreadable(error),
         };
-        self.set_back(ticket, cause, None);
+        self.record_failure(ticket, cause, None);
     }
 
     /// The block of a [`FetchStep::Request`] has arrived in full.
@@ -214,7 +217,7 @@ impl<B, E> Fetcher<B, E> {
         is_transient: bool,
         now: Instant,
     ) {
-        self.set_back(
+        self.record_failure(
             ticket,
             FetchFailure::Request(error),
             is_transient.then_some(now),
@@ -288,7 +291,7 @@ impl<B, E> Fetcher<B, E> {
         let position = self.requested();
         let stream = self.attempt.streams.front()?;
         let chunk = ChunkId::new(stream.id?, (position - stream.positions.start) as i32);
-        if !self.is_before_setback(position) || !self.has_room() {
+        if !self.is_before_failure(position) || !self.has_room() {
             return None;
         }
         if position + 1 == stream.positions.end {
@@ -304,7 +307,7 @@ impl<B, E> Fetcher<B, E> {
     fn open_stream(&mut self) -> Option<FetchStep<B, E>> {
         let (first, streams) = (self.attempt.opened, &self.attempt.streams);
         let is_due = streams.len() < 2 && streams.iter().all(|stream| stream.id.is_some());
-        if !is_due || first == self.blocks.len() || !self.is_before_setback(first) {
+        if !is_due || first == self.blocks.len() || !self.is_before_failure(first) {
             return None;
         }
         let blocks = self.blocks[first..].iter().map(|&(block, _)| block);
@@ -318,11 +321,11 @@ impl<B, E> Fetcher<B, E> {
         Some(FetchStep::Open(self.ticket(first), request.to_bytes()))
     }
 
-    fn retry_or_finish(&mut self, setback: Setback<E>) -> FetchStep<B, E> {
-        match (setback.cause, setback.transient_at) {
-            (FetchFailure::Request(error), Some(at)) if self.retries < self.config.max_retries => {
-                self.retries += 1;
-                self.end_attempt(Phase::Waiting(at.checked_add(self.config.retry_wait)));
+    fn retry_or_finish(&mut self, failure: StepFailure<E>) -> FetchStep<B, E> {
+        let wait = self.retries.handle_failure(failure.transient_at.is_some());
+        match (failure.cause, failure.transient_at.zip(wait)) {
+            (FetchFailure::Request(error), Some((at, wait))) => {
+                self.end_attempt(Phase::Waiting(at.checked_add(wait)));
                 FetchStep::Retry(error)
             }
             (cause, _) => {
@@ -339,9 +342,9 @@ impl<B, E> Fetcher<B, E> {
         self.phase = next;
     }
 
-    fn set_back(&mut self, ticket: FetchTicket, cause: FetchFailure<E>, at: Option<Instant>) {
-        if self.is_current(ticket) && self.is_before_setback(ticket.position) {
-            self.attempt.setback = Some(Setback {
+    fn record_failure(&mut self, ticket: FetchTicket, cause: FetchFailure<E>, at: Option<Instant>) {
+        if self.is_current(ticket) && self.is_before_failure(ticket.position) {
+            self.attempt.failure = Some(StepFailure {
                 position: ticket.position,
                 cause,
                 transient_at: at,
@@ -365,8 +368,8 @@ impl<B, E> Fetcher<B, E> {
         self.delivered + self.attempt.arrivals.len()
     }
 
-    fn is_before_setback(&self, position: usize) -> bool {
-        (self.attempt.setback.as_ref()).is_none_or(|setback| position < setback.position)
+    fn is_before_failure(&self, position: usize) -> bool {
+        (self.attempt.failure.as_ref()).is_none_or(|failure| position < failure.position)
     }
 
     fn is_current(&self, ticket: FetchTicket) -> bool {
@@ -387,7 +390,7 @@ impl<B, E> Attempt<B, E> {
             arrivals: VecDeque::new(),
             streams: VecDeque::new(),
             opened: first,
-            setback: None,
+            failure: None,
             is_closed: false,
         }
     }

@@ -1,7 +1,7 @@
 //! One connection, as endpoints use it.
 //!
-//! **States.** The line of outgoing messages is *flowing*; *probing*, while the peer's verifier
-//! tries out the classes of the message that was first in line; or *paused* by the caller.
+//! **States.** The line of outgoing messages is *flowing*, or else *probing*: the peer's verifier is
+//! trying out the classes of the message that was first in line.
 //!
 //! **Invariant.** Sends, asks and look-ups leave in the order of the calls. Each leaves once, and a
 //! message only after the peer has read its classes. Every token comes back exactly once.
@@ -41,8 +41,8 @@ pub struct Link<T> {
     limits: JavaLimits,
     dialect: Dialect,
     line: VecDeque<(Job, T)>,
+    /// The line is empty whenever this is false.
     is_line_probing: bool,
-    is_paused: bool,
     /// Replies with new classes, which wait for the probe of an earlier reply.
     held_replies: VecDeque<(Job, T)>,
     is_reply_probing: bool,
@@ -83,7 +83,6 @@ impl<T> Link<T> {
             dialect: Dialect::default(),
             line: VecDeque::new(),
             is_line_probing: false,
-            is_paused: false,
             held_replies: VecDeque::new(),
             is_reply_probing: false,
             open_probes: 0,
@@ -124,9 +123,22 @@ impl<T> Link<T> {
         self.start(Job::Transmit(Verb::Reply, reply), token);
     }
 
-    /// Forgets the waiting calls whose callers have gone.
-    pub fn retain(&mut self, mut is_wanted: impl FnMut(&T) -> bool) {
-        self.line.retain(|(_, token)| is_wanted(token));
+    /// Finishes once the peer has put all earlier sends and asks in its inboxes. An
+    /// [`Outbox`](super::Outbox) uses this to keep the order when it switches connections.
+    pub fn flush(&mut self, token: T) {
+        match self.has_sent_messages {
+            true => self.look_up(VERIFIER, token),
+            false => self.finish(token, Ok(Bytes::new())),
+        }
+    }
+
+    /// Forgets waiting calls whose callers have gone. It looks only when its line is about to grow,
+    /// so it is cheap to call before every message that [would be held](Self::would_hold).
+    pub fn drop_abandoned(&mut self, mut is_abandoned: impl FnMut(&T) -> bool) {
+        if self.line.len() == self.line.capacity() {
+            self.line.retain(|(_, token)| !is_abandoned(token));
+            self.line.reserve(self.line.len());
+        }
     }
 
     /// The next thing to do.
@@ -136,12 +148,7 @@ impl<T> Link<T> {
 
     /// Whether `message` would have to wait, if it were sent or asked now.
     pub fn would_hold(&self, message: &Outgoing) -> bool {
-        !self.is_flowing() || self.unconfirmed(message).is_some()
-    }
-
-    /// How many calls wait in the line. The link drops none, so it is for the caller to slow down.
-    pub fn waiting(&self) -> usize {
-        self.line.len()
+        self.is_line_probing || self.unconfirmed(message).is_some()
     }
 }
 
@@ -237,55 +244,11 @@ impl<T> Link<T> {
     }
 }
 
-/// # Changing connections
-///
-/// Two environments may have a connection in each direction. To move one's messages to the other
-/// connection and keep their order, `pause` the new link, `flush` the old one, and `resume` the new
-/// one when that has finished, however it has. If the new one fails to connect, `hand_over` its
-/// waiting messages to the old one first.
 impl<T> Link<T> {
-    /// Holds back sends, asks and look-ups. Replies still leave.
-    pub fn pause(&mut self) {
-        self.is_paused = true;
-    }
-
-    /// Ends a pause.
-    pub fn resume(&mut self) {
-        self.is_paused = false;
-        self.advance();
-    }
-
-    /// Moves the waiting calls whose tokens are `chosen` to the end of `other`'s line, in order.
-    pub fn hand_over(&mut self, other: &mut Self, mut chosen: impl FnMut(&T) -> bool) {
-        for (job, token) in std::mem::take(&mut self.line) {
-            if chosen(&token) {
-                other.has_sent_messages |= job.holds_the_line();
-                other.enqueue(job, token);
-            } else {
-                self.line.push_back((job, token));
-            }
-        }
-    }
-
-    /// Finishes once the peer has put all earlier sends and asks in its inboxes.
-    pub fn flush(&mut self, token: T) {
-        match self.has_sent_messages {
-            true => self.look_up(VERIFIER, token),
-            false => self.finish(token, Ok(Bytes::new())),
-        }
-    }
-}
-
-impl<T> Link<T> {
-    /// The line is empty whenever this is true.
-    fn is_flowing(&self) -> bool {
-        !self.is_line_probing && !self.is_paused
-    }
-
     fn enqueue(&mut self, job: Job, token: T) {
-        match self.is_flowing() {
-            true => self.start(job, token),
-            false => self.line.push_back((job, token)),
+        match self.is_line_probing {
+            true => self.line.push_back((job, token)),
+            false => self.start(job, token),
         }
     }
 
@@ -295,7 +258,7 @@ impl<T> Link<T> {
         {
             self.start(job, token);
         }
-        while self.is_flowing()
+        while !self.is_line_probing
             && let Some((job, token)) = self.line.pop_front()
         {
             self.start(job, token);

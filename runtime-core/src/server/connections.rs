@@ -10,13 +10,13 @@ use rustc_hash::FxHashMap;
 use crate::sync::wait_for;
 use crate::{Client, ConnectionId, Transport};
 
-pub(super) struct Roster {
+pub(super) struct ConnectionTable {
     pub(super) transport: Transport,
-    state: Mutex<RosterState>,
+    state: Mutex<TableState>,
     changed: Event,
 }
 
-pub(super) struct RosterState {
+pub(super) struct TableState {
     /// The connections that hold a socket, and so count against the limit.
     pub(super) open: FxHashMap<ConnectionId, Client>,
     /// Closed connections whose handler calls are still running.
@@ -29,9 +29,9 @@ pub(super) struct RosterState {
     pub(super) listener_closed: bool,
 }
 
-impl Roster {
+impl ConnectionTable {
     pub(super) fn new(transport: Transport) -> Self {
-        let state = RosterState {
+        let state = TableState {
             open: FxHashMap::default(),
             finishing: FxHashMap::default(),
             evictor: Evictor::new(transport.config().max_partial_frame_bytes),
@@ -47,17 +47,17 @@ impl Roster {
         }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, RosterState> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, TableState> {
         self.state.lock()
     }
 
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut RosterState) -> T) -> T {
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut TableState) -> T) -> T {
         let output = change(&mut self.lock());
         self.changed.notify(usize::MAX);
         output
     }
 
-    pub(super) async fn wait_until(&self, holds: impl Fn(&RosterState) -> bool) {
+    pub(super) async fn wait_until(&self, holds: impl Fn(&TableState) -> bool) {
         wait_for(&self.changed, || holds(&self.lock()).then_some(())).await;
     }
 
@@ -66,14 +66,14 @@ impl Roster {
     }
 
     /// Whether to log `warning` now. Each is logged once in ten seconds, however often it applies.
-    pub(super) fn is_due(&self, warning: &'static str) -> bool {
+    pub(super) fn should_log(&self, warning: &'static str) -> bool {
         let (now, warned) = (self.transport.now(), &mut self.lock().warned);
         warned.retain(|_, at| now - *at < Duration::from_secs(10));
         !warned.contains_key(warning) && warned.insert(warning, now).is_none()
     }
 }
 
-impl RosterState {
+impl TableState {
     pub(super) fn has_ended(&self) -> bool {
         self.listener_closed && self.open.is_empty() && self.finishing.is_empty()
     }

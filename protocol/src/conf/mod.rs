@@ -54,9 +54,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use environment::Environment;
-pub use error::ConfError;
 #[cfg(feature = "tls")]
-pub use security::TlsReloader;
+pub use environment::TlsReloader;
+pub use error::ConfError;
 pub use transport::Module;
 use zeroize::Zeroizing;
 

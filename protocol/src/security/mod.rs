@@ -59,7 +59,7 @@ impl Security {
     /// ```
     /// use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret, Security};
     ///
-    /// let aes = Aes::new(AesMode::Gcm, EngineVersion::V2).require_encryption(true);
+    /// let aes = Aes::new(AesMode::Gcm, EngineVersion::V2);
     /// let security = Security::aes(Secret::new("correct horse"), aes);
     /// assert!(security.always_encrypts());
     /// ```

@@ -132,7 +132,7 @@ fn silence_after_the_key_exchange_names_them_too() {
 
 #[test]
 fn aes_falls_back_to_sasl_unless_encryption_is_required() {
-    let lenient = aes(Aes::default());
+    let lenient = aes(Aes::default().require_encryption(false));
     for (client, server) in [(&lenient, &sasl()), (&sasl(), &lenient)] {
         let mut pair = pair(client, server);
         assert!(echoes(&mut pair));

@@ -17,7 +17,8 @@ pub struct ProcessEnvironment;
 
 impl Environment for ProcessEnvironment {
     fn variable(&self, name: &str) -> Option<String> {
-        env::var(name).ok()
+        // A secret that is not UTF-8 must not pass for one that is unset.
+        env::var_os(name).map(|value| value.to_string_lossy().into_owned())
     }
 
     fn read_file(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {

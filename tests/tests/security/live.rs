@@ -58,7 +58,11 @@ fn spark_loads_the_same_forms_of_key() {
 
 fn aes_falls_back_to_sasl_in_both_roles(spark: Spark) {
     let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
-    for keys in [[aes(GCM, "2"), sasl()], [sasl(), aes(GCM, "2")]] {
+    let lenient = with(
+        aes(GCM, "2"),
+        [("spark.network.crypto.saslFallback", "true")],
+    );
+    for keys in [[lenient, sasl()], [sasl(), aes(GCM, "2")]] {
         adapter.block_on(talk(&mut java, adapter, keys, false));
     }
 }
@@ -83,14 +87,10 @@ fn spark_is_refused_on_a_mismatch(spark: Spark) {
         sasl(),
         [("spark.authenticate.enableSaslEncryption", "true")],
     );
-    let no_fallback = with(
-        aes(GCM, "2"),
-        [("spark.network.crypto.saslFallback", "false")],
-    );
     for (client, server) in [
         (vec![], sasl()),
         (obsolete, sasl()),
-        (sasl(), no_fallback),
+        (sasl(), aes(GCM, "2")),
         (with(sasl(), [WRONG_SECRET]), sasl()),
         (with(aes(CTR, "1"), [WRONG_SECRET]), aes(CTR, "1")),
         (aes(CTR, "1"), aes(GCM, "1")),

@@ -24,6 +24,8 @@ mod sockets;
 /// As long as those that Spark generates, which gives its SASL password a line break.
 const SECRET: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 const WRONG_SECRET: (&str, &str) = ("spark.authenticate.secret", "hunter2");
+/// Spark needs to be told this; it is flintwire's default.
+const NO_FALLBACK: (&str, &str) = ("spark.network.crypto.saslFallback", "false");
 const CTR: &str = "AES/CTR/NoPadding";
 const GCM: &str = "AES/GCM/NoPadding";
 
@@ -97,8 +99,6 @@ fn modes_with_tls() -> Vec<Keys> {
 
 /// A client's keys, a server's that do not go with them, and a word of the client's error.
 fn mismatches_of_secret_or_cipher() -> Vec<(Keys, Keys, &'static str)> {
-    let required = [("spark.flintwire.requireEncryption", "true")];
-    let no_fallback = [("spark.network.crypto.saslFallback", "false")];
     vec![
         (with(sasl(), [WRONG_SECRET]), sasl(), WRONG_SECRET.0),
         (
@@ -110,8 +110,8 @@ fn mismatches_of_secret_or_cipher() -> Vec<(Keys, Keys, &'static str)> {
         (aes(GCM, "2"), aes(GCM, "1"), "authEngineVersion"),
         (aes(GCM, "1"), aes(CTR, "1"), "crypto.cipher"),
         (aes(CTR, "2"), aes(GCM, "2"), "crypto.cipher"),
-        (with(aes(GCM, "2"), required), sasl(), "crypto.enabled"),
-        (sasl(), with(aes(GCM, "2"), no_fallback), "crypto.enabled"),
+        (aes(GCM, "2"), sasl(), "crypto.saslFallback=true"),
+        (sasl(), with(aes(GCM, "2"), [NO_FALLBACK]), "crypto.enabled"),
         (sasl(), vec![], "spark.authenticate"),
     ]
 }

@@ -13,6 +13,7 @@ use super::*;
 on_each_adapter!(
     everything_works_in_every_mode,
     a_mismatch_is_named_at_once,
+    the_trust_store_decides_beside_pem_files,
     identities_are_kept_apart,
     a_silent_client_is_dropped_at_the_deadline,
     a_tls_server_needs_a_certificate_to_start,
@@ -34,13 +35,50 @@ async fn a_mismatch_is_named_at_once(adapter: Adapter) {
     let mismatches = [
         mismatches_of_secret_or_cipher(),
         mismatches_of_tls(),
-        vec![unauthenticated],
+        vec![
+            unauthenticated,
+            (sasl(), aes(CTR, "1"), "saslFallback=true"),
+        ],
     ];
     for (client, server, setting) in mismatches.concat() {
         let server = transport(adapter, &server);
         let server = server.listen("127.0.0.1:0", ()).await.unwrap();
         assert_told(&transport(adapter, &client), server.local_addr(), setting).await;
     }
+}
+
+async fn the_trust_store_decides_beside_pem_files(adapter: Adapter) {
+    // The stranger's certificate signs itself, and the trust store holds only the node's authority.
+    let stranger = vec![
+        ("spark.ssl.rpc.enabled", "true"),
+        ("spark.ssl.rpc.certChain", certificate!("stranger.pem")),
+        ("spark.ssl.rpc.privateKey", certificate!("stranger.key")),
+    ];
+    let own_store = vec![("spark.ssl.rpc.trustStore", certificate!("authority.jks"))];
+    let inherited_store = vec![
+        ("spark.ssl.enabled", "true"),
+        ("spark.ssl.trustStore", certificate!("authority.jks")),
+    ];
+    let node = with(tls_from_stores(), [("spark.ssl.rpc.trustStore", "")]);
+    let node = with(
+        node,
+        [("spark.ssl.rpc.certChain", certificate!("stranger.pem"))],
+    );
+    for store in [own_store.clone(), inherited_store] {
+        let keys = with(stranger.clone(), [("spark.ssl.rpc.needClientAuth", "true")]);
+        let server = transport(adapter, &with(keys, store));
+        let server = server.listen("127.0.0.1:0", Peer::new()).await.unwrap();
+        let client = transport(adapter, &node).dial(server.local_addr(), ());
+        assert_eq!(client.rpc("hello").await.unwrap(), "hello");
+        let client = transport(adapter, &stranger).dial(server.local_addr(), ());
+        client.rpc("hello").await.unwrap_err();
+    }
+
+    // It decides for a client too.
+    let server = transport(adapter, &stranger);
+    let server = server.listen("127.0.0.1:0", Peer::new()).await.unwrap();
+    let client = transport(adapter, &with(stranger, own_store));
+    assert_told(&client, server.local_addr(), "trustStore").await;
 }
 
 async fn identities_are_kept_apart(adapter: Adapter) {

@@ -1,19 +1,29 @@
 use super::{
-    AUTHENTICATE, ConfError, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET_FILES, SECRET_VARIABLE, file,
+    AES_CIPHER, AUTHENTICATE, REQUIRE_ENCRYPTION, SASL_CIPHER, SECRET, SECRET_FILES,
+    SECRET_VARIABLE, TLS,
 };
-use crate::conf::{Environment, Settings};
+use crate::conf::environment::file;
+use crate::conf::{ConfError, Environment, Settings};
 use crate::security::{Aes, AesMode, EngineVersion, Secret};
 
 impl<E: Environment> Settings<E> {
-    /// In Spark's order of precedence.
+    /// The secret, from the first of its sources in Spark's order of precedence.
     pub(super) fn secret(&self) -> Result<Secret, ConfError> {
-        let given = [
-            self.environment.variable(SECRET_VARIABLE),
-            self.get("spark.authenticate.secret").map(String::from),
-        ];
-        let given = given.map(|secret| secret.filter(|secret| !secret.is_empty()).map(Secret::new));
-        if let Some(secret) = given.into_iter().flatten().next() {
-            return Ok(secret);
+        let setting = self.get(SECRET).filter(|secret| !secret.is_empty());
+        let variable = self.environment.variable(SECRET_VARIABLE);
+        if let Some(secret) = variable.filter(|secret| !secret.is_empty()) {
+            if setting.is_some_and(|setting| setting != secret) {
+                (self.environment).warn(format_args!("{SECRET_VARIABLE} overrides {SECRET}"));
+            }
+            return self.typed_secret(SECRET_VARIABLE, secret);
+        }
+        if let Some(secret) = setting {
+            if secret.starts_with("${") && secret.ends_with('}') {
+                let reason = "Spark expands no reference in this key, so anyone could guess the \
+                    secret: give it in _SPARK_AUTH_SECRET, which takes any text as it is";
+                return Err(ConfError::invalid(SECRET, reason));
+            }
+            return self.typed_secret(SECRET, secret.to_owned());
         }
         for key in SECRET_FILES {
             if let Some(path) = self.word(key)? {
@@ -27,20 +37,37 @@ impl<E: Environment> Settings<E> {
         Err(ConfError::invalid(AUTHENTICATE, reason))
     }
 
+    /// A secret given as text. It is used exactly as it is, since Spark does not tidy it either.
+    fn typed_secret(&self, source: &str, secret: String) -> Result<Secret, ConfError> {
+        if secret.contains(char::REPLACEMENT_CHARACTER) {
+            let reason = "it is not UTF-8 text; for raw bytes, use spark.authenticate.secret.file";
+            return Err(ConfError::invalid(source, reason));
+        }
+        if secret.trim().trim_matches(['"', '\'']) != secret {
+            self.environment.warn(format_args!(
+                "{source} starts or ends with a space, a line end or a quote, which counts as part \
+                 of the secret"
+            ));
+        }
+        Ok(Secret::new(secret))
+    }
+
     pub(super) fn aes(&self) -> Result<Aes, ConfError> {
         let modes = [
             ("AES/CTR/NoPadding", AesMode::Ctr),
             ("AES/GCM/NoPadding", AesMode::Gcm),
         ];
-        let mode = self.choice("spark.network.crypto.cipher", &modes)?;
+        let mode = self.choice(AES_CIPHER, &modes)?;
         let version = match self.integer("spark.network.crypto.authEngineVersion")? {
             None | Some(1) => EngineVersion::V1,
             Some::<i32>(_) => EngineVersion::V2,
         };
-        let mut required = self.boolean("spark.network.crypto.saslFallback")? == Some(false);
-        // Who asks for a SASL cipher does not want the fallback to be plaintext.
+        // The fallback to SASL is plaintext, unless it runs inside TLS.
+        let falls_back = self.boolean("spark.network.crypto.saslFallback")?;
+        let mut required = !falls_back.unwrap_or(self.is_on(TLS)?);
+        // Each of these keys asks for encryption, so it overrides `saslFallback=true`.
         for key in SASL_CIPHER.into_iter().chain([REQUIRE_ENCRYPTION]) {
-            required |= self.on(key)?;
+            required |= self.is_on(key)?;
         }
         Ok(Aes::new(mode, version).require_encryption(required))
     }

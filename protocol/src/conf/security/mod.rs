@@ -2,17 +2,10 @@
 
 #[cfg(feature = "auth")]
 mod auth;
-#[cfg(any(feature = "auth", feature = "tls"))]
-mod file;
-#[cfg(feature = "tls")]
-mod reload;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "tls")]
 mod tls;
-
-#[cfg(feature = "tls")]
-pub use reload::TlsReloader;
 
 use super::{ConfError, Environment, Settings};
 use crate::security::Security;
@@ -22,30 +15,24 @@ impl<E: Environment> Settings<E> {
     /// environment variables too. It reads the files that they name.
     ///
     /// A safeguard that cannot be provided is an error, and so is one whose Cargo feature is off.
+    /// So is a secret, a certificate or a cipher whose switch is neither `true` nor `false`.
     pub fn security(&self) -> Result<Security, ConfError> {
         self.check_keys()?;
-        let (authenticate, aes, tls) = (self.on(AUTHENTICATE)?, self.on(AES)?, self.on(TLS)?);
-        // Spark would start, and silently leave AES off.
-        if aes && !authenticate && !tls {
-            return Err(ConfError::invalid(AES, "it needs spark.authenticate=true"));
-        }
-        // Spark uses a SASL cipher only where it authenticates, and only in place of AES.
+        let (authenticate, tls) = (self.is_on(AUTHENTICATE)?, self.is_on(TLS)?);
+        // Spark encrypts with AES or a SASL cipher only where it authenticates.
+        let aes = authenticate && self.is_on(AES)?;
+        self.check_switches(tls)?;
         for key in SASL_CIPHER {
-            if self.on(key)? && authenticate && !aes {
+            if self.is_on(key)? && authenticate && !aes {
                 let reason = "SASL encryption (3DES or RC4) is not supported: at both ends, unset \
                     it and set spark.network.crypto.enabled or spark.ssl.rpc.enabled";
                 return Err(ConfError::invalid(key, reason));
             }
         }
-        if self.on(REQUIRE_ENCRYPTION)? && !aes && !tls {
-            let reason = "it needs spark.network.crypto.enabled or spark.ssl.rpc.enabled";
+        if self.is_on(REQUIRE_ENCRYPTION)? && !aes && !tls {
+            let reason = "it needs spark.ssl.rpc.enabled, or spark.authenticate and \
+                spark.network.crypto.enabled";
             return Err(ConfError::invalid(REQUIRE_ENCRYPTION, reason));
-        }
-
-        for (setting, switch) in self.without_effect() {
-            (self.environment).warn(format_args!(
-                "{setting} has no effect without {switch}=true"
-            ));
         }
 
         Ok(match (authenticate, tls) {
@@ -72,22 +59,53 @@ impl<E: Environment> Settings<E> {
         })
     }
 
-    /// Each setting whose switch is unset, and that switch. Whoever sets the one without the other
-    /// believes in a safeguard that is off.
-    fn without_effect(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let secret = self
-            .environment
-            .variable(SECRET_VARIABLE)
-            .map(|_| (SECRET_VARIABLE, AUTHENTICATE));
-        DEPENDENT_KEYS
+    /// Refuses a setting that has no effect because its switch was left out. Spark would start, and
+    /// whoever wrote the setting would believe in a safeguard that is off.
+    fn check_switches(&self, tls: bool) -> Result<(), ConfError> {
+        let needs = |setting: &str, switch: &str| match self.get(switch) {
+            Some(_) => Ok(()),
+            None => Err(ConfError::invalid(
+                setting,
+                format_args!(
+                    "it has no effect without {switch}=true; to run without that safeguard, set \
+                     {switch}=false"
+                ),
+            )),
+        };
+        let is_given = |key: &str| self.get(key).is_some_and(|value| !value.trim().is_empty());
+
+        if (self.environment.variable(SECRET_VARIABLE)).is_some_and(|secret| !secret.is_empty()) {
+            needs(SECRET_VARIABLE, AUTHENTICATE)?;
+        }
+        for key in SECRET_FILES
             .into_iter()
-            .chain(SECRET_FILES.map(|key| (key, AUTHENTICATE)))
-            .filter(|(key, _)| self.get(key).is_some())
-            .chain(secret)
-            .filter(|(_, switch)| self.get(switch).is_none())
+            .chain([SECRET])
+            .filter(|key| is_given(key))
+        {
+            needs(key, AUTHENTICATE)?;
+        }
+        for key in TLS_FILES.into_iter().filter(|key| is_given(key)) {
+            needs(key, TLS)?;
+        }
+        if self.is_on(CLIENT_AUTH)? {
+            needs(CLIENT_AUTH, TLS)?;
+        }
+        // With TLS the traffic is encrypted, whatever becomes of the other ciphers.
+        if tls {
+            return Ok(());
+        }
+        for key in SASL_CIPHER.into_iter().chain([AES]) {
+            if self.is_on(key)? {
+                needs(key, AUTHENTICATE)?;
+            }
+        }
+        if is_given(AES_CIPHER) && self.boolean(AUTHENTICATE)? != Some(false) {
+            needs(AES_CIPHER, AES)?;
+        }
+        Ok(())
     }
 
-    fn on(&self, key: &str) -> Result<bool, ConfError> {
+    fn is_on(&self, key: &str) -> Result<bool, ConfError> {
         Ok(self.boolean(key)?.unwrap_or(false))
     }
 }
@@ -124,25 +142,25 @@ impl<E: Environment> Settings<E> {
 
 const AUTHENTICATE: &str = "spark.authenticate";
 const AES: &str = "spark.network.crypto.enabled";
+const AES_CIPHER: &str = "spark.network.crypto.cipher";
+const CLIENT_AUTH: &str = "spark.ssl.rpc.needClientAuth";
 const TLS: &str = "spark.ssl.rpc.enabled";
 const REQUIRE_ENCRYPTION: &str = "spark.flintwire.requireEncryption";
 const SASL_CIPHER: [&str; 2] = [
     "spark.authenticate.enableSaslEncryption",
     "spark.network.sasl.serverAlwaysEncrypt",
 ];
+const SECRET: &str = "spark.authenticate.secret";
 const SECRET_VARIABLE: &str = "_SPARK_AUTH_SECRET";
-/// All hold the same secret, and this process is neither driver nor executor.
+/// Spark picks one by its role. They must hold the same secret, so flintwire reads the first.
 const SECRET_FILES: [&str; 3] = [
     "spark.authenticate.secret.file",
     "spark.authenticate.secret.driver.file",
     "spark.authenticate.secret.executor.file",
 ];
-const DEPENDENT_KEYS: [(&str, &str); 7] = [
-    ("spark.authenticate.secret", AUTHENTICATE),
-    ("spark.network.crypto.cipher", AES),
-    ("spark.ssl.rpc.certChain", TLS),
-    ("spark.ssl.rpc.privateKey", TLS),
-    ("spark.ssl.rpc.keyStore", TLS),
-    ("spark.ssl.rpc.trustStore", TLS),
-    ("spark.ssl.rpc.needClientAuth", TLS),
+const TLS_FILES: [&str; 4] = [
+    "spark.ssl.rpc.certChain",
+    "spark.ssl.rpc.privateKey",
+    "spark.ssl.rpc.keyStore",
+    "spark.ssl.rpc.trustStore",
 ];

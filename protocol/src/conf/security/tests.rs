@@ -31,39 +31,62 @@ fn assert_refused(settings: &str, key: &str, words: &str) {
 #[test]
 fn a_safeguard_that_cannot_be_provided_is_refused() {
     let aes = "network.crypto.enabled";
-    assert_refused(&format!("{aes}=true"), aes, "spark.authenticate");
     for key in SASL_CIPHER.map(|key| &key["spark.".len()..]) {
         assert_refused(&format!("authenticate=true {key}=true"), key, aes);
     }
     let required = "flintwire.requireEncryption";
     assert_refused(&format!("authenticate=true {required}=true"), required, aes);
+    let idle_aes = format!("authenticate=false {aes}=true {required}=true");
+    assert_refused(&idle_aes, required, "spark.authenticate");
     assert_refused("authenticate=yes", "authenticate", "neither true nor false");
 }
 
 #[test]
-fn keys_that_spark_leaves_idle_turn_nothing_on() {
-    let idle = "authenticate.secret=hunter2 ssl.enabled=true ssl.keyStore=@missing";
+fn empty_values_and_the_keys_of_the_web_ui_turn_nothing_on() {
+    let idle = "authenticate.secret= _SPARK_AUTH_SECRET= ssl.rpc.needClientAuth=false \
+        ssl.enabled=true ssl.keyStore=@missing";
     let (security, none) = (security(idle).unwrap(), Security::default());
     assert_eq!(format!("{security:?}"), format!("{none:?}"));
 }
 
 #[test]
-fn a_secret_or_a_certificate_without_its_switch_is_pointed_out() {
-    let idle = |pairs: &str| {
-        let settings = settings(pairs);
-        drop(settings.security());
-        settings.environment.warnings.take().len()
-    };
+fn a_safeguard_without_its_switch_is_refused_until_the_switch_is_written() {
+    let (auth, tls) = ("authenticate", "ssl.rpc.enabled");
     for (setting, switch) in [
-        ("_SPARK_AUTH_SECRET", "authenticate"),
-        ("authenticate.secret", "authenticate"),
-        ("authenticate.secret.driver.file", "authenticate"),
-        ("authenticate.secret.executor.file", "authenticate"),
-        ("ssl.rpc.privateKey", "ssl.rpc.enabled"),
-        ("ssl.rpc.trustStore", "ssl.rpc.enabled"),
+        ("_SPARK_AUTH_SECRET=hunter2", auth),
+        ("authenticate.secret=hunter2", auth),
+        ("authenticate.secret.file=x", auth),
+        ("authenticate.secret.driver.file=x", auth),
+        ("authenticate.secret.executor.file=x", auth),
+        ("authenticate.secret=hunter2 ssl.rpc.enabled=true", auth),
+        ("network.sasl.serverAlwaysEncrypt=true", auth),
+        ("authenticate.enableSaslEncryption=true", auth),
+        ("network.crypto.enabled=true", auth),
+        ("network.crypto.cipher=x", "network.crypto.enabled"),
+        ("ssl.rpc.certChain=x", tls),
+        ("ssl.rpc.privateKey=x", tls),
+        ("ssl.rpc.keyStore=x", tls),
+        ("ssl.rpc.trustStore=x", tls),
+        ("ssl.rpc.needClientAuth=true", tls),
     ] {
-        assert_eq!(idle(&format!("{setting}=x")), 1, "{setting}");
-        assert_eq!(idle(&format!("{setting}=x {switch}=true")), 0, "{setting}");
+        let error = security(setting).unwrap_err().to_string();
+        assert!(
+            error.contains(setting.split('=').next().unwrap()),
+            "{error}"
+        );
+        assert!(
+            error.ends_with(&format!("set spark.{switch}=false")),
+            "{error}"
+        );
+        assert!(!error.contains("hunter2"));
+        let open = security(&format!("{setting} {switch}=false {tls}=false")).unwrap();
+        assert_eq!(format!("{open:?}"), format!("{:?}", Security::default()));
+    }
+    let every_cipher = "network.crypto.enabled=true network.crypto.cipher=AES/GCM/NoPadding \
+        network.sasl.serverAlwaysEncrypt=true authenticate.enableSaslEncryption=true";
+    for ciphers in [every_cipher, "network.crypto.cipher=AES/GCM/NoPadding"] {
+        let open = security(&format!("authenticate=false {ciphers}")).unwrap();
+        assert!(!open.always_encrypts());
     }
 }
 
@@ -105,6 +128,22 @@ mod auth {
     }
 
     #[test]
+    fn a_secret_that_is_not_what_was_meant_is_refused_or_pointed_out() {
+        let key = "authenticate.secret";
+        for (secret, cause) in [("${env:SECRET}", "no reference"), ("\u{fffd}", "not UTF-8")] {
+            assert_refused(&format!("authenticate=true {key}={secret}"), key, cause);
+        }
+        for secret in ["hunter2\r", " hunter2", "\"hunter2\"", "'hunter2'"] {
+            let conf = Settings::of([(SECRET_VARIABLE, secret), (SECRET, "other")]);
+            assert_eq!(conf.secret(), Ok(Secret::new(secret)));
+            let warnings = conf.environment.warnings.take().join("\n");
+            assert!(warnings.contains("overrides spark.authenticate.secret"));
+            assert!(warnings.contains("counts as part of the secret"));
+            assert!(!warnings.contains("hunter2"));
+        }
+    }
+
+    #[test]
     fn a_path_that_is_the_secret_or_names_a_huge_file_is_refused() {
         let key = "authenticate.secret.file";
         assert_refused(
@@ -122,6 +161,7 @@ mod auth {
         let shown = |aes| format!("{:?}", Security::aes(Secret::new("other"), aes));
         let read = |more| format!("{:?}", security(&format!("{AES_ON} {more}")).unwrap());
         assert_eq!(read(""), shown(Aes::new(AesMode::Ctr, EngineVersion::V1)));
+        assert_eq!(read(""), shown(Aes::default()));
         assert_eq!(
             read("network.crypto.cipher=aes/gcm/nopadding network.crypto.authEngineVersion=2"),
             shown(Aes::new(AesMode::Gcm, EngineVersion::V2))
@@ -131,19 +171,17 @@ mod auth {
     }
 
     #[test]
-    fn each_way_to_insist_on_encryption_turns_the_fallback_off() {
-        assert!(!security(AES_ON).unwrap().always_encrypts());
+    fn aes_falls_back_to_plaintext_only_if_that_is_written_and_nothing_forbids_it() {
+        assert!(security(AES_ON).unwrap().always_encrypts());
+        let lenient = format!("{AES_ON} network.crypto.saslFallback=true");
+        assert!(!security(&lenient).unwrap().always_encrypts());
         for setting in [
-            "network.crypto.saslFallback=false",
             "flintwire.requireEncryption=true",
             "authenticate.enableSaslEncryption=true",
             "network.sasl.serverAlwaysEncrypt=true",
         ] {
-            assert!(
-                security(&format!("{AES_ON} {setting}"))
-                    .unwrap()
-                    .always_encrypts()
-            );
+            let security = security(&format!("{lenient} {setting}")).unwrap();
+            assert!(security.always_encrypts());
         }
     }
 }
@@ -151,6 +189,7 @@ mod auth {
 #[cfg(feature = "tls")]
 mod tls {
     use super::*;
+    use crate::conf::TlsReloader;
 
     const STORE: &str = "ssl.rpc.keyStore=@node.p12";
     const PEM: &str = "ssl.rpc.certChain=@node.pem ssl.rpc.privateKey=@node-encrypted.key";

@@ -34,7 +34,8 @@ impl ClientSteps for AesClient {
         let sasl = fallback.take().ok_or_else(|| {
             mismatch(format!(
                 "encryption is required, but the server does not offer AES (are \
-                 spark.authenticate and spark.network.crypto.enabled true there?): {refusal}"
+                 spark.authenticate and spark.network.crypto.enabled true there? To allow \
+                 plaintext, set spark.network.crypto.saslFallback=true): {refusal}"
             ))
         })?;
         let request = sasl.first_request();
@@ -70,7 +71,8 @@ impl ServerSteps for AesServer {
             Some(sasl) => sasl.handle_request(request),
             None => reject(mismatch(
                 "the server requires AES encryption: set spark.authenticate and \
-                 spark.network.crypto.enabled to true on the client",
+                 spark.network.crypto.enabled to true on the client, or allow plaintext with \
+                 spark.network.crypto.saslFallback=true on the server",
             )),
         }
     }

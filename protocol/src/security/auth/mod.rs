@@ -22,13 +22,13 @@ use self::sasl::{SaslClient, SaslServer};
 use crate::connection::handshake::{Authenticator, ServerStep};
 use crate::connection::{SecurityError, SecurityErrorKind};
 
-/// The settings of AES encryption. The default is Spark's: CTR, version 1, and SASL with a peer
-/// that does not encrypt.
+/// The settings of AES encryption. The default is Spark's CTR and version 1, but unlike Spark it
+/// refuses a peer that does not encrypt.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Aes {
     mode: AesMode,
     version: EngineVersion,
-    required: bool,
+    falls_back_to_sasl: bool,
 }
 
 impl Aes {
@@ -37,15 +37,15 @@ impl Aes {
         Self {
             mode,
             version,
-            required: false,
+            falls_back_to_sasl: false,
         }
     }
 
-    /// Refuses a peer that speaks only SASL. Otherwise the connection falls back to SASL, and its
-    /// traffic is plaintext. The opposite of `spark.network.crypto.saslFallback`.
+    /// Whether to refuse a peer that speaks only SASL, as is the default. With `false` such a
+    /// connection is plaintext. The opposite of `spark.network.crypto.saslFallback`.
     #[must_use]
     pub fn require_encryption(mut self, required: bool) -> Self {
-        self.required = required;
+        self.falls_back_to_sasl = !required;
         self
     }
 }
@@ -88,7 +88,7 @@ impl Authentication {
     }
 
     pub(super) fn always_encrypts(&self) -> bool {
-        self.aes.is_some_and(|aes| aes.required)
+        self.aes.is_some_and(|aes| !aes.falls_back_to_sasl)
     }
 
     pub(super) fn client(
@@ -108,7 +108,10 @@ impl Authentication {
                 let engine = engine::Client::new(aes, app_id, secret, seed.ephemeral());
                 Authenticator::Client {
                     first_request: engine.challenge(),
-                    steps: Box::new(AesClient::new(engine, (!aes.required).then_some(sasl))),
+                    steps: Box::new(AesClient::new(
+                        engine,
+                        aes.falls_back_to_sasl.then_some(sasl),
+                    )),
                 }
             }
         })
@@ -121,7 +124,10 @@ impl Authentication {
             None => Box::new(sasl),
             Some(aes) => {
                 let engine = engine::Server::new(aes, self.secrets.clone(), seed.ephemeral());
-                Box::new(AesServer::new(engine, (!aes.required).then_some(sasl)))
+                Box::new(AesServer::new(
+                    engine,
+                    aes.falls_back_to_sasl.then_some(sasl),
+                ))
             }
         })
     }

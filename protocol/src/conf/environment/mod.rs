@@ -1,8 +1,17 @@
+//! How settings reach files and environment variables.
+
+#[cfg(any(feature = "auth", feature = "tls"))]
+pub(super) mod file;
+#[cfg(feature = "tls")]
+pub(super) mod tls_files;
+#[cfg(feature = "tls")]
+mod tls_reloader;
+
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 #[cfg(feature = "tls")]
-use super::TlsReloader;
+pub use self::tls_reloader::TlsReloader;
 #[cfg(feature = "tls")]
 use crate::security::Tls;
 

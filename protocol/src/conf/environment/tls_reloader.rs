@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::tls::Recipe;
-use crate::conf::{ConfError, Environment};
+use super::Environment;
+use super::tls_files::TlsFiles;
+use crate::conf::ConfError;
 use crate::security::Tls;
 
 /// Takes up renewed certificates without a restart. [`Environment::watch_tls`] is given one: wait
@@ -13,7 +14,7 @@ use crate::security::Tls;
 /// Contents are compared, not times, since a file may be rewritten in place, renamed over, or
 /// reached by a link that moves, as in a Kubernetes volume.
 pub struct TlsReloader {
-    recipe: Recipe,
+    files: TlsFiles,
     current: Tls,
     /// `None` if the trust store is read only once.
     trust_interval: Option<Duration>,
@@ -21,15 +22,15 @@ pub struct TlsReloader {
 }
 
 impl TlsReloader {
-    pub(super) fn new(
-        recipe: Recipe,
+    pub(crate) fn new(
+        files: TlsFiles,
         reloads_trust: bool,
         trust_interval: Option<Duration>,
     ) -> Result<Self, ConfError> {
         let trust_interval = trust_interval.unwrap_or(INTERVAL).max(MIN_INTERVAL);
         Ok(Self {
-            current: recipe.build()?,
-            recipe,
+            current: files.build()?,
+            files,
             trust_interval: reloads_trust.then_some(trust_interval),
             since_trust_was_read: Duration::ZERO,
         })
@@ -56,21 +57,21 @@ impl TlsReloader {
         if is_trust_due {
             self.since_trust_was_read = Duration::ZERO;
         }
-        let recipe = &mut self.recipe;
-        let files = [
-            recipe.chain.as_mut(),
-            recipe.private_key.as_mut(),
-            recipe.key_store.as_mut(),
-            recipe.trust_store.as_mut().filter(|_| is_trust_due),
+        let files = &mut self.files;
+        let due = [
+            files.chain.as_mut(),
+            files.private_key.as_mut(),
+            files.key_store.as_mut(),
+            files.trust_store.as_mut().filter(|_| is_trust_due),
         ];
-        let changes = files
+        let changes = due
             .into_iter()
             .flatten()
             .map(|file| file.refresh(environment));
         if changes.filter(|&has_changed| has_changed).count() == 0 {
             return Ok(false);
         }
-        self.current = recipe.build()?;
+        self.current = files.build()?;
         Ok(true)
     }
 }

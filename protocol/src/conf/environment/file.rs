@@ -4,10 +4,10 @@ use std::io::ErrorKind;
 
 use zeroize::Zeroizing;
 
-use crate::conf::Environment;
+use super::Environment;
 
-/// The error leaves out a `path` that names nothing: it may be the secret itself, set by mistake.
-pub(super) fn read(
+/// If the file is missing, the error leaves out `path`, which may be the secret itself.
+pub(crate) fn read(
     environment: &impl Environment,
     path: &str,
 ) -> Result<Zeroizing<Vec<u8>>, String> {

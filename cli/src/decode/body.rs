@@ -5,10 +5,10 @@ use flintwire_protocol::rpc::{Envelope, JavaLimits, JavaValue, Payload, PayloadE
 use flintwire_protocol::wire::Message;
 use serde_json::json;
 
-use super::record::{Field, Value};
+use super::record::{Field, MessagePack, Value};
 
 /// Fields for whichever kind of body `message` has. A body of no known kind gets none.
-pub(super) fn recognise(message: &Message) -> Vec<Field<'static>> {
+pub(super) fn recognise(message: &Message) -> Vec<Field<'_>> {
     let Some(body) = body(message) else {
         return Vec::new();
     };
@@ -22,23 +22,23 @@ pub(super) fn recognise(message: &Message) -> Vec<Field<'static>> {
     } else {
         let block = BlockMessage::decode(body).ok();
         let block = block.filter(|block| fills(block, body));
-        Vec::from_iter(block.map(|block| ("block", Value::Json(json!(block)))))
+        Vec::from_iter(block.map(|block| ("block", Value::Block(block))))
     }
 }
 
 /// The block message that `message` carries, or why its bytes are not one.
-pub(super) fn as_block(message: &Message) -> Vec<Field<'static>> {
+pub(super) fn as_block(message: &Message) -> Vec<Field<'_>> {
     // An empty answer is a plain acknowledgement.
     let is_reply = matches!(message, Message::RpcResponse { .. });
     let body = body(message).filter(|body| !(is_reply && body.is_empty()));
     Vec::from_iter(body.map(|body| match BlockMessage::decode(body) {
-        Ok(block) => ("block", Value::Json(json!(block))),
+        Ok(block) => ("block", Value::Block(block)),
         Err(error) => ("block_error", Value::Json(error.to_string().into())),
     }))
 }
 
 /// The envelope and the content that `message` carries, or why its bytes are not those.
-pub(super) fn as_envelope(message: &Message) -> Vec<Field<'static>> {
+pub(super) fn as_envelope(message: &Message) -> Vec<Field<'_>> {
     match message {
         Message::RpcResponse { body, .. } => vec![content(body)],
         Message::RpcRequest { body, .. } | Message::OneWayMessage { body } => {
@@ -115,7 +115,7 @@ fn header(envelope: &Envelope<'_>) -> Field<'static> {
     ("envelope", Value::Json(header))
 }
 
-fn content(bytes: &[u8]) -> Field<'static> {
+fn content(bytes: &[u8]) -> Field<'_> {
     let content = match JavaValue::decode(bytes, &JavaLimits::default()) {
         Err(PayloadError::ExpectedJava) => typed(bytes).map(Value::Typed),
         java => java.map(Value::Java).map_err(Into::into),
@@ -127,9 +127,11 @@ fn content(bytes: &[u8]) -> Field<'static> {
 }
 
 /// A typed payload names its fields and variants, so it reads without its type.
-fn typed(bytes: &[u8]) -> anyhow::Result<rmpv::Value> {
-    let value = rmpv::Value::decode(bytes, &JavaLimits::default())?;
-    // A key that JSON cannot have must not be found halfway through a line.
+fn typed(bytes: &[u8]) -> anyhow::Result<MessagePack<'_>> {
+    let value = MessagePack(bytes.get(TYPED_HEADER_LEN..).unwrap_or_default());
+    // A fault, or a key that JSON cannot have, must not be found halfway through a line.
     serde_json::to_writer(std::io::sink(), &value)?;
     Ok(value)
 }
+
+const TYPED_HEADER_LEN: usize = 4;

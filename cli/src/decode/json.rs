@@ -38,15 +38,12 @@ impl<W: Write> Listing for Json<W> {
         write!(self.out, r#"{{"type":"{}""#, record.message_type)?;
         for (name, value) in &record.fields {
             write!(self.out, r#","{name}":"#)?;
-            match value {
-                Value::Json(value) => output::write_json(&mut self.out, value)?,
-                Value::Java(value) => output::write_json(&mut self.out, value)?,
-                Value::Typed(value) => output::write_json(&mut self.out, value)?,
-                Value::Bytes(bytes) => {
-                    self.out.write_all(b"\"")?;
-                    self.hex(bytes)?;
-                    self.out.write_all(b"\"")?;
-                }
+            if let Value::Bytes(bytes) = value {
+                self.out.write_all(b"\"")?;
+                self.hex(bytes)?;
+                self.out.write_all(b"\"")?;
+            } else {
+                output::write_json(&mut self.out, value)?;
             }
         }
         self.line = Line::AfterFields;

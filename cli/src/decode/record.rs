@@ -1,5 +1,7 @@
-use flintwire_protocol::rpc::JavaValue;
+use flintwire_protocol::blocks::BlockMessage;
+use flintwire_protocol::jvm::JavaValue;
 use flintwire_protocol::wire::{ChunkId, Message, MessageType};
+use serde::{Serialize, Serializer};
 
 /// A message as named fields, in wire order.
 pub(super) struct Record<'a> {
@@ -11,13 +13,28 @@ pub(super) struct Record<'a> {
 
 pub(super) type Field<'a> = (&'static str, Value<'a>);
 
+#[derive(Serialize)]
+#[serde(untagged)]
 pub(super) enum Value<'a> {
     /// A number, text or structure, shown as JSON in either listing.
     Json(serde_json::Value),
     Java(JavaValue),
-    /// The message or reply of a typed Rust endpoint, which is known to have a JSON form.
-    Typed(rmpv::Value),
+    Block(BlockMessage),
+    Typed(MessagePack<'a>),
     Bytes(&'a [u8]),
+}
+
+/// The message or reply of a typed Rust endpoint. It is converted while it is printed, since a tree
+/// of its values would take up to 40 times its size.
+pub(super) struct MessagePack<'a>(pub(super) &'a [u8]);
+
+impl Serialize for MessagePack<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(self.0);
+        // Each level takes stack. An endpoint accepts 128 by default.
+        deserializer.set_max_depth(129);
+        serde_transcode::transcode(&mut deserializer, serializer)
+    }
 }
 
 impl<'a> Record<'a> {

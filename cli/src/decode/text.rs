@@ -27,11 +27,11 @@ impl<W: Write> Listing for Text<W> {
         self.line_is_open = true;
         write!(self.out, "{offset:>8}  {}", record.message_type)?;
         for (name, value) in &record.fields {
-            match value {
-                Value::Json(value) => write!(self.out, " {name}={}", output::json(value)?)?,
-                Value::Java(value) => write!(self.out, " {name}={}", output::json(value)?)?,
-                Value::Typed(value) => write!(self.out, " {name}={}", output::json(value)?)?,
-                Value::Bytes(bytes) => write!(self.out, " {}", Preview::of(name, bytes))?,
+            if let Value::Bytes(bytes) = value {
+                write!(self.out, " {}", Preview::of(name, bytes))?;
+            } else {
+                write!(self.out, " {name}=")?;
+                output::write_json(&mut self.out, value)?;
             }
         }
         self.data = record.data.map(|(name, len)| Preview::new(name, len));

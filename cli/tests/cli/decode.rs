@@ -1,6 +1,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
+use flintwire_protocol::blocks::BlockMessage;
 use flintwire_protocol::wire::{ChunkId, Message};
 use serde_json::{Value, json};
 
@@ -190,4 +191,49 @@ fn envelopes_shows_the_endpoint_and_the_content() {
         listed[3]["content_error"],
         "invalid Java value: a reset of the handles is not supported"
     );
+}
+
+/// The most memory that `decode` has used, once it has listed `body` as an RPC's answer.
+fn peak_memory(args: &[&str], body: Vec<u8>) -> usize {
+    let mut command = flintwire(&["decode", "--blocks", "--envelopes"]);
+    let mut child = command.args(args).stdin(Stdio::piped()).spawn().unwrap();
+    let (request_id, body) = (1, body.into());
+    let input = wire([Message::RpcResponse { request_id, body }]);
+    // The input stays open, so the process can still be examined after it has printed.
+    child.stdin.as_mut().unwrap().write_all(&input).unwrap();
+    let mut line = String::new();
+    let mut listing = BufReader::new(child.stdout.take().unwrap());
+    listing.read_line(&mut line).unwrap();
+    assert!(line.contains("block") || line.contains("content"));
+    assert!(!line.contains("_error"));
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    assert!(child.wait().unwrap().success());
+    let kib = status
+        .split_once("VmHWM:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next();
+    kib.unwrap().parse::<usize>().unwrap() << 10
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_message_that_is_long_in_json_is_not_held_as_json() {
+    const MIB: usize = 1 << 20;
+    let every_other_map = BlockMessage::MergeStatuses {
+        shuffle_id: 0,
+        shuffle_merge_id: 0,
+        bitmaps: vec![(0..1 << 20).step_by(2).collect()],
+        reduce_ids: vec![0],
+        sizes: vec![1],
+    };
+    let small_numbers = [&b"\xf1\x17\0\x01\xdd\0\x10\0\0"[..], &[7; MIB]].concat();
+    let baseline = peak_memory(&[], b"\x08\0\0\0\x03".into());
+    for body in [every_other_map.to_bytes().to_vec(), small_numbers] {
+        for args in [&[][..], &["--json"]] {
+            let peak = peak_memory(args, body.clone());
+            assert!(peak < baseline + 4 * MIB + 4 * body.len(), "{peak}");
+        }
+    }
 }

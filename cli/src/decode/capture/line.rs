@@ -4,13 +4,15 @@ use std::fmt::{self, Write as _};
 use std::io;
 
 use flintwire_protocol::Printable;
-use flintwire_protocol::rpc::JavaRef;
+use flintwire_protocol::blocks::BlockMessage;
+use flintwire_protocol::jvm::JavaRef;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::output;
 
-/// It refuses text beyond its width, and then ends in `...`. The error stops the work on a long message.
+/// One line of output. A write past its width adds `...` and fails, which stops the formatting of a
+/// long message early.
 pub(super) struct Line {
     text: String,
     columns_left: usize,
@@ -33,20 +35,29 @@ impl Line {
     }
 
     /// Writes a block message as `Type(field=value, ..)`.
-    pub(super) fn block(&mut self, value: &Value) -> fmt::Result {
+    pub(super) fn block(&mut self, message: &BlockMessage) -> fmt::Result {
+        // A tree of JSON values is many times larger than its text, so a long message goes without.
+        let mut text = io::Cursor::new([0; MAX_BLOCK_JSON]);
+        if serde_json::to_writer(&mut text, message).is_err() {
+            return self.json(message);
+        }
+        self.block_part(&serde_json::to_value(message).map_err(|_| fmt::Error)?)
+    }
+
+    fn block_part(&mut self, value: &Value) -> fmt::Result {
         match value {
             Value::Object(fields) => {
                 self.write_str(value["type"].as_str().unwrap_or_default())?;
                 let fields = fields.iter().filter(|(name, _)| *name != "type");
                 self.list(['(', ')'], fields, |line, (name, value)| {
                     write!(line, "{}=", Printable(name))?;
-                    line.block(value)
+                    line.block_part(value)
                 })
             }
             Value::Array(items) if items.len() > MAX_NUMBERS && items[0].is_number() => {
                 write!(self, "[{} numbers]", items.len())
             }
-            Value::Array(items) => self.list(['[', ']'], items.iter(), Self::block),
+            Value::Array(items) => self.list(['[', ']'], items.iter(), Self::block_part),
             other => self.json(other),
         }
     }
@@ -163,6 +174,8 @@ fn simple_name(class: &str) -> &str {
     let mut parts = class.rsplit(['.', '$']);
     parts.find(|part| !part.is_empty()).unwrap_or(class)
 }
+
+const MAX_BLOCK_JSON: usize = 32 << 10;
 
 const ELLIPSIS: &str = "...";
 

@@ -133,7 +133,7 @@ fn write_text(event: &Event, line: &mut Line) -> fmt::Result {
                 let endpoint = envelope["endpoint"].as_str().unwrap_or_default();
                 write!(line, "{}:", Printable(endpoint))
             }
-            ("block", Value::Json(block)) => line.block(block),
+            (_, Value::Block(block)) => line.block(block),
             (_, Value::Java(value)) => line.java(value.root(), 0),
             (_, Value::Typed(value)) => line.json(value),
             (_, Value::Json(value)) => write!(line, "{name}=").and_then(|()| line.json(value)),

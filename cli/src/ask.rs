@@ -5,11 +5,12 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result};
 use flintwire_tokio::rpc::{EndpointAddress, JavaValue, Payload, RpcEnv};
 
-use crate::{endpoint, identify, output};
+use crate::{address, endpoint, identify, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The endpoint, as spark://NAME@HOST:PORT
+    #[arg(value_parser = address::endpoint)]
     uri: EndpointAddress,
     /// Send the message without expecting a reply
     #[arg(long)]

@@ -26,7 +26,8 @@ pub(crate) struct Args {
     /// Block ids, such as shuffle_0_17_3, rdd_9_0 or broadcast_2_piece0
     #[arg(required = true, value_name = "BLOCK")]
     blocks: Vec<BlockId>,
-    /// The directory for the files, which are named after the blocks; it is made if need be
+    /// The directory for the files, which are named after the blocks and must not exist yet; it is
+    /// made if need be
     #[arg(short, long, value_name = "DIR", default_value = ".")]
     output: PathBuf,
     #[command(flatten)]
@@ -46,7 +47,7 @@ pub(crate) async fn run(mut args: Args) -> Result<()> {
 }
 
 async fn save(client: &BlockClient, args: &Args) -> Result<()> {
-    // It draws only on a terminal.
+    // The bar draws only on a terminal.
     let bar = ProgressBar::new(args.blocks.len() as u64)
         .with_style(ProgressStyle::with_template(BAR)?)
         .with_finish(ProgressFinish::AndClear);

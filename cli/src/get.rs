@@ -3,18 +3,20 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use flintwire_tokio::{Error, FileUri, Incoming, Module, Transport};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::settings::Settings;
-use crate::{output, signal};
+use crate::{address, output, signal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The file, as spark://HOST:PORT/files/NAME
+    #[arg(value_parser = address::file)]
     uri: FileUri,
-    /// Where to save it, or `-` for standard output [default: its name, in this directory]
+    /// The file to write or replace, or `-` for standard output [default: a new file of the same
+    /// name, in this directory]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -23,34 +25,45 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let transport = args.settings.transport(Module::Files)?;
+    let may_replace = args.output.is_some();
     let own_name = Path::new(args.uri.stream_name()).file_name();
     let path = args
         .output
         .or(own_name.map(|name| Path::new(".").join(name)));
     let path = path.context("the URI ends in no file name: give one with --output")?;
-    signal::interruptible(download(&transport, &args.uri, &path))
+    signal::interruptible(download(&transport, &args.uri, &path, may_replace))
         .await
         .with_context(|| format!("cannot get {}", args.uri))
 }
 
-async fn download(transport: &Transport, uri: &FileUri, path: &Path) -> Result<()> {
+async fn download(
+    transport: &Transport,
+    uri: &FileUri,
+    path: &Path,
+    may_replace: bool,
+) -> Result<()> {
     let client = transport.connect(uri.address()).await?;
     let data = client.download(uri.stream_name()).await?;
     if path == Path::new("-") {
         return print(transport, data).await;
     }
 
-    // It draws only on a terminal.
+    // The bar draws only on a terminal.
     let bar = ProgressBar::new(data.len())
         .with_style(ProgressStyle::with_template(BAR)?)
         .with_finish(ProgressFinish::AndClear);
-    match transport
-        .save(data, path, |len| bar.set_position(len))
-        .await
-    {
+    let progress = |len| bar.set_position(len);
+    let saved = match may_replace {
+        true => transport.save(data, path, progress).await,
+        false => transport.save_new(data, path, progress).await,
+    };
+    match saved {
         Ok(_) => {
             bar.finish();
             Ok(())
+        }
+        Err(Error::File(cause)) if cause.kind() == io::ErrorKind::AlreadyExists => {
+            bail!("{cause}: to replace it, name it with -o")
         }
         Err(error @ Error::File(_)) => Err(error).context(format!("writing {}", path.display())),
         Err(error) => Err(error.into()),

@@ -8,8 +8,9 @@ use flintwire_protocol::rpc::RpcAddress;
 use flintwire_tokio::{Handler, Server, Transport};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use crate::address::{self, ListenAddress};
+use crate::output;
 use crate::signal::Signals;
-use crate::{address, output};
 
 /// How long transfers get to finish after a signal: less than the ten seconds that `docker stop`
 /// waits.
@@ -18,16 +19,16 @@ pub(crate) const GRACE: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Args {
-    /// Where to listen, as HOST:PORT; port 0 takes any free one
-    #[arg(short, long, value_name = "ADDR", value_parser = address::listen)]
-    #[arg(default_value = address::ANY_LOOPBACK_PORT)]
-    listen: RpcAddress,
+    /// Where to listen, as HOST:PORT, HOST or PORT; without a port, or with 0, any free one
+    #[arg(short, long, value_name = "ADDR", value_parser = ListenAddress::parse)]
+    #[arg(default_value = address::LOOPBACK)]
+    listen: ListenAddress,
 }
 
 impl Args {
     /// Runs `handler` until a signal comes.
     pub(crate) async fn serve(&self, transport: &Transport, handler: impl Handler) -> Result<()> {
-        let server = bind(transport, &self.listen, handler).await?;
+        let server = bind(transport, &self.listen.or_port(0), handler).await?;
         until_signal(server.local_addr(), server.shutdown(GRACE)).await
     }
 }
@@ -68,7 +69,7 @@ pub(crate) async fn drain_on_signal(mut signals: Signals, shutdown: impl Future<
     }
 }
 
-/// As a JVM does, since the usual soft limit of 1,024 is a few hundred peers.
+/// Raises the limit on open files as a JVM does, since the usual soft limit of 1,024 is a few hundred peers.
 pub(crate) fn allow_more_descriptors() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;

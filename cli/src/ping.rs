@@ -94,7 +94,7 @@ fn time(elapsed: Duration) -> String {
 impl Target {
     fn parse(text: &str) -> Result<Self> {
         Ok(match text.contains('@') {
-            true => Self::Endpoint(text.trim().parse()?),
+            true => Self::Endpoint(address::endpoint(text)?),
             false => Self::Port {
                 address: address::peer(text)?,
                 is_url: text.contains("://"),

@@ -20,7 +20,7 @@ spec:
           image: flintwire
           args:
             - shuffle-service
-            - --listen=0.0.0.0:7337
+            - --listen=0.0.0.0
             - --http=0.0.0.0:7338
             - --root=/mnt/spark
             - --state-dir=/var/lib/flintwire

@@ -81,7 +81,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let (address, _own_server) = match load.address {
         Some(address) => (address, None),
         None => {
-            let address = address::ANY_LOOPBACK_PORT.parse()?;
+            let address = RpcAddress::new(address::LOOPBACK, 0);
             let server = listen::bind(&transport, &address, BenchServer::new()?).await?;
             (server.local_addr().into(), Some(server))
         }

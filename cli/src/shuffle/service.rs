@@ -8,14 +8,17 @@ use flintwire_tokio::{Config, Module, SparkConf, Transport};
 
 use super::http;
 use super::supervised::Parent;
+use crate::address::{self, ListenAddress};
 use crate::settings::Settings;
-use crate::{address, listen, output};
+use crate::{listen, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where to listen, as HOST:PORT [default: 127.0.0.1, on spark.shuffle.service.port or 7337]
-    #[arg(short, long, value_name = "ADDR", value_parser = address::listen)]
-    listen: Option<RpcAddress>,
+    /// Where to listen, as HOST, HOST:PORT or PORT; the port defaults to
+    /// spark.shuffle.service.port, or 7337
+    #[arg(short, long, value_name = "ADDR", value_parser = ListenAddress::parse)]
+    #[arg(default_value = address::LOOPBACK)]
+    listen: ListenAddress,
     /// A directory below which executors keep their files; repeat for each
     /// [default: SPARK_LOCAL_DIRS, or spark.local.dir]
     #[arg(long, value_name = "DIR")]
@@ -28,7 +31,7 @@ pub(crate) struct Args {
     #[arg(long)]
     per_app_secrets: bool,
     /// Serve /health, /ready and /metrics at this HOST:PORT
-    #[arg(long, value_name = "ADDR", value_parser = address::listen)]
+    #[arg(long, value_name = "ADDR", value_parser = address::listen_with_port)]
     http: Option<RpcAddress>,
     /// For the YARN plug-in: take settings and applications from standard input, and stop at its end
     #[arg(long, hide = true)]
@@ -44,10 +47,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let transport = transport(&conf, args.per_app_secrets)?;
     let config = ServiceConfig::new(args.state_dir, roots(args.root, &conf)?).with_spark(&conf)?;
     let config = config.per_app_secrets(args.per_app_secrets);
-    let port: u16 = conf.integer("spark.shuffle.service.port")?.unwrap_or(7337);
-    let address = args
-        .listen
-        .map_or(format!("127.0.0.1:{port}"), |address| address.to_string());
+    let address = listen_address(&args.listen, &conf)?;
     let http = match args.http {
         Some(address) => Some(
             (http::bind(address.to_string()).await)
@@ -80,6 +80,19 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+fn listen_address(flag: &ListenAddress, conf: &SparkConf) -> Result<RpcAddress> {
+    let configured: Option<u16> = conf.integer("spark.shuffle.service.port")?;
+    if let Some((port, configured)) = flag.port().zip(configured)
+        && port != configured
+    {
+        tracing::warn!(
+            "--listen has port {port}, but executors with these settings connect to \
+             spark.shuffle.service.port, {configured}; give --listen a host alone to use that"
+        );
+    }
+    Ok(flag.or_port(configured.unwrap_or(7337)))
+}
+
 fn transport(conf: &SparkConf, per_app_secrets: bool) -> Result<Transport> {
     let mut conf = conf.clone();
     if per_app_secrets {
@@ -94,7 +107,7 @@ fn transport(conf: &SparkConf, per_app_secrets: bool) -> Result<Transport> {
     Ok(flintwire_tokio::transport(config))
 }
 
-/// Spark would go on to the temporary directory, which is too much to expose by an oversight.
+/// Unlike in Spark, the temporary directory is no default: it is too much to expose by an oversight.
 fn roots(given: Vec<PathBuf>, conf: &SparkConf) -> Result<Vec<PathBuf>> {
     if !given.is_empty() {
         return Ok(given);

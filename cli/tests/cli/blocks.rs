@@ -81,6 +81,12 @@ fn fetch_saves_each_block_once_and_names_the_one_that_fails() {
         assert_eq!(fs::read_to_string(saved.join(block)).unwrap(), content);
     }
 
+    fs::write(saved.join("shuffle_0_0_2"), "another application's").unwrap();
+    let again = fetch(&["shuffle_0_0_2"]).output().unwrap();
+    assert_failure(&again, 1, "new/dir/shuffle_0_0_2 already exists");
+    let kept = fs::read_to_string(saved.join("shuffle_0_0_2")).unwrap();
+    assert_eq!(kept, "another application's");
+
     let missing = fetch(&["shuffle_0_9_0"]).output().unwrap();
     assert_failure(&missing, 1, "cannot fetch shuffle_0_9_0");
     assert_eq!(fs::read_dir(&saved).unwrap().count(), 3);

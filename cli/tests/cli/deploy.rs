@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::process::Stdio;
 
 use crate::support::*;
@@ -60,7 +60,7 @@ fn page_of(args: &[String], path: &str) -> String {
                 false => fs::create_dir(&moved).unwrap(),
             }
             command.arg(moved);
-        } else if word.parse::<SocketAddr>().is_ok() {
+        } else if word.parse::<SocketAddr>().is_ok() || word.parse::<IpAddr>().is_ok() {
             command.arg("127.0.0.1:0");
         } else {
             command.arg(word);

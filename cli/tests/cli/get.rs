@@ -216,3 +216,29 @@ fn a_terminal_gets_a_progress_bar() {
     assert!(String::from_utf8_lossy(&screen).contains("3 B/3 B"));
     download.assert_succeeds();
 }
+
+#[test]
+fn a_file_is_replaced_only_if_the_output_flag_names_it() {
+    let refusal = "/a already exists: to replace it, name it with -o";
+    let assert_kept = |download: Download| {
+        assert_failure(&download.child.wait_with_output().unwrap(), 1, refusal);
+        let mut found = contents(&download.dir);
+        found.sort();
+        assert_eq!(
+            found,
+            ["a", "old"].map(|name| (name.into(), "precious".into()))
+        );
+    };
+    let file = Download::start(&[], |_, dir| fs::write(dir.join("a"), "precious").unwrap());
+    assert_kept(file.send(3, "new"));
+    let link = Download::start(&[], |_, dir| symlink("old", dir.join("a")).unwrap());
+    assert_kept(link.send(3, "new"));
+
+    let mut late = Download::start(&[], |_, _| {}).send_half();
+    fs::write(late.dir.path().join("a"), "precious").unwrap();
+    late.socket.write_all(b"rest").unwrap();
+    assert_kept(late);
+
+    let dir = Download::to("old").send(3, "new").assert_succeeds();
+    assert_eq!(contents(&dir), [("old".into(), "new".into())]);
+}

@@ -40,6 +40,44 @@ fn serves_the_whole_tree_as_it_is_now() {
 }
 
 #[test]
+fn hidden_files_are_served_only_on_request() {
+    // The directory's own name is hidden, which does not matter.
+    let dir = tempfile::Builder::new().prefix(".").tempdir().unwrap();
+    let hidden = [
+        ".env",
+        ".git/config",
+        "sub/.netrc",
+        "./sub//.netrc",
+        "..data/a",
+    ];
+    for name in hidden.into_iter().chain(["sub/a.b"]) {
+        let path = dir.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "content").unwrap();
+    }
+    // As in a Kubernetes volume.
+    symlink("..data/a", dir.path().join("link")).unwrap();
+    let get = |server: &Listener, name: &str| {
+        run(&[
+            "get",
+            &format!("spark://{}/files/{name}", server.address),
+            "-o",
+            "-",
+        ])
+    };
+
+    let plain = serve(dir.path());
+    let all = Listener::start(&["serve", "--hidden", dir.path().to_str().unwrap()]);
+    for name in hidden.into_iter().chain(["%2Eenv"]) {
+        assert_failure(&get(&plain, name), 1, "was not found");
+        assert_eq!(success(&get(&all, name)), "content");
+    }
+    for name in ["sub/a.b", "./sub/a.b", "link"] {
+        assert_eq!(success(&get(&plain, name)), "content");
+    }
+}
+
+#[test]
 fn nothing_outside_the_directory_is_reachable() {
     let root = tempfile::tempdir().unwrap();
     let (dir, outside) = (root.path().join("public"), root.path().join("public.txt"));
@@ -109,7 +147,7 @@ fn says_why_it_cannot_start() {
         "cannot serve absent: No such",
     );
     assert_failure(&run(&["serve", "Cargo.toml"]), 1, "Not a directory");
-    assert_failure(&run(&["serve", ".", "--listen", "localhost"]), 2, "no port");
+    assert_failure(&run(&["serve", ".", "--listen", ":7000"]), 2, "no host");
     assert_failure(&run(&["serve"]), 2, "<DIR>");
 
     let (_holder, taken) = scripted_server();

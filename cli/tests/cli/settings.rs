@@ -1,4 +1,7 @@
+use std::ffi::OsStr;
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
 
 use crate::support::*;
 
@@ -117,4 +120,54 @@ fn the_service_is_stopped_by_an_ambiguous_value_but_not_by_a_key_that_it_ignores
     ];
     let service = Listener::start(&[&service[..], &ignored].concat());
     success(&run(&["ping", &service.address]));
+}
+
+#[test]
+fn listen_takes_the_port_from_the_settings_and_warns_if_it_has_another() {
+    let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (_taken, address) = scripted_server();
+    let port = address.rsplit_once(':').unwrap().1;
+    let setting = format!("--conf=spark.shuffle.service.port={port}");
+    let service = |listen| {
+        let mut command = flintwire(&["shuffle-service", "--listen", listen, &setting]);
+        command.arg("--root").arg(root.path());
+        command.arg("--state-dir").arg(state.path());
+        command
+    };
+    assert_failure(&service("127.0.0.1").output().unwrap(), 1, &address);
+
+    let mut child = service("127.0.0.1:0").spawn().unwrap();
+    let warning = BufReader::new(child.stderr.take().unwrap()).lines().next();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let expected = format!("connect to spark.shuffle.service.port, {port};");
+    assert!(warning.unwrap().unwrap().contains(&expected));
+}
+
+#[test]
+fn a_server_that_was_meant_to_be_secured_does_not_start_open() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("spark.conf");
+    let serve = [
+        "serve",
+        dir.path().to_str().unwrap(),
+        "--properties-file",
+        file.to_str().unwrap(),
+    ];
+    for (text, cause) in [
+        (
+            "spark.authenticate.secret x",
+            "set spark.authenticate=false",
+        ),
+        (
+            "\n--conf spark.authenticate=true",
+            "spark.conf, line 2: Spark would ignore",
+        ),
+    ] {
+        fs::write(&file, text).unwrap();
+        assert_failure(&run(&serve), 1, cause);
+    }
+    fs::write(&file, "").unwrap();
+    let secret = OsStr::from_bytes(b"not UTF-8: \xff");
+    let output = flintwire(&serve).env("_SPARK_AUTH_SECRET", secret).output();
+    assert_failure(&output.unwrap(), 1, "_SPARK_AUTH_SECRET: it has no effect");
 }

@@ -1,9 +1,10 @@
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flintwire_protocol::Printable;
 use futures::StreamExt;
 use tempfile::TempPath;
 
@@ -45,11 +46,34 @@ impl Transport {
         &self,
         data: Incoming,
         path: impl AsRef<Path>,
-        mut progress: impl FnMut(u64),
+        progress: impl FnMut(u64),
     ) -> Result<u64, Error> {
         let path = path.as_ref().to_owned();
-        // The draft stays with this future, so that a drop removes it even in the middle of a write.
-        let (file, draft) = self.on_disk(move || open(path)).await?;
+        self.write(data, move || open_to_replace(path), progress)
+            .await
+    }
+
+    /// Like [`save`](Self::save), but fails with [`AlreadyExists`](io::ErrorKind::AlreadyExists) if
+    /// anything is at `path`, or appears there during the transfer. Use it when the file's name
+    /// comes from the peer or from a URI.
+    pub async fn save_new(
+        &self,
+        data: Incoming,
+        path: impl AsRef<Path>,
+        progress: impl FnMut(u64),
+    ) -> Result<u64, Error> {
+        let path = path.as_ref().to_owned();
+        self.write(data, move || open_new(&path), progress).await
+    }
+
+    async fn write(
+        &self,
+        data: Incoming,
+        open: impl FnOnce() -> io::Result<Destination> + Send + 'static,
+        mut progress: impl FnMut(u64),
+    ) -> Result<u64, Error> {
+        // This future owns the partial file, so that a drop removes it even during a write.
+        let (file, partial) = self.on_disk(open).await?;
         let file = Arc::new(file);
 
         let mut written = 0;
@@ -67,13 +91,10 @@ impl Transport {
             progress(written);
         }
 
-        if let Some(draft) = draft {
-            if draft.replaces {
-                // Or a crash could leave neither the old content nor the new.
-                self.on_disk(move || file.sync_data()).await?;
-            }
-            self.on_disk(move || Ok(draft.path.persist(draft.target)?))
-                .await?;
+        if let Some(partial) = partial {
+            // Or a power cut could leave a short file under the final name.
+            self.on_disk(move || file.sync_data()).await?;
+            self.on_disk(move || partial.rename()).await?;
         }
         Ok(written)
     }
@@ -87,44 +108,77 @@ impl Transport {
     }
 }
 
-/// A file that is removed unless it is moved to `target`.
-struct Draft {
+/// The file to write to. Only a device or a pipe has no [`PartialFile`].
+type Destination = (File, Option<PartialFile>);
+
+/// A hidden file that is removed unless it is renamed to `target`.
+struct PartialFile {
     path: TempPath,
     target: PathBuf,
-    replaces: bool,
+    may_replace: bool,
 }
 
-fn open(path: PathBuf) -> io::Result<(File, Option<Draft>)> {
-    let (target, old) = match path.metadata() {
-        Ok(old) if old.is_file() => (path.canonicalize()?, Some(old)),
-        Ok(_) => return Ok((File::options().write(true).open(path)?, None)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => match path.read_link() {
-            Ok(target) => return open(path.with_file_name(target)),
-            Err(_) => (std::path::absolute(path)?, None),
-        },
-        Err(error) => return Err(error),
-    };
-    let mut options = File::options();
-    options.write(true).create_new(true);
-    options.mode(old.as_ref().map_or(0o666, Metadata::mode) & 0o777);
-    let (file, path) = tempfile::Builder::new()
-        .prefix(".flintwire-")
-        .suffix(".part")
-        .make_in(target.parent().unwrap_or(&target), |path| {
-            options.open(path)
-        })?
-        .into_parts();
-    if let Some(old) = &old {
-        // The umask has had its say in the mode above.
-        file.set_permissions(PermissionsExt::from_mode(old.mode() & 0o777))?;
+impl PartialFile {
+    fn create(target: PathBuf, mode: u32, may_replace: bool) -> io::Result<Destination> {
+        let mut options = File::options();
+        options.write(true).create_new(true).mode(mode);
+        let (file, path) = tempfile::Builder::new()
+            .prefix(".flintwire-")
+            .suffix(".part")
+            .make_in(target.parent().unwrap_or(&target), |path| {
+                options.open(path)
+            })?
+            .into_parts();
+        Ok((
+            file,
+            Some(Self {
+                path,
+                target,
+                may_replace,
+            }),
+        ))
     }
-    let replaces = old.is_some();
-    Ok((
-        file,
-        Some(Draft {
-            path,
-            target,
-            replaces,
-        }),
-    ))
+
+    fn rename(self) -> io::Result<()> {
+        let renamed = match self.may_replace {
+            true => self.path.persist(&self.target),
+            false => self.path.persist_noclobber(&self.target),
+        };
+        renamed.map_err(|failure| match failure.error.kind() {
+            io::ErrorKind::AlreadyExists => already_exists(&self.target),
+            _ => failure.error,
+        })
+    }
+}
+
+fn open_new(path: &Path) -> io::Result<Destination> {
+    let target = std::path::absolute(path)?;
+    // This check only spares a useless transfer. The rename is what protects the file.
+    match target.symlink_metadata() {
+        Ok(_) => Err(already_exists(&target)),
+        Err(_) => PartialFile::create(target, 0o666, false),
+    }
+}
+
+fn open_to_replace(path: PathBuf) -> io::Result<Destination> {
+    match path.metadata() {
+        Ok(old) if old.is_file() => {
+            let mode = old.mode() & 0o777;
+            let (file, partial) = PartialFile::create(path.canonicalize()?, mode, true)?;
+            // The umask may have removed bits from the mode.
+            file.set_permissions(PermissionsExt::from_mode(mode))?;
+            Ok((file, partial))
+        }
+        Ok(_) => Ok((File::options().write(true).open(path)?, None)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => match path.read_link() {
+            Ok(target) => open_to_replace(path.with_file_name(target)),
+            Err(_) => PartialFile::create(std::path::absolute(path)?, 0o666, true),
+        },
+        Err(error) => Err(error),
+    }
+}
+
+fn already_exists(path: &Path) -> io::Error {
+    let text = format!("{} already exists", Printable(&path.to_string_lossy()));
+    io::Error::new(io::ErrorKind::AlreadyExists, text)
 }

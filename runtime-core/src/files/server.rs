@@ -1,7 +1,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -38,11 +37,17 @@ use crate::{Body, Client, Failure, Handler, Transport};
 #[derive(Debug, Clone, Default)]
 pub struct FileServer(Arc<Mutex<Registry>>);
 
-/// Both tables go by stream name, without the leading `/`.
+/// Both tables are keyed by stream name, without the leading `/`.
 #[derive(Debug, Default)]
 struct Registry {
     files: HashMap<String, PathBuf>,
-    directories: HashMap<String, Dir>,
+    directories: HashMap<String, ServedDir>,
+}
+
+#[derive(Debug)]
+struct ServedDir {
+    dir: Dir,
+    serves_hidden_files: bool,
 }
 
 enum Location<'a> {
@@ -69,9 +74,23 @@ impl FileServer {
 
     /// Serves each regular file below a directory as `/<name>/<relative path>`, and gives `/<name>`.
     /// Links that stay inside are followed. A name that leads outside, or has a `..`, is not found.
+    /// Nor is a hidden file, whose name or whose folder's name starts with a dot.
     ///
     /// Unlike in Spark, `name` may be `files` or `jars`; files that were added singly come first.
     pub fn add_directory(&self, name: &str, path: impl AsRef<Path>) -> io::Result<String> {
+        self.add_tree(name, path.as_ref(), false)
+    }
+
+    /// The same, but also serves hidden files, such as `.env` and everything in `.git`.
+    pub fn add_directory_with_hidden_files(
+        &self,
+        name: &str,
+        path: impl AsRef<Path>,
+    ) -> io::Result<String> {
+        self.add_tree(name, path.as_ref(), true)
+    }
+
+    fn add_tree(&self, name: &str, path: &Path, serves_hidden_files: bool) -> io::Result<String> {
         let name = name.trim_matches('/');
         if name.is_empty() || name.contains('/') {
             return Err(invalid("a directory's name must be one path segment"));
@@ -79,7 +98,13 @@ impl FileServer {
         let dir = Dir::open(path)?;
         let mut registry = self.0.lock();
         let entry = registry.directories.entry(name.into());
-        claimed(name, entry.or_insert(dir.clone()).path(), dir.path())
+        let served = entry.or_insert(ServedDir {
+            dir: dir.clone(),
+            serves_hidden_files,
+        });
+        let stream_name = claim(name, served.dir.path(), dir.path())?;
+        served.serves_hidden_files = serves_hidden_files;
+        Ok(stream_name)
     }
 
     fn add(&self, prefix: &str, path: &Path) -> io::Result<String> {
@@ -92,7 +117,7 @@ impl FileServer {
         let name = format!("{prefix}/{file_name}");
         let mut registry = self.0.lock();
         let entry = registry.files.entry(name.clone());
-        claimed(&name, entry.or_insert(resolved.clone()), &resolved)
+        claim(&name, entry.or_insert(resolved.clone()), &resolved)
     }
 
     fn locate<'a>(&self, stream_name: &'a str) -> Option<Location<'a>> {
@@ -102,8 +127,10 @@ impl FileServer {
             return Some(Location::File(path.clone()));
         }
         let (directory, relative) = name.split_once('/')?;
-        let dir = registry.directories.get(directory)?;
-        Some(Location::Below(dir.clone(), relative))
+        let served = registry.directories.get(directory)?;
+        let is_hidden = (relative.split('/')).any(|part| part.starts_with('.') && part != ".");
+        (served.serves_hidden_files || !is_hidden)
+            .then(|| Location::Below(served.dir.clone(), relative))
     }
 
     async fn open(&self, transport: &Transport, stream_name: &str) -> io::Result<Body> {
@@ -116,10 +143,6 @@ impl FileServer {
         }
     }
 }
-
-// No user's code runs under its lock, so a user's panic cannot leave it inconsistent.
-impl UnwindSafe for FileServer {}
-impl RefUnwindSafe for FileServer {}
 
 impl Handler for FileServer {
     async fn stream(&self, peer: &Client, name: &str) -> Result<Body, Failure> {
@@ -136,8 +159,8 @@ impl Handler for FileServer {
     }
 }
 
-/// The stream name for `name`, if it stands for the path that was `wanted`.
-fn claimed(name: &str, holder: &Path, wanted: &Path) -> io::Result<String> {
+/// The stream name for `name`, unless its registered path, `holder`, differs from the one `wanted`.
+fn claim(name: &str, holder: &Path, wanted: &Path) -> io::Result<String> {
     if holder == wanted {
         return Ok(format!("/{name}"));
     }
@@ -146,7 +169,7 @@ fn claimed(name: &str, holder: &Path, wanted: &Path) -> io::Result<String> {
     Err(io::Error::new(ErrorKind::AlreadyExists, text))
 }
 
-/// Looks first, since opening a FIFO that has taken the file's place would never return.
+/// Checks the type before opening, since opening a FIFO that has taken the file's place would never return.
 fn open_regular(path: &Path) -> io::Result<Body> {
     match path.metadata()?.is_file() {
         true => Body::file(File::open(path)?),

@@ -147,7 +147,10 @@ impl Destination for Directory {
         };
         let path = self.path.join(id.to_string());
         let progress = |len| (self.progress)(id, len);
-        let len = self.transport.save(pieces.await?, &path, progress).await?;
+        let len = self
+            .transport
+            .save_new(pieces.await?, &path, progress)
+            .await?;
         Ok(SavedBlock { id, path, len })
     }
 }

@@ -63,7 +63,7 @@ fn ping_says_whether_the_endpoint_or_the_host_is_missing() {
     }
     assert_failure(&run(&["ping", "localhost"]), 2, "it has no port");
     let web_ui = uri.replace("spark://box@", "http://");
-    assert_failure(&run(&["ping", &web_ui]), 2, "HOST:PORT or spark://");
+    assert_failure(&run(&["ping", &web_ui]), 2, "this is a web address");
     runtime.block_on(env.shutdown(std::time::Duration::ZERO));
     assert_failure(&run(&["ping", &uri]), 1, "cannot connect to 127.0.0.1:");
 }

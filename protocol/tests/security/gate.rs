@@ -14,7 +14,10 @@ fn intruders() -> [(Security, Security); 3] {
     let tls = tls_as("node").build().unwrap();
     [
         (Security::default(), sasl()),
-        (Security::default(), aes(Aes::default())),
+        (
+            Security::default(),
+            aes(Aes::default().require_encryption(false)),
+        ),
         (
             Security::tls(tls.clone()),
             Security::tls_with_sasl(tls, Secret::new(SECRET)),

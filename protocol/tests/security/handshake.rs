@@ -48,10 +48,11 @@ fn only_encryption_hides_a_message() {
 fn a_wrong_secret_is_named_at_both_ends() {
     for wrong in ["hunter3", ""].map(Secret::new) {
         let words = ["spark.authenticate.secret"; 2];
-        let wrong_aes = Security::aes(wrong.clone(), Aes::default());
+        let lenient = Aes::default().require_encryption(false);
+        let wrong_aes = Security::aes(wrong.clone(), lenient);
         for client in [Security::sasl(wrong), wrong_aes] {
             assert_incompatible(&client, &sasl(), words);
-            assert_incompatible(&client, &aes(Aes::default()), words);
+            assert_incompatible(&client, &aes(lenient), words);
         }
     }
 }
@@ -60,7 +61,7 @@ fn a_wrong_secret_is_named_at_both_ends() {
 fn each_application_has_its_own_secret() {
     let secrets = [("app-1", SECRET), ("app-2", "other")];
     let secrets = HashMap::from(secrets.map(|(app, secret)| (app.to_owned(), Secret::new(secret))));
-    let server = Security::aes(secrets, Aes::default());
+    let server = Security::aes(secrets, Aes::default().require_encryption(false));
     for client in [sasl(), aes(Aes::default())] {
         let named = |app_id| client.clone().with_app_id(app_id);
         assert!(echoes(&mut pair(&named("app-1"), &server)));

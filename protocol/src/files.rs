@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::rpc::{AddressError, RpcAddress};
+use crate::jvm::{AddressError, RpcAddress};
 
 /// A stream on a server: `spark://host:port/files/name`.
 ///

@@ -5,7 +5,7 @@ use super::graph::{
     Class, ENDPOINT_REF, Field, FieldType, Graph, Id, Instance, Node, Primitive, Slot, flag,
 };
 use super::{JavaRef, JavaValue};
-use crate::rpc::EndpointAddress;
+use crate::jvm::EndpointAddress;
 
 impl JavaValue {
     /// `null`.

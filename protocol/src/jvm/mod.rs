@@ -1,10 +1,14 @@
 //! Java serialization, as data. No class is loaded, and nothing in a stream is run.
+//!
+//! The addresses of RPC are here too, since a JVM sends them as values.
 
+mod address;
 mod build;
 mod build_collection;
 mod collection;
 #[cfg(feature = "deploy")]
 pub mod deploy;
+pub(crate) mod dialect;
 mod enumeration;
 mod graph;
 #[cfg(feature = "serde")]
@@ -21,7 +25,10 @@ use std::fmt;
 
 use thiserror::Error;
 
+pub use address::{AddressError, EndpointAddress, RpcAddress};
 pub use build::JavaObject;
+use dialect::CHECK_EXISTENCE;
+pub use dialect::Dialect;
 #[cfg(feature = "serde")]
 pub(crate) use graph::MAGIC;
 use graph::{Graph, Node, Slot};
@@ -29,7 +36,6 @@ use graph::{Graph, Node, Slot};
 pub use typed::MappingError;
 pub use view::JavaRef;
 
-use crate::rpc::dialect::CHECK_EXISTENCE;
 use crate::wire::FieldError;
 
 /// A value as a JVM serializes it: an inert graph, which may share parts and have cycles.

@@ -5,8 +5,7 @@ use super::graph::{
     ENDPOINT_REF, Graph, Instance, MODULE_PROXY, Node, Primitive, SERIALIZABLE_BUFFER, Slot,
 };
 use crate::Printable;
-use crate::jvm::utf;
-use crate::rpc::{EndpointAddress, RpcAddress};
+use crate::jvm::{EndpointAddress, RpcAddress, utf};
 
 /// A place in a [`JavaValue`](super::JavaValue). Each `as_` method gives `None` for a value of
 /// another kind, and none tells a primitive from its box.

@@ -8,8 +8,7 @@ use super::graph::{
     Class, FIRST_HANDLE, FieldType, Graph, Id, Instance, MAGIC, MODULE_PROXY, Node, Slot, flag, tag,
 };
 use super::{JavaError, JavaValue};
-use crate::jvm::utf;
-use crate::rpc::Dialect;
+use crate::jvm::{Dialect, utf};
 
 impl JavaValue {
     pub(crate) fn write(&self, dialect: &Dialect, out: &mut Vec<u8>) -> Result<(), JavaError> {

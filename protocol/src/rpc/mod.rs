@@ -39,8 +39,6 @@
 //! ```
 
 mod action;
-mod address;
-pub(crate) mod dialect;
 mod dialects;
 mod envelope;
 mod error;
@@ -50,16 +48,18 @@ mod link;
 mod outbox;
 mod outgoing;
 mod payload;
+mod probe;
 mod router;
 
 #[cfg(feature = "serde")]
 pub use crate::jvm::MappingError;
 #[cfg(feature = "deploy")]
 pub use crate::jvm::deploy;
-pub use crate::jvm::{JavaError, JavaLimits, JavaObject, JavaRef, JavaValue};
+pub use crate::jvm::{
+    AddressError, Dialect, EndpointAddress, JavaError, JavaLimits, JavaObject, JavaRef, JavaValue,
+    RpcAddress,
+};
 pub use action::{LinkAction, LinkToken};
-pub use address::{AddressError, EndpointAddress, RpcAddress};
-pub use dialect::{Dialect, Probe};
 pub use dialects::Dialects;
 pub use envelope::{Envelope, EnvelopeError};
 pub use error::LinkError;
@@ -69,4 +69,5 @@ pub use link::{Link, Routed};
 pub use outbox::{Choice, Outbox, OutboxAction};
 pub use outgoing::{Outgoing, Recipient};
 pub use payload::{Payload, PayloadError};
+pub use probe::Probe;
 pub use router::{RouteError, Router, VERIFIER};

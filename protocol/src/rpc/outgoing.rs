@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::dialect::ANY_PEER;
 use super::{
     Dialect, EndpointAddress, Envelope, EnvelopeError, JavaValue, Payload, PayloadError, RpcAddress,
 };
+use crate::jvm::dialect::ANY_PEER;
 
 /// A remote endpoint, with the envelope that all messages to it share. Cloning is cheap.
 #[derive(Debug, Clone)]

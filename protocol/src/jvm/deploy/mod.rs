@@ -22,8 +22,7 @@ mod parts;
 use serde::{Deserialize, Serialize};
 
 pub use self::parts::*;
-use crate::jvm::JavaValue;
-use crate::rpc::{EndpointAddress, RpcAddress};
+use crate::jvm::{EndpointAddress, JavaValue, RpcAddress};
 
 /// A message, which converts into a [`JavaValue`] and is read with [`JavaValue::to_typed`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

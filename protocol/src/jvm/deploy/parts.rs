@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::rpc::EndpointAddress;
+use crate::jvm::EndpointAddress;
 
 /// Resources such as GPUs, by name.
 pub type Resources = BTreeMap<String, ResourceInformation>;

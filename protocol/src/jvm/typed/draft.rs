@@ -8,8 +8,7 @@ use bytes::BufMut;
 use super::{EXCEPTION, MappingError, Result};
 use crate::jvm::enumeration::spark_names;
 use crate::jvm::graph::{Primitive, SERIALIZABLE_BUFFER};
-use crate::jvm::{JavaObject, JavaValue};
-use crate::rpc::EndpointAddress;
+use crate::jvm::{EndpointAddress, JavaObject, JavaValue};
 
 #[derive(Debug)]
 pub(super) enum Draft {

@@ -32,7 +32,7 @@ impl JavaValue {
     /// | `u16` and `u32`; `u64` and `usize` | `int`; `long`. The number must fit |
     /// | `Option`, tuples, `()` | Scala's |
     /// | Sequences and sets; maps | A Scala `List`; an immutable Scala `Map` |
-    /// | [`EndpointAddress`](crate::rpc::EndpointAddress), [`RpcAddress`](crate::rpc::RpcAddress) | `RpcEndpointRef`, `RpcAddress` |
+    /// | [`EndpointAddress`](super::EndpointAddress), [`RpcAddress`](super::RpcAddress) | `RpcEndpointRef`, `RpcAddress` |
     /// | A newtype struct named as one of the types of [`from_json`](Self::from_json) | That type |
     ///
     /// A variant may also be named as a whole class, or wrap a struct that is.

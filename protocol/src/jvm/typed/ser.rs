@@ -4,10 +4,9 @@ use serde::ser::{self, Serialize, Serializer};
 
 use super::draft::{Draft, primitive_named};
 use super::{ENDPOINT_ADDRESS, MappingError, Result, names_class, variant_class};
-use crate::jvm::JavaValue;
 use crate::jvm::enumeration::spark_names;
 use crate::jvm::graph::Primitive;
-use crate::rpc::EndpointAddress;
+use crate::jvm::{EndpointAddress, JavaValue};
 
 #[derive(Default)]
 pub(super) struct Drafter {

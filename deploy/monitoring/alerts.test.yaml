@@ -7,6 +7,8 @@ tests:
       - {series: 'up{job="flintwire-shuffle", instance="bad"}', values: 0x20}
       - {series: 'flintwire_shuffle_unavailable_roots{instance="good"}', values: 0x20}
       - {series: 'flintwire_shuffle_unavailable_roots{instance="bad"}', values: 1x20}
+      - {series: 'flintwire_shuffle_disk_hung{instance="good", disk="/mnt/1"}', values: 0x19 1}
+      - {series: 'flintwire_shuffle_disk_hung{instance="bad", disk="/mnt/1"}', values: 1x20}
       - {series: 'flintwire_shuffle_store_writable{instance="good"}', values: 1x18 0 0}
       - {series: 'flintwire_shuffle_store_writable{instance="bad"}', values: 0x20}
       - {series: 'flintwire_shuffle_stores_set_aside{instance="good"}', values: 0x20}
@@ -30,4 +32,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{instance="bad"}', value: 9}
+          - {labels: '{instance="bad"}', value: 10}

@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use a shuffle directory. Its /health page names the directory and the cause."
 
+      - alert: ShuffleDiskHung
+        expr: flintwire_shuffle_disk_hung > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.disk }} on {{ $labels.instance }} is not answering, so Spark recomputes the blocks there. Repair it, or take it out of Spark's local directories."
+
       - alert: ShuffleStoreNotWritable
         expr: flintwire_shuffle_store_writable == 0
         for: 5m

@@ -4,6 +4,7 @@
 pub mod block_fetch;
 pub mod block_message;
 pub mod connection;
+pub mod disks;
 pub mod envelope;
 pub mod frame_decoder;
 pub mod gcm_records;

@@ -55,6 +55,8 @@ pub mod blocks;
 pub mod conf;
 #[cfg(feature = "connection")]
 pub mod connection;
+#[cfg(feature = "blocks")]
+pub mod disks;
 #[cfg(feature = "rpc")]
 pub mod files;
 #[cfg(feature = "rpc")]

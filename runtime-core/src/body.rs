@@ -7,7 +7,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use futures::AsyncRead;
 
-use crate::disk::{CachedPrefix, ReadQueue};
+use crate::disk::{BodyFile, CachedPrefix};
 
 /// The content of a chunk, a stream or an upload: bytes in memory, a file range or a reader.
 ///
@@ -28,10 +28,9 @@ pub struct Body {
 pub(crate) enum Source {
     Memory(Bytes),
     File {
-        file: Arc<File>,
+        file: BodyFile,
         start: u64,
         cached: Option<CachedPrefix>,
-        queue: Option<Arc<dyn ReadQueue>>,
     },
     Reader(Pin<Box<dyn AsyncRead + Send>>),
 }
@@ -56,10 +55,9 @@ impl Body {
     pub fn file_range(file: impl Into<Arc<File>>, range: Range<u64>) -> Self {
         Self {
             source: Source::File {
-                file: file.into(),
+                file: BodyFile::new(file.into()),
                 start: range.start,
                 cached: None,
-                queue: None,
             },
             len: range.end.saturating_sub(range.start),
         }

@@ -36,7 +36,7 @@ pub use chunk_streams::ChunkStreams;
 pub use client::{Client, ConnectionId, ResponseFuture};
 pub use conf::{ProcessEnvironment, SparkConf};
 pub use config::Config;
-pub use disk::{QueuedRead, ReadQueue};
+pub use disk::{DiskJob, JobOutcome, ReadQueue, is_shortage};
 pub use error::{ConnectError, Error, Failure};
 pub use files::FileServer;
 pub use flintwire_protocol as protocol;

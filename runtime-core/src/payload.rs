@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use futures::{AsyncRead, FutureExt};
 
 use crate::body::Source;
-use crate::disk::{self, CachedPrefix, ReadQueue, os};
+use crate::disk::{self, BodyFile, CachedPrefix, ReadQueue, os};
 use crate::runtime::Socket;
 use crate::{Body, Transport};
 
@@ -48,10 +48,9 @@ enum Payload {
 }
 
 struct FileRange {
-    file: Arc<File>,
+    file: BodyFile,
     start: u64,
     cached: Option<CachedPrefix>,
-    queue: Option<Arc<dyn ReadQueue>>,
     sendfile_works: bool,
     filling: Option<BoxFuture<'static, io::Result<u64>>>,
     reading: Option<BoxFuture<'static, io::Result<Bytes>>>,
@@ -84,16 +83,16 @@ impl Body {
             file,
             start,
             cached,
-            ..
         } = &mut self.source
         else {
             return Ok(());
         };
         if self.len <= BATCH_UP_TO {
             let buffer = vec![0; self.len as usize];
-            self.source = Source::Memory(disk::finish_read(file, *start, buffer, 0)?);
+            self.source = Source::Memory(disk::finish_read(file.get(), *start, buffer, 0)?);
         } else {
-            let filled = disk::fill_cache_or_fail(file, *start, self.len.min(PRELOAD_WINDOW))?;
+            let filled =
+                disk::fill_cache_or_fail(file.get(), *start, self.len.min(PRELOAD_WINDOW))?;
             *cached = Some(CachedPrefix::new(filled));
         }
         Ok(())
@@ -106,10 +105,12 @@ impl Body {
             file,
             start,
             cached,
-            ..
         } = &mut self.source
         else {
             return true;
+        };
+        let Some(file) = file.on_event_loop() else {
+            return false;
         };
         if self.len > BATCH_UP_TO {
             let len = self.len.min(SENDFILE_WINDOW);
@@ -127,21 +128,17 @@ impl Body {
     /// Has whatever of a file range still needs a disk read in `queue`, and not on the runtime's
     /// blocking threads. Any other body is left as it is.
     pub fn read_on(&mut self, queue: &Arc<impl ReadQueue + 'static>) {
-        if let Source::File { queue: own, .. } = &mut self.source {
-            *own = Some(queue.clone());
+        if let Source::File { file, .. } = &mut self.source {
+            file.queue = Some(queue.clone());
         }
     }
 
     /// Reads a small file range now, so that it joins the batch.
     pub(crate) async fn load(self, transport: &Transport) -> io::Result<SessionBody<PayloadToken>> {
         match self.source {
-            Source::File {
-                file, start, queue, ..
-            } if self.len <= BATCH_UP_TO => {
-                let read = transport
-                    .read_file_on(queue.as_ref(), &file, start, self.len as usize)
-                    .await;
-                transport.close_file(file);
+            Source::File { file, start, .. } if self.len <= BATCH_UP_TO => {
+                let read = transport.read_file(&file, start, self.len as usize).await;
+                file.close(transport);
                 read.map(SessionBody::Bytes)
             }
             _ => self.check(transport),
@@ -156,14 +153,14 @@ impl Body {
                 file,
                 start,
                 cached,
-                queue,
             } => {
-                disk::check_range(&file, start, self.len)?;
+                if let Some(file) = file.on_event_loop() {
+                    disk::check_range(file, start, self.len)?;
+                }
                 Payload::File(FileRange {
                     file,
                     start,
                     cached,
-                    queue,
                     sendfile_works: true,
                     filling: None,
                     reading: None,
@@ -233,7 +230,7 @@ impl Drop for PayloadToken {
         match self.0.take().map(|boxed| *boxed) {
             Some((Payload::File(range), transport)) => {
                 drop((range.filling, range.reading));
-                transport.close_file(range.file);
+                range.file.close(&transport);
             }
             Some((reader, transport)) => transport.spawn(async move { drop(reader) }),
             None => {}
@@ -250,7 +247,8 @@ impl FileRange {
         socket: &mut dyn Socket,
         (offset, remaining): (u64, u64),
     ) -> Option<Poll<usize>> {
-        if !self.sendfile_works || self.reading.is_some() {
+        let is_kept_away = self.filling.is_none() && self.file.on_event_loop().is_none();
+        if !self.sendfile_works || self.reading.is_some() || is_kept_away {
             return None;
         }
         let len = match self.poll_cached(cx, transport, offset, remaining) {
@@ -262,7 +260,7 @@ impl FileRange {
             Poll::Pending => return Some(Poll::Pending),
         };
         match socket.poll_write_fd(cx, &mut |fd| {
-            os::sendfile(fd, &self.file, self.start + offset, len)
+            os::sendfile(fd, self.file.get(), self.start + offset, len)
         }) {
             Some(Poll::Pending) => Some(Poll::Pending),
             Some(Poll::Ready(Ok(sent @ 1..))) => Some(Poll::Ready(sent)),
@@ -286,14 +284,11 @@ impl FileRange {
             return Poll::Ready(len);
         }
         let (start, mut len) = (self.start + offset, remaining.min(SENDFILE_WINDOW));
-        let queue = self.queue.as_ref();
-        if self.filling.is_some()
-            || disk::is_stalled(queue)
-            || !disk::looks_cached(&self.file, start, len)
-        {
+        if self.filling.is_some() || !disk::looks_cached(self.file.get(), start, len) {
             let filling = self.filling.get_or_insert_with(|| {
                 let (file, len) = (self.file.clone(), remaining.min(FILL_WINDOW));
-                transport.blocking_on(queue, move || os::fill_cache(&file, start, len))
+                let fill = move |file: &File| os::fill_cache(file, start, len);
+                file.blocking(transport.clone(), fill).boxed()
             });
             len = ready!(filling.poll_unpin(cx)).unwrap_or(0);
             self.filling = None;
@@ -312,13 +307,8 @@ impl FileRange {
         let reading = self.reading.get_or_insert_with(|| {
             let (transport, file, offset) =
                 (transport.clone(), self.file.clone(), self.start + offset);
-            let (queue, len) = (self.queue.clone(), remaining.min(FILE_PIECE) as usize);
-            async move {
-                transport
-                    .read_file_on(queue.as_ref(), &file, offset, len)
-                    .await
-            }
-            .boxed()
+            let len = remaining.min(FILE_PIECE) as usize;
+            async move { transport.read_file(&file, offset, len).await }.boxed()
         });
         let piece = ready!(reading.poll_unpin(cx));
         self.reading = None;

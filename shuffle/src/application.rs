@@ -14,7 +14,7 @@ pub struct AppInfo {
     pub app_id: String,
     /// Its registered executors.
     pub executors: BTreeSet<String>,
-    /// Their directories as they spelled them, and its merge directories.
+    /// The directories that it has registered and that may hold its blocks, as it spelled them.
     pub dirs: BTreeSet<String>,
     /// Whether it has a secret of its own.
     pub has_secret: bool,
@@ -22,13 +22,13 @@ pub struct AppInfo {
     pub confined_to: Vec<PathBuf>,
     /// When it was added, or its first executor registered.
     pub first_seen: SystemTime,
-    /// When it was last added, registered with, fetched from or found written to.
+    /// When it was last added or named in a request, or its files were found to have been used.
     pub last_used: SystemTime,
     /// What its directories hold, if that was asked for.
     pub disk_use: Option<DiskUse>,
 }
 
-/// The files in an application's directories: those that are there, or those that were deleted.
+/// The blocks in an application's directories: those that are there, or those that were deleted.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DiskUse {

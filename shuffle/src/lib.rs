@@ -10,9 +10,11 @@
 
 #[cfg(feature = "service")]
 mod application;
+#[cfg(feature = "service")]
+mod cleanup;
 mod client;
 #[cfg(feature = "service")]
-mod disk;
+mod disks;
 #[cfg(feature = "service")]
 mod error;
 #[cfg(feature = "handler")]
@@ -21,6 +23,12 @@ mod handler;
 mod merge;
 #[cfg(feature = "handler")]
 mod metrics;
+#[cfg(feature = "service")]
+mod paths;
+#[cfg(feature = "service")]
+mod read;
+#[cfg(feature = "service")]
+mod registry;
 #[cfg(feature = "service")]
 mod service;
 

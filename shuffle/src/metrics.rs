@@ -1,4 +1,4 @@
-//! Prometheus metrics. Labels come from fixed lists, so no peer can add a series.
+//! Prometheus metrics. Labels come from fixed lists and from the names of disks, so no peer can add a series.
 
 use std::time::Instant;
 

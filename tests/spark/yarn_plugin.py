@@ -81,8 +81,13 @@ def applications_are_relayed(cluster: Cluster) -> None:
 def state_is_temporary_without_recovery(cluster: Cluster) -> None:
     node = cluster.add_node(HOST, {"yarn.nodemanager.recovery.enabled": "false"})
     node.start()
+    node.start_application(app(1), "kept-off-the-disk")
+    kill_child(node)
     [state] = node.dir.glob("tmp/flintwire-*")
     check("the temporary state is private", state.stat().st_mode & 0o077 == 0)
+    store = (state / "executors.redb").read_bytes()
+    check("it holds the application", app(1).encode() in store)
+    check("but not its secret", b"kept-off-the-disk" not in store)
     node.kill()
     wait_until("a killed NodeManager's child ends", lambda: not node.service_pid())
     check("it has deleted that state", not state.exists())

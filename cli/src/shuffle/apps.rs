@@ -43,7 +43,7 @@ pub(crate) enum Args {
         app_id: String,
         #[command(flatten)]
         state: State,
-        /// Also delete its directories
+        /// Also delete its blocks, and then its empty folders
         #[arg(long)]
         delete_files: bool,
     },

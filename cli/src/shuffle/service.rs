@@ -46,7 +46,10 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let mut parent = args.supervised.then(greet).transpose()?;
     let transport = transport(&conf, args.per_app_secrets)?;
     let config = ServiceConfig::new(args.state_dir, roots(args.root, &conf)?).with_spark(&conf)?;
-    let config = config.per_app_secrets(args.per_app_secrets);
+    let mut config = config.per_app_secrets(args.per_app_secrets);
+    if let Some(parent) = &mut parent {
+        config = parent.add_running(config, args.per_app_secrets);
+    }
     let address = listen_address(&args.listen, &conf)?;
     let http = match args.http {
         Some(address) => Some(

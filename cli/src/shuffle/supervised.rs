@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
-use std::{fs, io, thread};
+use std::{fs, io, mem, thread};
 
 use anyhow::{Context, Result, anyhow};
 use flintwire_protocol::Printable;
-use flintwire_shuffle::{Admin, AppConfig};
+use flintwire_shuffle::{Admin, AppConfig, ServiceConfig};
 use flintwire_tokio::SparkConf;
 use rustix::process::{Signal, getpid, kill_process};
 use serde::Deserialize;
@@ -28,6 +28,7 @@ pub(super) struct Parent {
     has_gone: Arc<AtomicBool>,
     /// Serves the parent's next child, but nobody once the parent has gone.
     temporary_state: Option<PathBuf>,
+    running: Vec<Command>,
 }
 
 impl Parent {
@@ -55,16 +56,36 @@ impl Parent {
             lines: Some(lines),
             has_gone,
             temporary_state: greeting.temporary_state.then(|| state_dir.into()),
+            running: greeting.running,
         })
+    }
+
+    /// Adds the applications that are running, whose executors must not find their secrets missing.
+    pub(super) fn add_running(
+        &mut self,
+        mut config: ServiceConfig,
+        needs_secrets: bool,
+    ) -> ServiceConfig {
+        for command in mem::take(&mut self.running) {
+            // The parent has been told, or will be, why an application cannot be added.
+            if let Command::Add(app) = command
+                && let Ok(settings) = app.config(needs_secrets, self.temporary_state.is_some())
+            {
+                config = config.application(app.app_id, settings);
+            }
+        }
+        config
     }
 
     /// Answers the greeting, and carries out commands from now on.
     pub(super) fn obey(&mut self, admin: Admin, needs_secrets: bool) -> Result<()> {
         let lines = self.lines.take().into_iter().flatten();
+        let is_temporary = self.temporary_state.is_some();
         output::line("ok")?;
         spawn("parent-commands", move || {
             for line in lines {
-                let done = parse(&line).and_then(|it: Command| it.run(&admin, needs_secrets));
+                let done = parse(&line)
+                    .and_then(|it: Command| it.run(&admin, needs_secrets, is_temporary));
                 // A parent that cannot be answered has gone, which the end of the input shows.
                 let _ = match done {
                     Ok(()) => output::line("ok"),
@@ -93,42 +114,49 @@ struct Greeting {
     /// Spark's keys. Some are passwords, which a command line would show to every user.
     conf: BTreeMap<String, String>,
     temporary_state: bool,
+    running: Vec<Command>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Command {
-    Add {
-        app_id: String,
-        service_data: String,
-        dirs: Vec<PathBuf>,
-    },
-    Remove {
-        app_id: String,
-    },
+    Add(Application),
+    Remove { app_id: String },
+}
+
+#[derive(Deserialize)]
+struct Application {
+    app_id: String,
+    service_data: String,
+    dirs: Vec<PathBuf>,
 }
 
 impl Command {
-    fn run(self, admin: &Admin, needs_secrets: bool) -> Result<()> {
+    fn run(self, admin: &Admin, needs_secrets: bool, is_state_temporary: bool) -> Result<()> {
         match self {
-            Self::Add {
-                app_id,
-                service_data,
-                dirs,
-            } => {
-                let data = ServiceData::read(service_data);
-                let mut config = AppConfig::default().confine_to(dirs);
-                if needs_secrets {
-                    config = config.secret(data.secret.context(
-                        "the application has no secret: run it with spark.authenticate=true",
-                    )?);
-                }
-                admin.add_application(&app_id, config.persistent(data.may_be_stored))?;
+            Self::Add(app) => {
+                admin
+                    .add_application(&app.app_id, app.config(needs_secrets, is_state_temporary)?)?;
             }
             // YARN deletes the files, and also reports applications that are not Spark's.
             Self::Remove { app_id } => drop(admin.end_application(&app_id, false)?),
         }
         Ok(())
+    }
+}
+
+impl Application {
+    /// A temporary state directory outlives a kill of both processes, so it gets no secret.
+    fn config(&self, needs_secrets: bool, is_state_temporary: bool) -> Result<AppConfig> {
+        let data = ServiceData::read(self.service_data.clone());
+        let config = (AppConfig::default().confine_to(&self.dirs))
+            .persistent(data.may_be_stored)
+            .persistent_secret(!is_state_temporary);
+        if !needs_secrets {
+            return Ok(config);
+        }
+        let missing = "the application has no secret: run it with spark.authenticate=true";
+        Ok(config.secret(data.secret.context(missing)?))
     }
 }
 

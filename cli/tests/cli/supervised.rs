@@ -64,15 +64,22 @@ fn a_secret_is_needed_and_kept_only_if_the_service_authenticates() {
 }
 
 #[test]
-fn temporary_state_outlives_the_child_but_not_the_parent() {
+fn temporary_state_holds_no_secret_and_outlives_the_child_but_not_the_parent() {
     let dir = tempfile::tempdir().unwrap();
     let mut service = Supervised::start(dir.path(), true, true);
-    assert_eq!(service.add("app", "secret"), "ok");
+    assert_eq!(service.add("app", "hunter2"), "ok");
     send_signal(&service.child, Signal::TERM);
     wait_until(|| service.child.try_wait().unwrap().is_some());
 
-    let service = Supervised::start(dir.path(), true, true);
-    assert_eq!(applications(dir.path()).len(), 1);
+    let store = std::fs::read(dir.path().join("state/executors.redb")).unwrap();
+    assert!(!String::from_utf8_lossy(&store).contains("hunter2"));
+    assert_eq!(applications(dir.path())[0]["has_secret"], false);
+
+    // The next child has the secret before it listens.
+    let running = [add_line("refused", ""), add_line("app", "hunter2")];
+    let service = Supervised::start_with(dir.path(), true, true, &running);
+    let apps = applications(dir.path());
+    assert!(apps.len() == 1 && apps[0]["has_secret"] == true);
     service.end();
     assert!(!dir.path().join("state").exists());
 }
@@ -99,6 +106,15 @@ struct Supervised {
 
 impl Supervised {
     fn start(dir: &Path, authenticates: bool, temporary_state: bool) -> Self {
+        Self::start_with(dir, authenticates, temporary_state, &[])
+    }
+
+    fn start_with(
+        dir: &Path,
+        authenticates: bool,
+        temporary_state: bool,
+        running: &[Value],
+    ) -> Self {
         let mut command = flintwire(&["shuffle-service", "--supervised", "--listen=127.0.0.1:0"]);
         command.arg("--root").arg(dir);
         command.arg("--state-dir").arg(dir.join("state"));
@@ -108,14 +124,14 @@ impl Supervised {
         let output = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut service = Self { child, output };
         let conf = json!({"spark.authenticate": authenticates.to_string()});
-        let greeting = json!({"conf": conf, "temporary_state": temporary_state});
+        let greeting =
+            json!({"conf": conf, "temporary_state": temporary_state, "running": running});
         assert_eq!(service.ask(greeting), "ok");
         service
     }
 
     fn add(&mut self, app_id: &str, data: &str) -> String {
-        let dirs = [format!("/appcache/{app_id}")];
-        self.ask(json!({"add": {"app_id": app_id, "service_data": data, "dirs": dirs}}))
+        self.ask(add_line(app_id, data))
     }
 
     fn ask(&mut self, line: Value) -> String {
@@ -128,6 +144,11 @@ impl Supervised {
     fn end(mut self) {
         assert!(self.child.wait().unwrap().success());
     }
+}
+
+fn add_line(app_id: &str, data: &str) -> Value {
+    let dirs = [format!("/appcache/{app_id}")];
+    json!({"add": {"app_id": app_id, "service_data": data, "dirs": dirs}})
 }
 
 fn applications(dir: &Path) -> Vec<Value> {

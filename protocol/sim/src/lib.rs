@@ -5,6 +5,7 @@
 //! sets two sessions asking and answering at once, and checks that they make progress.
 
 mod calls;
+mod disks;
 mod duel;
 mod fetching;
 mod ledger;
@@ -16,6 +17,7 @@ mod script;
 mod transcript;
 
 pub use calls::{Calls, Event, one_ways};
+pub use disks::{DiskScript, ModelDisk, ModelJob};
 pub use duel::{Duel, Ending};
 pub use fetching::{FetchOp, FetchScript, FetchTally};
 pub use linking::{LinkScript, LinkTally};

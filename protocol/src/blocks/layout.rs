@@ -47,12 +47,21 @@ impl DirLayout {
     /// Where the file of this name belongs. The name is not checked: one with a separator in it
     /// gives a path elsewhere.
     pub fn path(&self, file_name: &str) -> PathBuf {
-        // The minimum `i32` has no absolute value, and Spark makes it 0.
-        let hash = java_hash(file_name).checked_abs().unwrap_or(0) as usize;
+        let hash = spark_hash(file_name);
         let dir = &self.dirs[hash % self.dirs.len()];
         let sub_dir = hash / self.dirs.len() % self.sub_dirs as usize;
         Path::new(dir).join(format!("{sub_dir:02x}/{file_name}"))
     }
+
+    /// The position, among [`dirs`](Self::dirs), of the one in which the file of this name belongs.
+    pub fn dir_index(&self, file_name: &str) -> usize {
+        spark_hash(file_name) % self.dirs.len()
+    }
+}
+
+fn spark_hash(file_name: &str) -> usize {
+    // The minimum `i32` has no absolute value, and Spark makes it 0.
+    java_hash(file_name).checked_abs().unwrap_or(0) as usize
 }
 
 /// Java's `String.hashCode`.

@@ -28,6 +28,6 @@ pub use index::ShuffleIndex;
 pub use layout::DirLayout;
 pub use message::{BlockMessage, Corruption};
 pub use serve::{
-    BlockCommand, BlockRead, BlockServer, BlockStream, ReadAhead, Refusal, StreamLimits,
-    StreamOwner, StreamTable,
+    BlockCommand, BlockRead, BlockServer, BlockStream, PlannedRead, ReadAhead, Refusal,
+    StreamLimits, StreamOwner, StreamTable,
 };

@@ -11,6 +11,7 @@ use proptest::prelude::*;
 struct Service {
     server: BlockServer<u8>,
     ahead: ReadAhead<i64>,
+    app_id: &'static str,
     now: Instant,
     is_cold: fn(i64) -> bool,
 }
@@ -20,6 +21,7 @@ impl Service {
         Self {
             server: BlockServer::new(StreamLimits::default(), 0),
             ahead: ReadAhead::new(limit),
+            app_id: "app",
             now: Instant::now(),
             is_cold,
         }
@@ -32,7 +34,7 @@ impl Service {
 
     fn open_names(&mut self, connection: u8, block_ids: Vec<String>) -> i64 {
         let request = BlockMessage::OpenBlocks {
-            app_id: "app".into(),
+            app_id: self.app_id.into(),
             exec_id: "1".into(),
             block_ids,
         };
@@ -57,18 +59,15 @@ impl Service {
             }
             None => (self.is_cold)(map_of(&block)),
         };
-        let mut batch = Vec::new();
-        if is_due {
-            (self.ahead).plan(&self.server, &connection, &block, self.now, |next| {
-                let map = map_of(&next);
-                batch.push(next);
-                map
-            });
-        }
-        if let Some(miss) = batch.iter().find(|next| (self.is_cold)(map_of(next))) {
-            self.ahead.handle_miss(miss);
-        }
-        (early.is_some(), batch.iter().map(map_of).collect())
+        let batch = match is_due {
+            true => self.ahead.plan(&self.server, &connection, &block),
+            false => Vec::new(),
+        };
+        let maps = Vec::from_iter(batch.iter().map(|next| map_of(next.block())));
+        let started =
+            (batch.into_iter().zip(&maps)).map(|(next, &map)| (next, map, (self.is_cold)(map)));
+        self.ahead.handle_started(started, self.now);
+        (early.is_some(), maps)
     }
 }
 
@@ -121,12 +120,24 @@ fn the_reads_of_stalled_peers_expire_and_make_room() {
         service.ask(connection, stream, 0).1.len()
     };
     let batches = Vec::from_iter((0..20).map(|connection| start(&mut service, connection)));
-    assert_eq!((&batches[..3], batches[19]), (&[16, 12, 9][..], 0));
+    assert_eq!((&batches[..3], batches[19]), (&[16, 8, 4][..], 0));
 
     let (held, second) = (service.ahead.held(), Duration::from_secs(1));
     assert!(service.ahead.expire(service.now + 2 * second).is_empty());
     assert_eq!(service.ahead.expire(service.now + 3 * second).len(), held);
     assert_eq!(start(&mut service, 20), 16);
+}
+
+#[test]
+fn an_application_with_many_connections_leaves_another_a_whole_batch() {
+    let mut service = Service::new(512, |_| true);
+    for connection in 0..64 {
+        let stream = service.open(connection, 0..100);
+        service.ask(connection, stream, 0);
+    }
+    service.app_id = "other";
+    let stream = service.open(64, 0..100);
+    assert_eq!(service.ask(64, stream, 0).1.len(), 32);
 }
 
 proptest! {

@@ -10,14 +10,14 @@ fn run_jobs(node: &mut Node) -> Vec<Vec<String>> {
     while let Some(job) = node.merger.poll_job() {
         let mut steps = Vec::new();
         node.merger.handle_done(job.run(|owner, step| {
-            let (verb, merge) = match step {
-                MergeStep::Append { merge, .. } => ("append", merge),
-                MergeStep::Seal { merge, .. } => ("seal", merge),
-                MergeStep::Record(merge) => ("record", merge),
-                MergeStep::Delete(merge) => ("delete", merge),
+            let (verb, shuffle_id) = match step {
+                MergeStep::Append { merge, .. } => ("append", merge.shuffle_id),
+                MergeStep::Seal { merge, .. } => ("seal", merge.shuffle_id),
+                MergeStep::Record(merge) => ("record", merge.shuffle_id),
+                MergeStep::Delete(last) => ("delete", *last.keys().next().unwrap()),
                 MergeStep::DeleteAll => panic!("no attempt was replaced"),
             };
-            steps.push(format!("{verb} {}/{}", owner.app_id, merge.shuffle_id));
+            steps.push(format!("{verb} {}/{shuffle_id}", owner.app_id));
             Ok(())
         }));
         jobs.push(steps);
@@ -79,7 +79,7 @@ fn finalizing_one_shuffle_leaves_the_blocks_of_others_to_be_written_when_memory_
     }
     node.finalize(TARGET).unwrap();
 
-    let mut arriving = node.merger.buffers().block(200 << 10);
+    let mut arriving = node.merger.buffer(APP, 200 << 10);
     arriving.extend(&[0; 200 << 10]);
     assert_eq!(
         run_jobs(&mut node),
@@ -111,12 +111,35 @@ fn a_pusher_whose_write_is_under_way_hears_that_its_attempt_has_ended() {
 fn a_higher_merge_id_deletes_the_lower_ones_and_not_itself() {
     let mut node = Node::new(MergeConfig::default());
     node.offer(at(3), (0, 4), b"a").unwrap();
-    let mut deleted = Vec::new();
+    let mut deleted = Vec::<i32>::new();
     let _finished = node.merger.poll_job().unwrap().run(|_, step| {
-        if let MergeStep::Delete(merge) = step {
-            deleted.push(merge.merge_id);
+        if let MergeStep::Delete(last) = step {
+            deleted.extend(last.values().copied());
         }
         Ok(())
     });
     assert_eq!(deleted, [2]);
+}
+
+#[test]
+fn a_thousand_removals_take_two_listings_and_hold_up_no_other_application() {
+    let mut node = Node::new(MergeConfig::default());
+    for shuffle_id in 0..1000 {
+        node.push(of_shuffle(shuffle_id), 0, b"a").unwrap();
+        node.finalize(of_shuffle(shuffle_id)).unwrap();
+    }
+    let mut jobs = Vec::new();
+    for shuffle_id in 0..1000 {
+        node.merger.remove_shuffle(of_shuffle(shuffle_id)).unwrap();
+        jobs.extend(node.merger.poll_job());
+    }
+    let [first] = <[_; 1]>::try_from(jobs).unwrap();
+
+    node.merger.register(OTHER.app_id, -1, 0);
+    node.push(OTHER, 0, b"a").unwrap();
+    assert_eq!(node.finalize(OTHER), Ok(vec![(4, vec![0])]));
+
+    node.merger.handle_done(node.disk.run(first, None));
+    assert!(node.run_job(None) && !node.run_job(None));
+    assert_eq!(node.file_count(), 3);
 }

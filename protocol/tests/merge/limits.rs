@@ -50,7 +50,7 @@ fn as_the_disk_falls_behind_pushes_first_wait_and_are_then_refused() {
 #[test]
 fn nobody_waits_for_a_stalled_disk_until_it_moves_again() {
     let (mut node, job) = node_with_a_job_under_way();
-    node.merger.handle_slow_disk();
+    node.merger.handle_slow_disk(TARGET);
     assert_eq!(node.offer(TARGET, (0, 5), BLOCK), Ok(None));
     let done = node.disk.run(job, None);
     node.merger.handle_done(done);
@@ -83,7 +83,7 @@ fn node_with_a_job_under_way() -> (Node, MergeJob<i32>) {
 fn memory_follows_the_bytes_received_and_a_huge_block_takes_none() {
     let mut node = with_a_mebibyte();
     for (len, most) in [(256 << 10, 3 * BLOCK.len()), (u64::MAX, 0)] {
-        let mut block = node.merger.buffers().block(len);
+        let mut block = node.merger.buffer(APP, len);
         block.extend(BLOCK);
         assert!(node.merger.stats().buffered_bytes <= most);
     }
@@ -97,7 +97,7 @@ fn memory_follows_the_bytes_received_and_a_huge_block_takes_none() {
 
 #[test]
 fn finalizing_makes_room_for_more_partitions() {
-    let mut node = Node::new(MergeConfig::default().max_open_partitions(2));
+    let mut node = Node::new(MergeConfig::default().max_open_partitions(4));
     let outcomes = [0, 1, 2].map(|reduce| node.offer(TARGET, (0, reduce), b"a").map(drop));
     assert_eq!(outcomes, [Ok(()), Ok(()), Err(NoRoom("open partitions"))]);
     assert!(node.offer(TARGET, (1, 1), b"a").is_ok());
@@ -116,9 +116,9 @@ fn maps_and_shuffles_cannot_be_added_for_ever() {
     assert!(node.finalize(TARGET).is_ok());
 
     let mut node = Node::new(config);
-    let target = |shuffle_id| MergeTarget::new(APP, -1, ShuffleMergeId::new(shuffle_id, 0));
-    let refusal = (0..100).find_map(|id| node.finalize(target(id)).err());
+    let refusal = (0..100).find_map(|id| node.finalize(of_shuffle(id << 16)).err());
     assert_eq!(refusal, Some(NoRoom("bookkeeping")));
+    assert_eq!(node.merger.remove_shuffle(of_shuffle(0)), Ok(()));
 }
 
 #[test]
@@ -127,4 +127,45 @@ fn with_a_threshold_of_zero_one_failed_write_closes_the_partition() {
     node.offer(TARGET, (0, 4), b"a").unwrap();
     node.run_job(FULL);
     assert_eq!(node.push(TARGET, 1, b"b"), Err(MergeError::TooManyErrors));
+}
+
+/// Another application pushes a hundred blocks, and all must be merged.
+#[track_caller]
+fn assert_another_application_merges(node: &mut Node) {
+    node.merger.register(OTHER.app_id, -1, 0);
+    for reduce in 0..100 {
+        node.offer(OTHER, (0, reduce), BLOCK).unwrap();
+        node.settle();
+    }
+    assert_eq!(node.finalize(OTHER).unwrap().len(), 100);
+}
+
+#[test]
+fn an_application_whose_write_hangs_leaves_room_for_others_and_for_its_other_shuffles() {
+    let (mut node, _hung) = node_with_a_job_under_way();
+    node.merger.handle_slow_disk(TARGET);
+    let refusal = (1..100_000).find_map(|map| node.offer(TARGET, (map, 4), BLOCK).err());
+    assert_eq!(refusal, Some(NoRoom("buffered bytes")));
+    assert_another_application_merges(&mut node);
+    assert_eq!(node.push(of_shuffle(2), 0, BLOCK), Ok(()));
+}
+
+#[test]
+fn abandoned_shuffles_leave_open_partitions_for_others() {
+    let mut node = Node::new(MergeConfig::default().max_open_partitions(1000));
+    let refusal = (0..1000).find_map(|id| node.push(of_shuffle(id), 0, b"a").err());
+    assert_eq!(refusal, Some(NoRoom("open partitions")));
+    assert_another_application_merges(&mut node);
+}
+
+#[test]
+fn pushers_that_stop_in_the_middle_of_large_blocks_leave_memory_for_others() {
+    let mut node = Node::new(MergeConfig::default());
+    let _unfinished = [(); 4].map(|()| {
+        let mut block = node.merger.buffer(APP, (16 << 20) - 1024);
+        block.extend(&vec![0; 9 << 20]);
+        block
+    });
+    assert!(node.merger.stats().buffered_bytes > 30 << 20);
+    assert_another_application_merges(&mut node);
 }

@@ -11,6 +11,7 @@ use flintwire_sim::{Fault, MergeDisk};
 
 const APP: &str = "app-1";
 const TARGET: MergeTarget<'static> = at(0);
+const OTHER: MergeTarget<'static> = MergeTarget::new("app-2", -1, TARGET.merge);
 const FULL: Option<Fault> = Some(Fault {
     steps: 0xff,
     after: 2,
@@ -19,6 +20,10 @@ const FULL: Option<Fault> = Some(Fault {
 /// Shuffle 1 at this merge id.
 const fn at(merge_id: i32) -> MergeTarget<'static> {
     MergeTarget::new(APP, -1, ShuffleMergeId::new(1, merge_id))
+}
+
+const fn of_shuffle(shuffle_id: i32) -> MergeTarget<'static> {
+    MergeTarget::new(APP, -1, ShuffleMergeId::new(shuffle_id, 0))
 }
 
 /// A merger with one application, and its disk.
@@ -46,7 +51,7 @@ impl Node {
         (map, reduce): (i32, i32),
         data: &[u8],
     ) -> Result<Option<MergeTicket>, MergeError> {
-        let mut block = self.merger.buffers().block(data.len() as u64);
+        let mut block = self.merger.buffer(target.app_id, data.len() as u64);
         block.extend(data);
         self.merger.push(target, map, reduce, block)
     }

@@ -13,7 +13,7 @@ fn the_defaults_are_those_in_the_manual() {
         .min_chunk_size(2 << 20)
         .io_error_threshold(4)
         .max_buffered_bytes(64 << 20)
-        .max_open_partitions(100_000)
+        .max_open_partitions(200_000)
         .max_bookkeeping_bytes(128 << 20);
     assert_eq!(MergeConfig::default(), documented);
 }
@@ -41,7 +41,7 @@ fn writing_starts_above_an_eighth_of_the_memory_and_waiting_above_a_quarter() {
 #[test]
 fn a_block_that_trickles_in_is_seldom_copied_and_is_charged_what_it_takes() {
     let node = Node::new(MergeConfig::default());
-    let mut block = node.merger.buffers().block(100_000);
+    let mut block = node.merger.buffer(APP, 100_000);
     block.extend(b"");
     assert_eq!(node.merger.stats().buffered_bytes, 0);
 
@@ -85,21 +85,45 @@ fn a_full_chunk_is_charged_for_its_offset_and_its_bitmap() {
 }
 
 #[test]
-fn a_finalized_shuffle_costs_128_bytes_and_is_restored_whatever_the_limit() {
+fn removed_shuffles_stop_costing_memory_and_still_refuse_pushes_whatever_the_limit() {
     let mut node = Node::new(MergeConfig::default());
-    node.push(TARGET, 0, b"a").unwrap();
-    node.finalize(TARGET).unwrap();
-    assert_eq!(node.merger.stats().bookkeeping_bytes, 128);
+    for target in (0..20_000).map(of_shuffle) {
+        node.push(target, 0, b"a").unwrap();
+        node.finalize(target).unwrap();
+        node.merger.remove_shuffle(target).unwrap();
+    }
+    node.settle();
+    assert!(node.merger.stats().bookkeeping_bytes < 128);
 
-    let merger = (node.disk).recover(MergeConfig::default().max_bookkeeping_bytes(0));
-    assert!(merger.readable(APP, TARGET.merge).is_ok());
-    assert_eq!(merger.stats().bookkeeping_bytes, 128);
+    node.merger = (node.disk).recover(MergeConfig::default().max_bookkeeping_bytes(0));
+    for target in [0, 11_202, 19_999].map(of_shuffle) {
+        assert_eq!(node.push(target, 1, b"late"), Err(MergeError::TooLate));
+    }
+}
+
+#[test]
+fn any_merge_id_of_any_shuffle_is_remembered() {
+    let mut finalized = FinalizedShuffles::default();
+    let ids = [
+        (0, 5),
+        (7, 0),
+        (i32::MAX, i32::MAX),
+        (0, 6),
+        (9, 1),
+        (9, -1),
+    ];
+    for (shuffle_id, merge_id) in ids {
+        finalized.insert(ShuffleMergeId::new(shuffle_id, merge_id));
+    }
+    let finalized = FinalizedShuffles::decode(&finalized.to_bytes()).unwrap();
+    let found = [0, 1, 7, 9, i32::MAX].map(|shuffle_id| finalized.get(shuffle_id));
+    assert_eq!(found, [Some(6), None, Some(0), None, Some(i32::MAX)]);
 }
 
 #[test]
 fn debug_shows_how_much_of_a_block_has_come_and_none_of_its_data() {
     let node = Node::new(MergeConfig::default());
-    let mut block = node.merger.buffers().block(5);
+    let mut block = node.merger.buffer(APP, 5);
     block.extend(b"abc");
     assert_eq!(format!("{block:?}"), "BlockBuffer(3 of 5 bytes)");
 }

@@ -124,7 +124,7 @@ fn only_a_finalized_current_merge_is_readable() {
 fn of_two_streams_of_one_map_the_second_is_merged_whole_wherever_the_first_is_cut() {
     for cut in 0..5 {
         let mut node = node();
-        let [mut first, mut second] = [(); 2].map(|()| node.merger.buffers().block(5));
+        let [mut first, mut second] = [(); 2].map(|()| node.merger.buffer(APP, 5));
         first.extend(&b"FIRST"[..cut]);
         second.extend(b"ot");
         assert_eq!(node.merger.push(TARGET, 0, 4, first), Err(Incomplete));

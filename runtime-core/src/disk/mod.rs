@@ -17,56 +17,35 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use rustix::io::Errno;
 
 pub(crate) use self::dir::Dir;
-pub use self::queue::{QueuedRead, ReadQueue};
+pub(crate) use self::queue::BodyFile;
+pub use self::queue::{DiskJob, JobOutcome, ReadQueue};
 use crate::Transport;
 
 impl Transport {
     /// Reads exactly `len` bytes of `file` from `offset`: at once if they are in the page cache, and
     /// otherwise on a blocking thread.
-    pub async fn read_file(&self, file: &Arc<File>, offset: u64, len: usize) -> io::Result<Bytes> {
-        self.read_file_on(None, file, offset, len).await
-    }
-
-    pub(crate) async fn read_file_on(
+    pub(crate) async fn read_file(
         &self,
-        queue: Option<&Arc<dyn ReadQueue>>,
-        file: &Arc<File>,
+        file: &BodyFile,
         offset: u64,
         len: usize,
     ) -> io::Result<Bytes> {
         let mut buffer = vec![0; len];
-        let cached = match is_stalled(queue) {
-            true => 0,
-            false => os::read_cached(file, &mut buffer, offset),
-        };
+        let cached = file.on_event_loop();
+        let cached = cached.map_or(0, |file| os::read_cached(file, &mut buffer, offset));
         if cached == len {
             return Ok(buffer.into());
         }
-        let file = file.clone();
-        self.blocking_on(queue, move || finish_read(&file, offset, buffer, cached))
-            .await?
-    }
-
-    /// Runs `job` in `queue` if there is one, and otherwise on the runtime's blocking threads.
-    pub(crate) fn blocking_on<T: Send + 'static>(
-        &self,
-        queue: Option<&Arc<dyn ReadQueue>>,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> BoxFuture<'static, io::Result<T>> {
-        match queue {
-            Some(queue) => queue.clone().run(job).boxed(),
-            None => self.blocking(job).map(Ok).boxed(),
-        }
+        let read = move |file: &File| finish_read(file, offset, buffer, cached);
+        file.clone().blocking(self.clone(), read).await?
     }
 
     /// Drops `file` without making the event loop wait. The last close of a deleted file frees its
     /// blocks, which can take seconds, so that one is left to a blocking thread.
-    pub fn close_file(&self, file: Arc<File>) {
+    pub(crate) fn close_file(&self, file: Arc<File>) {
         if let Some(file) = Arc::into_inner(file)
             && !file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
         {
@@ -96,10 +75,6 @@ impl CachedPrefix {
     pub(crate) fn after(self, offset: u64) -> Option<u64> {
         (offset < self.len && self.seen_at.elapsed() < Self::LASTS).then(|| self.len - offset)
     }
-}
-
-pub(crate) fn is_stalled(queue: Option<&Arc<dyn ReadQueue>>) -> bool {
-    queue.is_some_and(|queue| queue.is_stalled())
 }
 
 /// The cache fills and empties in long runs, so a few bytes speak for a range.
@@ -138,10 +113,13 @@ pub(crate) fn finish_read(
     }
 }
 
-/// Whether the process or the system has run out of descriptors or memory, which passes.
-pub(crate) fn is_shortage(error: &io::Error) -> bool {
-    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
-    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
+/// Whether an error says that descriptors, memory or places in a queue have run out. That passes, so
+/// answer with [`Failure::overloaded`](crate::Failure::overloaded), which Spark retries.
+pub fn is_shortage(error: &io::Error) -> bool {
+    use io::ErrorKind::{OutOfMemory, WouldBlock};
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS))
+        || matches!(error.kind(), OutOfMemory | WouldBlock)
 }
 
 pub(crate) fn check_range(file: &File, start: u64, len: u64) -> io::Result<()> {

@@ -30,7 +30,7 @@ pub(crate) trait Merging: fmt::Debug + Send + Sync {
     fn read(&self, request: BlockRequest<'_>) -> Option<BoxFuture<'_, Result<Body, Failure>>>;
 
     /// The directories in which executors on this host find an application's merged files.
-    fn dirs(&self, app_id: &str) -> Result<Vec<String>, MergeError>;
+    fn dirs(&self, app_id: &str) -> Result<Vec<String>, Failure>;
 
     /// Brings its metrics up to date, before the page is rendered.
     fn update_metrics(&self);

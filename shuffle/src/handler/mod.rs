@@ -52,7 +52,8 @@ use crate::{BlockClient, ExecutorId};
 /// ```
 pub struct BlockHandler<S> {
     store: S,
-    merging: Option<Box<dyn Merging>>,
+    merging: Option<Arc<dyn Merging>>,
+    is_admitted: Box<dyn Fn(&Client) -> bool + Send + Sync>,
     server: Arc<SharedServer>,
     metrics: Metrics,
     page: Page,
@@ -87,18 +88,36 @@ impl<S: BlockStore> BlockHandler<S> {
     }
 
     /// `page` may hold the store's own metrics.
-    pub(crate) fn with_page(store: S, merging: Option<Box<dyn Merging>>, mut page: Page) -> Self {
+    pub(crate) fn with_page(store: S, merging: Option<Arc<dyn Merging>>, mut page: Page) -> Self {
         let server = BlockServer::new(stream_limits(), RandomState::new().hash_one(()));
         Self {
             store,
             merging,
+            is_admitted: Box::new(|_| true),
             server: Arc::new(Mutex::new(server)),
             metrics: Metrics::new(&mut page),
             page,
         }
     }
 
+    /// Closes each connection that fails `check`, before any request of it is acted on.
+    #[cfg(feature = "service")]
+    pub(crate) fn admit_only(
+        mut self,
+        check: impl Fn(&Client) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.is_admitted = Box::new(check);
+        self
+    }
+
+    fn check_admitted(&self, peer: &Client) -> Result<(), Failure> {
+        let refusal =
+            || Failure::overloaded("the secret that the peer proved is no longer in force");
+        (self.is_admitted)(peer).then_some(()).ok_or_else(refusal)
+    }
+
     async fn answer(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
+        self.check_admitted(peer)?;
         let start = Instant::now();
         self.metrics.count_request(BlockMessage::name_of(&body)?);
         let command = BlockCommand::decode(&body, peer.app_id())?;
@@ -156,6 +175,7 @@ impl<S: BlockStore> BlockHandler<S> {
     }
 
     async fn push(&self, peer: &Client, meta: Bytes, data: Incoming) -> Result<Bytes, Failure> {
+        self.check_admitted(peer)?;
         let header = BlockMessage::decode(&meta)?;
         drop(meta);
         let BlockMessage::PushBlockStream { app_id, .. } = &header else {
@@ -282,6 +302,7 @@ impl<S: BlockStore> Handler for BlockHandler<S> {
     ) -> Result<MergedBlockMeta, Failure> {
         self.metrics.count_request("MergedBlockMetaRequest");
         let meta = async {
+            self.check_admitted(peer)?;
             BlockCommand::authorize_application(&block.app_id, peer.app_id())?;
             self.merging()?.meta(block).await
         };

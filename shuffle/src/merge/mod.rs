@@ -1,25 +1,26 @@
 //! Push-based shuffle on the service's disks. The rules are [`flintwire_protocol::blocks::merge`]'s;
 //! this carries them out.
-//!
-//! | Module | Job |
-//! |---|---|
-//! | `store` | Takes the handler's calls |
-//! | `engine` | Shares the merger between connections, and runs its jobs on blocking threads |
-//! | `write`, `read` | The merged files |
-//! | `unsent` | The limit on meta files that wait to be sent |
-//! | `registration` | Which applications merge, and where |
-//! | `records` | Attempts and finalized shuffles, in the registry |
-//! | `settings`, `metrics` | What an operator sets and sees |
 
-mod engine;
+mod driver;
 mod metrics;
 mod read;
-mod records;
 mod registration;
 mod settings;
+mod steps;
 mod store;
-mod unsent;
 mod write;
+
+use crate::paths::RegisteredDirs;
 
 pub(crate) use self::settings::from_spark;
 pub(crate) use self::store::MergeStore;
+
+/// An application's merge directories.
+#[derive(Debug)]
+struct MergeDirs {
+    dirs: RegisteredDirs,
+    /// Whether the host has restarted since they were registered. Merged files are not synced.
+    may_have_lost_writes: bool,
+}
+
+type AppAttempt = flintwire_protocol::blocks::merge::AppAttempt<MergeDirs>;

@@ -1,59 +1,98 @@
 //! Keeps the merger's applications in step with the registry's.
 
+use std::fs;
 use std::path::Path;
-use std::sync::Arc;
 
+use flintwire_protocol::blocks::merge::{FinalizedShuffles, Merger};
 use flintwire_runtime::Failure;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tracing::info;
+use tracing::{info, warn};
 
-use super::engine::Engine;
-use super::records;
+use super::{MergeDirs, MergeStore};
 use crate::Registration;
-use crate::disk::{Place, Registry};
+use crate::paths::RegisteredDirs;
+use crate::registry::{MergeRecord, Registry};
 
-/// From now on, tells the merger of each registration and each removal.
-pub(super) fn follow(engine: &Arc<Engine>) {
-    // Held while an application's attempt is changed in both the registry and the merger.
-    let membership = Arc::<Mutex<()>>::default();
-    let (weak, lock) = (Arc::downgrade(engine), membership.clone());
-    engine.registry.on_registration(move |registration| {
-        (weak.upgrade()).map_or(Ok(()), |engine| register(&engine, &lock, registration))
-    });
-    let weak = Arc::downgrade(engine);
-    engine.registry.on_removal(move |app_id| {
-        let _membership = membership.lock();
-        if let Some(engine) = weak.upgrade() {
-            engine.tell(|merger| merger.remove_application(app_id));
+impl MergeStore {
+    /// The record of the executor's attempt, if it asks for merging and is the first of that attempt.
+    pub(crate) async fn admit(
+        &self,
+        registration: &Registration,
+    ) -> Result<Option<MergeRecord>, Failure> {
+        let Some(MergeRequest { attempt, dir_name }) =
+            MergeRequest::parse(&registration.shuffle_manager)?
+        else {
+            return Ok(None);
+        };
+        let (app_id, driver) = (registration.executor.app_id(), &self.driver);
+        if !driver.inspect(|merger| merger.is_new_attempt(app_id, attempt)) {
+            return Ok(None);
         }
-    });
+        if !is_plain_name(app_id) {
+            return Err("An appId that cannot be part of a file name cannot merge".into());
+        }
+        let beside = |dir: &String| {
+            Path::new(dir)
+                .with_file_name(&dir_name)
+                .display()
+                .to_string()
+        };
+        let dirs = Vec::from_iter(registration.layout.dirs().iter().map(beside));
+        Ok(Some(MergeRecord {
+            attempt,
+            dirs: (driver.registry.admit(&driver.transport, app_id, &dirs)).await?,
+            sub_dirs: registration.layout.sub_dirs(),
+            boot_id: boot_id(),
+            finalized: FinalizedShuffles::default(),
+        }))
+    }
+
+    /// Makes an admitted attempt the current one, unless another executor was quicker. The caller saves.
+    pub(crate) fn register(
+        &self,
+        registration: &Registration,
+        record: MergeRecord,
+    ) -> Result<(), Failure> {
+        let (app_id, attempt) = (registration.executor.app_id(), record.attempt);
+        self.driver.update(|merger| {
+            if merger.is_new_attempt(app_id, attempt) {
+                let dirs = merge_dirs(&record)?;
+                self.driver.registry.set_merging(registration, record)?;
+                info!(?app_id, attempt, dirs = ?dirs.dirs.registered(), "merging for an application");
+                merger.register(app_id, attempt, dirs);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn remove_application(&self, app_id: &str) {
+        (self.driver).update(|merger| merger.remove_application(app_id));
+    }
 }
 
-/// Makes the executor's attempt the current one, if it asks for merging and is the first of that
-/// attempt. Blocks on its disks.
-fn register(
-    engine: &Arc<Engine>,
-    membership: &Mutex<()>,
-    registration: &Registration,
-) -> Result<(), Failure> {
-    let Some(request) = MergeRequest::parse(&registration.shuffle_manager)? else {
-        return Ok(());
-    };
-    let (app_id, attempt) = (registration.executor.app_id(), request.attempt);
-    let is_new = || engine.inspect(|merger| merger.is_new_attempt(app_id, attempt));
-    if !is_new() {
-        return Ok(());
+/// Tells a new merger what the one before it knew.
+pub(super) fn restore(registry: &Registry, merger: &mut Merger<MergeDirs>) {
+    for app in registry.tables.read().apps() {
+        let Some(record) = &app.record.merging else {
+            continue;
+        };
+        match merge_dirs(record) {
+            Ok(dirs) => merger.restore(&app.id, record.attempt, dirs, record.finalized.clone()),
+            Err(failure) => warn!(app_id = ?app.id, %failure, "ignoring an invalid merge record"),
+        }
     }
-    let places = request.place(&engine.registry, registration)?;
-    let _membership = membership.lock();
-    if is_new() {
-        let dirs = records::note_attempt(&engine.registry, registration, attempt, places)?;
-        info!(?app_id, attempt, dirs = ?dirs.registered(), "merging for an application");
-        engine.tell(|merger| merger.register(app_id, attempt, dirs));
-    }
-    Ok(())
+}
+
+fn merge_dirs(record: &MergeRecord) -> Result<MergeDirs, Failure> {
+    Ok(MergeDirs {
+        dirs: RegisteredDirs::new(record.dirs.clone(), record.sub_dirs)?,
+        may_have_lost_writes: record.boot_id.is_some() && record.boot_id != boot_id(),
+    })
+}
+
+fn boot_id() -> Option<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
 /// What an executor's registration says about merging.
@@ -82,23 +121,6 @@ impl MergeRequest {
             attempt: attempt.map_err(|_| "attemptId must be a whole number")?,
             dir_name: dir_name.into(),
         }))
-    }
-
-    /// Admits the directory beside each of the executor's. Blocks on their disks.
-    fn place(
-        &self,
-        registry: &Registry,
-        registration: &Registration,
-    ) -> Result<Vec<Place>, Failure> {
-        let app_id = registration.executor.app_id();
-        if !is_plain_name(app_id) {
-            return Err("An appId that cannot be part of a file name cannot merge".into());
-        }
-        let place = |dir: &String| {
-            let beside = Path::new(dir).with_file_name(&self.dir_name);
-            registry.place(app_id, &beside.to_string_lossy())
-        };
-        registration.layout.dirs().iter().map(place).collect()
     }
 }
 

@@ -1,29 +1,26 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flintwire_protocol::blocks::merge::{
-    BufferBudget, MergeAnswer, MergeError, MergeTarget, Merger,
-};
+use flintwire_protocol::blocks::merge::{MergeAnswer, MergeError, MergeTarget, Merger};
+use flintwire_protocol::disks::{Budget, DiskStatus};
 use flintwire_runtime::{Body, Failure, Incoming, MergedBlockId, MergedBlockMeta, Transport};
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
-use super::engine::Engine;
+use super::driver::MergeDriver;
 use super::metrics::Metrics;
 use super::read::FinalizedPartition;
-use super::unsent::Unsent;
-use super::{records, registration};
-use crate::disk::{Registry, Storage};
+use super::registration;
 use crate::handler::Merging;
 use crate::metrics::Page;
+use crate::registry::Registry;
 use crate::{BlockId, BlockRequest, MergeConfig, ShuffleMergeId};
 
 /// Merges into the directories that applications register.
 #[derive(Debug)]
 pub(crate) struct MergeStore {
-    engine: Arc<Engine>,
-    buffers: BufferBudget,
-    storage: Arc<Storage>,
-    unsent_meta: Unsent,
+    pub(super) driver: Arc<MergeDriver>,
+    unsent_meta: Mutex<Budget>,
     metrics: Metrics,
 }
 
@@ -31,39 +28,47 @@ impl MergeStore {
     pub(crate) fn new(
         transport: Transport,
         registry: Arc<Registry>,
-        storage: Arc<Storage>,
         config: MergeConfig,
         page: &mut Page,
     ) -> Self {
         let mut merger = Merger::new(config);
-        records::restore(&registry, &mut merger);
-        let buffers = merger.buffers().clone();
-        let engine = Engine::new(transport, registry, merger);
-        registration::follow(&engine);
+        registration::restore(&registry, &mut merger);
         Self {
-            engine,
-            buffers,
-            storage,
-            unsent_meta: Unsent::default(),
+            driver: MergeDriver::new(transport, registry, merger),
+            unsent_meta: Mutex::new(Budget::new(MAX_UNSENT_META_BYTES)),
             metrics: Metrics::new(page),
         }
     }
 
+    /// Fails if a write to one of the application's merge directories has run past its timeout.
+    fn check_disks(&self, app_id: &str) -> Result<(), MergeError> {
+        let owner = (self.driver).inspect(|merger| merger.owner(app_id).cloned())?;
+        let mut dirs = owner.dirs.dirs.all().iter();
+        let disks = &self.driver.registry.disks;
+        match dirs.find(|dir| disks.at(dir.anchor.as_ref()).status() == DiskStatus::Failing) {
+            Some(dir) => Err(MergeError::CannotWrite(format!(
+                "the disk {:?} is not answering",
+                dir.anchor
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn finalized(&self, block: &MergedBlockId) -> Result<FinalizedPartition<'_>, Failure> {
+        self.driver.registry.touch(&block.app_id);
         let merge = ShuffleMergeId::new(block.shuffle_id, block.shuffle_merge_id);
-        let owner = (self.engine).inspect(|merger| merger.readable(&block.app_id, merge).cloned());
+        let owner = (self.driver).inspect(|merger| merger.readable(&block.app_id, merge).cloned());
         let owner = owner.map_err(|error| {
             let (shuffle_id, merge_id) = (merge.shuffle_id, merge.merge_id);
             Failure::new(format_args!(
                 "Cannot read shuffle {shuffle_id} with shuffleMergeId {merge_id}: {error}"
             ))
         })?;
-        self.engine.registry.touch(&block.app_id);
         Ok(FinalizedPartition {
-            storage: &self.storage,
-            registry: &self.engine.registry,
+            disks: &self.driver.registry.disks,
             owner,
-            id: (merge, block.reduce_id),
+            merge,
+            reduce_id: block.reduce_id,
         })
     }
 }
@@ -76,23 +81,21 @@ impl Merging for MergeStore {
         mut data: Incoming,
     ) -> BoxFuture<'a, Result<(), MergeError>> {
         Box::pin(async move {
-            let mut block = self.buffers.block(data.len());
+            self.driver.registry.touch(target.app_id);
+            let mut block =
+                (self.driver).inspect(|merger| merger.buffer(target.app_id, data.len()));
             while let Some(piece) = (data.next_piece().await).map_err(|_| MergeError::Incomplete)? {
                 block.extend(&piece);
             }
             let push = |merger: &mut Merger<_>| merger.push(target, map_index, reduce_id, block);
-            let Some(answer) = self.engine.ask(push)? else {
+            let Some(answer) = self.driver.request(push)? else {
                 return Ok(());
             };
-            match self
-                .engine
-                .transport
-                .timeout(MAX_WAIT_FOR_WRITE, answer)
-                .await
-            {
+            let transport = &self.driver.transport;
+            match transport.timeout(MAX_WAIT_FOR_WRITE, answer).await {
                 Some(answer) => answer.unwrap_or(Err(MergeError::TooLate)).map(drop),
                 None => {
-                    self.engine.tell(Merger::handle_slow_disk);
+                    self.driver.update(|merger| merger.handle_slow_disk(target));
                     Ok(())
                 }
             }
@@ -102,24 +105,36 @@ impl Merging for MergeStore {
     fn finalize<'a>(&'a self, target: MergeTarget<'a>) -> BoxFuture<'a, MergeAnswer> {
         Box::pin(async move {
             let start = Instant::now();
-            let answer = (self.engine).ask(|merger| merger.finalize(target).map(Some))?;
-            let answer = answer.expect("a finalization has a ticket").await;
+            self.driver.registry.touch(target.app_id);
+            let pending = (self.driver).request(|merger| merger.finalize(target).map(Some))?;
+            let mut pending = pending.expect("a finalization has a ticket");
+            let answer = loop {
+                match self
+                    .driver
+                    .transport
+                    .timeout(MAX_WAIT_FOR_WRITE, &mut pending)
+                    .await
+                {
+                    Some(answer) => break answer,
+                    None => self.check_disks(target.app_id)?,
+                }
+            };
             self.metrics.finalize_latency.observe_since(start);
             answer.unwrap_or(Err(MergeError::TooLate))
         })
     }
 
     fn remove(&self, target: MergeTarget<'_>) -> Result<(), MergeError> {
-        self.engine.tell(|merger| merger.remove_shuffle(target))
+        self.driver.registry.touch(target.app_id);
+        self.driver.update(|merger| merger.remove_shuffle(target))
     }
 
     fn meta(&self, block: MergedBlockId) -> BoxFuture<'_, Result<MergedBlockMeta, Failure>> {
         Box::pin(async move {
             let start = Instant::now();
-            let meta = self
-                .finalized(&block)?
-                .meta(self.unsent_meta.clone())
-                .await?;
+            let partition = self.finalized(&block)?;
+            let memory = self.unsent_meta.lock().share(&block.app_id);
+            let meta = partition.meta(memory).await?;
             self.metrics.meta_latency.observe_since(start);
             Ok(meta)
         })
@@ -147,15 +162,24 @@ impl Merging for MergeStore {
         }))
     }
 
-    fn dirs(&self, app_id: &str) -> Result<Vec<String>, MergeError> {
-        (self.engine).inspect(|merger| Ok(merger.owner(app_id)?.dirs.registered()))
+    fn dirs(&self, app_id: &str) -> Result<Vec<String>, Failure> {
+        self.driver.registry.touch(app_id);
+        let owner = (self.driver).inspect(|merger| merger.owner(app_id).cloned())?;
+        // A reader on this host opens the files itself, and would not notice one that is cut short.
+        match owner.dirs.may_have_lost_writes {
+            true => Err("The host has restarted since these files were merged".into()),
+            false => Ok(owner.dirs.dirs.registered()),
+        }
     }
 
     fn update_metrics(&self) {
-        self.metrics.update(&self.engine.inspect(Merger::stats));
+        self.metrics.update(&self.driver.inspect(Merger::stats));
     }
 }
 
 /// How long the answer to a push waits for the disk, and so holds up the requests behind it on its
 /// connection. After that blocks may be refused, so it must outlast the pauses of a healthy disk.
 const MAX_WAIT_FOR_WRITE: Duration = Duration::from_secs(2);
+
+/// The memory for meta files that have been read and not yet sent.
+const MAX_UNSENT_META_BYTES: usize = 64 << 20;

@@ -1,19 +1,18 @@
 //! The operator's side: adding, listing and removing applications.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Weak;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use futures::executor::block_on;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::requests::{Desk, Request};
+use super::requests::{AdminRequests, Request};
 use super::socket;
-use crate::disk::{Enrolment, Registry, SecretText, StateDir};
+use crate::registry::{Enrolment, SecretText, StateDir};
 use crate::{AppInfo, Removal, ServiceError};
 
 /// The operator's view of a state directory, whether or not a service is running on it.
@@ -27,22 +26,18 @@ use crate::{AppInfo, Removal, ServiceError};
 ///
 /// let admin = Admin::new("/var/lib/flintwire");
 /// admin.add_application("app-1", AppConfig::default().secret("correct horse"))?;
-/// for (app_id, executors) in admin.applications()? {
-///     println!("{app_id:?} has {} executors", executors.len());
+/// for app in admin.describe_applications(false)? {
+///     println!("{:?} has {} executors", app.app_id, app.executors.len());
 /// }
 /// # Ok::<(), flintwire_shuffle::ServiceError>(())
 /// ```
 #[derive(Debug, Clone)]
 pub struct Admin(Target);
 
-// It only passes requests to the service, and runs none of its caller's code while one is under way.
-impl UnwindSafe for Admin {}
-impl RefUnwindSafe for Admin {}
-
 #[derive(Debug, Clone)]
 enum Target {
     StateDir(PathBuf),
-    InProcess(Weak<Desk>),
+    InProcess(Weak<AdminRequests>),
 }
 
 impl Admin {
@@ -51,23 +46,19 @@ impl Admin {
         Self(Target::StateDir(state_dir.into()))
     }
 
-    pub(super) fn in_process(desk: Weak<Desk>) -> Self {
-        Self(Target::InProcess(desk))
+    pub(super) fn in_process(requests: Weak<AdminRequests>) -> Self {
+        Self(Target::InProcess(requests))
     }
 
-    /// Adds an application, which then stays until it is removed or expires. The state directory is
-    /// made if need be.
+    /// Adds an application, which then stays until it is removed. The state directory is made if
+    /// need be. A service without [`per_app_secrets`](crate::ServiceConfig::per_app_secrets) refuses
+    /// an application that has a secret, and does not start on a store that holds one.
     ///
-    /// Adding it again replaces its `config` and keeps its executors. If that takes a secret away,
+    /// Adding it again replaces its `config` and keeps its executors. If that changes its secret,
     /// its connections are closed.
     pub fn add_application(&self, app_id: &str, config: AppConfig) -> Result<(), ServiceError> {
         config.check(app_id).map_err(ServiceError::Refused)?;
         self.ask(Request::Add(app_id.into(), config.0))
-    }
-
-    /// Each application, and its registered executors.
-    pub fn applications(&self) -> Result<BTreeMap<String, BTreeSet<String>>, ServiceError> {
-        self.ask(Request::List)
     }
 
     /// All that is known of each application, but for its secret. Finding the disk use takes a look
@@ -76,14 +67,11 @@ impl Admin {
         self.ask(Request::Describe { with_disk_use })
     }
 
-    /// Forgets an application's secret and executors, closes the connections that authenticated as
-    /// it, and returns how many executors there were. Their files stay.
-    pub fn remove_application(&self, app_id: &str) -> Result<usize, ServiceError> {
-        self.ask(Request::Remove(app_id.into()))
-    }
-
-    /// Like [`remove_application`](Self::remove_application), but it can also delete the
-    /// application's directories, following no link. It gives `None` for an unknown application.
+    /// Forgets an application's secret and executors, and closes the connections that authenticated
+    /// as it. It can also delete the application's blocks, and then its empty folders. Otherwise no
+    /// other application may register its directories while they hold blocks.
+    ///
+    /// It gives `None` for an unknown application.
     pub fn end_application(
         &self,
         app_id: &str,
@@ -98,8 +86,8 @@ impl Admin {
     fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, ServiceError> {
         let answer = match &self.0 {
             Target::StateDir(state_dir) => ask_in(state_dir, request)?,
-            Target::InProcess(desk) => match desk.upgrade() {
-                Some(desk) => desk.answer(request).map_err(ServiceError::Unsaved)?,
+            Target::InProcess(requests) => match requests.upgrade() {
+                Some(requests) => block_on(requests.answer(request))?,
                 None => return Err(ServiceError::Refused("the service has stopped".into())),
             },
         };
@@ -117,8 +105,7 @@ fn ask_in(state_dir: &Path, request: Request) -> Result<Value, ServiceError> {
     loop {
         let unanswered = match socket::connect(state_dir) {
             Ok(stream) => {
-                let answer = socket::ask(&stream, &request).map_err(failed)?;
-                return answer.map_err(ServiceError::Unsaved);
+                return Ok(socket::ask(&stream, &request).map_err(failed)??);
             }
             Err(error) => error,
         };
@@ -126,12 +113,14 @@ fn ask_in(state_dir: &Path, request: Request) -> Result<Value, ServiceError> {
             let store = StateDir::store_in(state_dir);
             store.metadata().map_err(ServiceError::io("find", &store))?;
         }
-        match Registry::for_operator(state_dir) {
-            Ok(registry) => {
-                let answer = Desk::new(registry.into(), Weak::new()).answer(request);
-                return answer.map_err(|cause| ServiceError::Io {
-                    action: "save the change".into(),
-                    source: io::Error::other(cause),
+        match block_on(AdminRequests::without_service(state_dir)) {
+            Ok(requests) => {
+                return block_on(requests.answer(request)).map_err(|error| match error.into() {
+                    ServiceError::Unsaved(cause) => ServiceError::Io {
+                        action: "save the change".into(),
+                        source: io::Error::other(cause),
+                    },
+                    refusal => refusal,
                 });
             }
             // Another operator has the lock, or a service that is starting or stopping.
@@ -149,7 +138,7 @@ fn ask_in(state_dir: &Path, request: Request) -> Result<Value, ServiceError> {
 /// What [`Admin::add_application`] says about an application. By default it has no secret, may use
 /// any directory in the roots, and is stored.
 #[derive(Debug, Clone, Default)]
-pub struct AppConfig(Enrolment);
+pub struct AppConfig(pub(super) Enrolment);
 
 impl AppConfig {
     /// What it authenticates with, where a service has
@@ -175,7 +164,14 @@ impl AppConfig {
         self
     }
 
-    fn check(&self, app_id: &str) -> Result<(), String> {
+    /// Whether its secret is written to the store. If not, it must be added again after a restart.
+    #[must_use]
+    pub fn persistent_secret(mut self, persistent: bool) -> Self {
+        self.0.secret_in_memory_only = !persistent;
+        self
+    }
+
+    pub(super) fn check(&self, app_id: &str) -> Result<(), String> {
         let lengths = [
             ("an application's id", Some(app_id), MAX_ID_LEN),
             (

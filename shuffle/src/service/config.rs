@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flintwire_protocol::disks::SchedulerConfig;
 use flintwire_runtime::{ConfError, SparkConf};
 
-use crate::disk::Rules;
-use crate::{MergeConfig, merge};
+use crate::registry::Rules;
+use crate::{AppConfig, MergeConfig, merge};
 
 /// The settings of a [`ShuffleService`](crate::ShuffleService), besides those of its transport.
 ///
@@ -19,6 +20,8 @@ pub struct ServiceConfig {
     pub(super) state_dir: PathBuf,
     pub(super) roots: Vec<PathBuf>,
     pub(super) rules: Rules,
+    pub(super) applications: Vec<(String, AppConfig)>,
+    pub(super) disks: SchedulerConfig,
     pub(super) retention: Option<Duration>,
     pub(super) retention_dry_run: bool,
     pub(super) index_cache_size: u64,
@@ -42,6 +45,8 @@ impl ServiceConfig {
                 max_bytes: 64 << 20,
                 per_app_secrets: false,
             },
+            applications: Vec::new(),
+            disks: SchedulerConfig::default(),
             retention: None,
             retention_dry_run: false,
             index_cache_size: 100 << 20,
@@ -53,7 +58,7 @@ impl ServiceConfig {
     }
 
     /// Applies `spark.shuffle.service.index.cache.size`, `spark.flintwire.maxConnections`, and
-    /// `sweepInterval`, `maxRegistrySize`, `maxStreamMemory`, `retention` and `retention.dryRun`
+    /// `diskTimeout`, `sweepInterval`, `maxRegistrySize`, `maxStreamMemory`, `retention` and `retention.dryRun`
     /// after `spark.flintwire.shuffle.`, where they are set. It also applies those of
     /// [`merging`](Self::merging). An unknown key under `spark.flintwire.` is an error.
     pub fn with_spark(mut self, conf: &SparkConf) -> Result<Self, ConfError> {
@@ -62,14 +67,18 @@ impl ServiceConfig {
             self = self.index_cache_size(bytes);
         }
         let second = Duration::from_secs(1);
-        let key = "spark.flintwire.shuffle.sweepInterval";
-        match conf.duration(key, second)? {
+        let positive_time = |key| match conf.duration(key, second)? {
             Some(Duration::ZERO) => {
-                let reason = "zero could mean never or without a pause: give a time such as 60s";
-                return Err(ConfError::invalid(key, reason));
+                let reason = "zero could mean never or at once: give a time such as 60s";
+                Err(ConfError::invalid(key, reason))
             }
-            Some(interval) => self = self.sweep_interval(interval),
-            None => {}
+            time => Ok(time),
+        };
+        if let Some(interval) = positive_time("spark.flintwire.shuffle.sweepInterval")? {
+            self = self.sweep_interval(interval);
+        }
+        if let Some(timeout) = positive_time("spark.flintwire.shuffle.diskTimeout")? {
+            self = self.disk_timeout(timeout);
         }
         if let Some(count) = conf.count("spark.flintwire.maxConnections")? {
             self = self.max_connections(count);
@@ -107,9 +116,25 @@ impl ServiceConfig {
         self
     }
 
-    /// Removes an application, **and deletes its directories**, once it has been neither fetched
-    /// from, registered with nor written to for this long. `None`, the default, and zero keep
-    /// applications for ever.
+    /// Adds an application as [`Admin::add_application`](crate::Admin::add_application) does, but
+    /// before the service listens. One that cannot be added is logged and left out.
+    #[must_use]
+    pub fn application(mut self, app_id: impl Into<String>, config: AppConfig) -> Self {
+        self.applications.push((app_id.into(), config));
+        self
+    }
+
+    /// How long one read, or other piece of work, may take a disk before its request fails. After a
+    /// quarter of this, the disk is reported as hung. The default is 20 seconds.
+    #[must_use]
+    pub fn disk_timeout(mut self, timeout: Duration) -> Self {
+        self.disks = self.disks.timeout(timeout);
+        self
+    }
+
+    /// **Deletes the blocks** of an application once the service has run for this long without any
+    /// use of it. Its executors can still write, and are served. `None`, the default, and zero keep
+    /// blocks for ever.
     #[must_use]
     pub fn retention(mut self, time: Option<Duration>) -> Self {
         self.retention = time.filter(|time| !time.is_zero());
@@ -124,7 +149,7 @@ impl ServiceConfig {
     }
 
     /// How much memory registrations may take. No application may take more than it leaves free. The
-    /// default is 64 MiB, which is room for about 35,000 executors with two directories each.
+    /// default is 64 MiB, which is room for about 30,000 executors with two directories each.
     #[must_use]
     pub fn max_registry_size(mut self, bytes: u64) -> Self {
         self.rules.max_bytes = bytes;

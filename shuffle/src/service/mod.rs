@@ -3,8 +3,11 @@
 mod admin;
 mod config;
 mod health;
+mod node;
 mod requests;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::net::SocketAddr;
@@ -21,12 +24,16 @@ use tracing::{info, warn};
 pub use self::admin::{Admin, AppConfig};
 pub use self::config::ServiceConfig;
 use self::health::Gauges;
-use self::requests::Desk;
+use self::node::Node;
+use self::requests::AdminRequests;
 use self::upkeep::StateKeeper;
-use crate::disk::{DiskStore, Registry, Roots, is_disk_fault};
+use crate::disks::Disks;
 use crate::handler::Merging;
 use crate::merge::MergeStore;
 use crate::metrics::Page;
+use crate::paths::Roots;
+use crate::read::BlockReader;
+use crate::registry::{Registry, is_disk_fault};
 use crate::{BlockHandler, ServiceError};
 
 /// Serves the files that Spark's executors wrote on this host, also after they have gone.
@@ -49,7 +56,7 @@ use crate::{BlockHandler, ServiceError};
 pub struct ShuffleService {
     server: Arc<Server>,
     keeper: Arc<StateKeeper>,
-    handler: Arc<BlockHandler<DiskStore>>,
+    handler: Arc<BlockHandler<Node>>,
     gauges: Gauges,
     transport: Transport,
     is_draining: AtomicBool,
@@ -68,7 +75,7 @@ impl ShuffleService {
         config: ServiceConfig,
     ) -> Result<Self, ServiceError> {
         let address = address.to_string();
-        let budget = Budget::of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+        let budget = Descriptors::of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let max_connections = budget.connections.min(config.max_connections);
         let registry = open_registry(transport, &config).await?;
         let mut transport = limited(transport, max_connections);
@@ -77,38 +84,55 @@ impl ShuffleService {
         }
 
         let mut page = Page::new();
-        let gauges = Gauges::new(&mut page, &registry);
-        let store = DiskStore::new(
+        let (cache_size, files) = (config.index_cache_size, budget.kept_files);
+        let reader = BlockReader::new(
             transport.clone(),
             registry.clone(),
-            config.index_cache_size,
-            budget.kept_files,
+            cache_size,
+            files,
             &mut page,
         );
-        let merging = config.merging.clone().map(|merging| -> Box<dyn Merging> {
-            Box::new(MergeStore::new(
+        let merging = (config.merging.clone()).map(|merging| {
+            Arc::new(MergeStore::new(
                 transport.clone(),
                 registry.clone(),
-                store.storage(),
                 merging,
                 &mut page,
             ))
         });
-        let handler = BlockHandler::with_page(store, merging, page);
-        let handler = Arc::new(handler.max_stream_memory(config.max_stream_memory));
+        let requests = Arc::new(AdminRequests::new(registry.clone(), merging.clone()));
+        for (app_id, app) in config.applications.iter().cloned() {
+            let added = (app.check(&app_id)).and_then(|()| requests.add(&app_id, app.0));
+            added.unwrap_or_else(|reason| warn!(?app_id, reason, "cannot add an application"));
+        }
+        let gauges = Gauges::new(&mut page, &requests.cleaner);
+        let node = Node {
+            transport: transport.clone(),
+            registry: registry.clone(),
+            reader,
+            merging: merging.clone(),
+        };
+        let handler = BlockHandler::with_page(node, merging.map(|m| m as Arc<dyn Merging>), page);
+        let mut handler = handler.max_stream_memory(config.max_stream_memory);
+        if config.rules.per_app_secrets {
+            let registry = registry.clone();
+            handler = handler.admit_only(move |peer| {
+                (peer.app_id()).is_some_and(|app_id| registry.is_current(app_id, peer.id()))
+            });
+        }
+        let handler = Arc::new(handler);
         let server = transport.listen(&address, handler.clone()).await;
         let action = format!("listen on {address}");
         let server = Arc::new(server.map_err(|source| ServiceError::Io { action, source })?);
+        requests.attach(&server);
 
-        let desk = Desk::new(registry.clone(), Arc::downgrade(&server));
-        let keeper = Arc::new(StateKeeper::new(desk, config.state_dir.clone()));
-        let for_thread = keeper.clone();
-        match transport.blocking(move || for_thread.catch_up()).await {
+        let keeper = Arc::new(StateKeeper::new(requests));
+        match keeper.check_state_dir().await {
             Err(error) if is_disk_fault(&error) => warn!(%error, "operators cannot connect yet"),
             outcome => outcome?,
         }
         upkeep::start(&transport, &config, &handler, &keeper);
-        let (address, (applications, executors, _)) = (server.local_addr(), registry.size());
+        let (address, (applications, executors)) = (server.local_addr(), registry.size());
         info!(%address, applications, executors, max_connections, "the shuffle service has started");
         Ok(Self {
             server,
@@ -127,20 +151,20 @@ impl ShuffleService {
 
     /// Adds, lists and removes this service's applications, until the service is dropped.
     pub fn admin(&self) -> Admin {
-        Admin::in_process(Arc::downgrade(&self.keeper.desk))
+        Admin::in_process(Arc::downgrade(&self.keeper.requests))
     }
 
     /// Its metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
         self.gauges.update(&self.keeper, &self.server);
-        self.handler.store().update_gauges();
+        self.handler.store().reader.update_gauges();
         self.handler.metrics()
     }
 
     /// Why it is not healthy, if it is not: it is shutting down, none of its roots is usable, or its
     /// store cannot be written. In the last case it [still serves](Self::is_serving).
     pub fn problem(&self) -> Option<String> {
-        let store_fault = self.keeper.desk.registry.store_fault();
+        let store_fault = self.keeper.registry().store_fault();
         let problem = (self.outage()).or(store_fault.map(|_| "the store cannot be written"));
         problem.map(Into::into)
     }
@@ -154,11 +178,11 @@ impl ShuffleService {
         if self.is_draining.load(Relaxed) {
             return Some("shutting down");
         }
-        let roots = &self.keeper.desk.registry.roots;
-        (roots.faults().len() == roots.len()).then_some("no root is usable")
+        let disks = &self.keeper.registry().disks;
+        (health::root_faults(disks).count() == disks.roots.len()).then_some("no root is usable")
     }
 
-    /// The faults of its disks, a sentence each: a root that is unavailable, a store that cannot be
+    /// The faults of its disks, a sentence each: a root that is unavailable, a disk that hangs, a store that cannot be
     /// written, or a damaged one that has been set aside.
     pub fn warnings(&self) -> Vec<String> {
         health::warnings(&self.keeper)
@@ -169,13 +193,13 @@ impl ShuffleService {
     pub async fn shutdown(&self, grace: Duration) {
         self.is_draining.store(true, Relaxed);
         self.server.shutdown(grace).await;
-        let registry = self.keeper.desk.registry.clone();
-        let saving = self.transport.blocking(move || {
-            registry.note_activity();
-            registry.save()
-        });
+        let registry = self.keeper.registry();
+        registry.record_uses(Duration::ZERO);
+        registry.tables.write().mark_time_unsaved();
         // A failure has been logged, and a disk that hangs must not keep the process alive.
-        self.transport.timeout(MAX_WAIT_FOR_DISK, saving).await;
+        self.transport
+            .timeout(MAX_WAIT_FOR_DISK, registry.save())
+            .await;
     }
 }
 
@@ -183,23 +207,18 @@ async fn open_registry(
     transport: &Transport,
     config: &ServiceConfig,
 ) -> Result<Arc<Registry>, ServiceError> {
-    let roots = Arc::new(Roots::new(&config.roots)?);
-    let checks = (0..roots.len()).map(|index| {
-        let roots = roots.clone();
-        transport.blocking(move || roots.check(index))
-    });
-    let checks = join_all(checks.collect::<Vec<_>>());
-    transport.timeout(MAX_WAIT_FOR_DISK, checks).await;
-    let faults = roots.faults();
-    if roots.are_hopeless() {
-        return Err(ServiceError::Refused(faults.join("; ")));
+    let disks = Disks::start(Roots::new(&config.roots)?, &config.state_dir, config.disks);
+    let disks = disks.map_err(ServiceError::io("start a thread for", &config.state_dir))?;
+    let checks = Vec::from_iter((0..disks.roots.len()).map(|root| disks.check_root(root)));
+    transport.timeout(MAX_WAIT_FOR_DISK, join_all(checks)).await;
+    let faults = Vec::from_iter(health::root_faults(&disks)).join("; ");
+    if disks.roots.are_hopeless() {
+        return Err(ServiceError::Refused(faults));
     }
     if !faults.is_empty() {
-        warn!(faults = %faults.join("; "), "starting without some roots, until they are available");
+        warn!(%faults, "starting without some roots, until they are available");
     }
-    let (state_dir, rules) = (config.state_dir.clone(), config.rules);
-    let opening = move || Registry::for_service(&state_dir, roots, rules);
-    transport.blocking(opening).await.map(Arc::new)
+    Registry::for_service(disks, config.rules).await
 }
 
 fn with_secrets_of(
@@ -226,13 +245,13 @@ fn with_secrets_of(
 
 /// How the process's descriptors are shared out.
 #[derive(Clone, Copy)]
-struct Budget {
+struct Descriptors {
     kept_files: usize,
     connections: usize,
 }
 
-impl Budget {
-    /// For listeners, the store, the runtime, chores and the rest of the program.
+impl Descriptors {
+    /// For listeners, the store, the runtime, writes, deletions and the rest of the program.
     const RESERVED: usize = 64;
     /// Its socket, and the two files that it may be opening or sending.
     const PER_CONNECTION: usize = 3;

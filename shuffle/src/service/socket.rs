@@ -5,55 +5,65 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
+use futures::executor::block_on;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::requests::{Answer, Desk, Request};
+use super::requests::{AdminRequests, Answer, Request};
 use crate::ServiceError;
 
 /// Answers [`ask`] until it is dropped.
 #[derive(Debug)]
 pub(super) struct AdminSocket {
-    state_dir: PathBuf,
-    is_open: Arc<AtomicBool>,
+    path: PathBuf,
+    inode: u64,
+    listener: Arc<UnixListener>,
     /// Its registry's lock makes the socket's name this service's own. Threads hold it only weakly.
-    _desk: Arc<Desk>,
+    _requests: Arc<AdminRequests>,
 }
 
 impl AdminSocket {
-    pub(super) fn open(state_dir: &Path, desk: Arc<Desk>) -> Result<Self, ServiceError> {
-        let is_open = Arc::new(AtomicBool::new(true));
-        let (weak, runs) = (Arc::downgrade(&desk), is_open.clone());
-        with_socket_path(state_dir, |path| {
+    /// Blocks on the state directory's disk.
+    pub(super) fn open(
+        state_dir: &Path,
+        requests: Arc<AdminRequests>,
+    ) -> Result<Self, ServiceError> {
+        let path = state_dir.join(SOCKET_NAME);
+        let opened = with_socket_path(state_dir, |path| {
             // A service that was killed leaves its socket behind. `bind` reports any other fault.
             let _ = fs::remove_file(path);
-            let listener = UnixListener::bind(path)?;
+            let listener = Arc::new(UnixListener::bind(path)?);
             fs::set_permissions(path, Permissions::from_mode(0o600))?;
-            spawn(move || serve(&listener, &weak, &runs))
-        })
-        .map_err(ServiceError::io("listen on", &state_dir.join(SOCKET_NAME)))?;
+            let (for_thread, requests) = (Arc::downgrade(&listener), Arc::downgrade(&requests));
+            let inode = path.metadata()?.ino();
+            spawn(move || serve(&for_thread, &requests)).map(|()| (listener, inode))
+        });
+        let (listener, inode) = opened.map_err(ServiceError::io("listen on", &path))?;
         Ok(Self {
-            state_dir: state_dir.into(),
-            is_open,
-            _desk: desk,
+            path,
+            inode,
+            listener,
+            _requests: requests,
         })
+    }
+
+    /// Whether it still has its name. Blocks on the state directory's disk.
+    pub(super) fn is_reachable(&self) -> bool {
+        (self.path.metadata()).is_ok_and(|found| found.ino() == self.inode)
     }
 }
 
 impl Drop for AdminSocket {
     fn drop(&mut self) {
-        self.is_open.store(false, Ordering::Release);
-        // Wakes the thread. If that fails it sleeps on, holding nothing but its socket.
-        let _ = connect(&self.state_dir)
-            .and_then(|_| fs::remove_file(self.state_dir.join(SOCKET_NAME)));
+        // Wakes the thread. The file stays, since deleting it could wait for a disk.
+        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
     }
 }
 
@@ -67,18 +77,19 @@ pub(super) fn ask(stream: &UnixStream, request: &Request) -> io::Result<Answer> 
     receive(stream, u64::MAX)
 }
 
-fn serve(listener: &UnixListener, desk: &Weak<Desk>, is_open: &AtomicBool) {
-    while is_open.load(Ordering::Acquire) {
+fn serve(listener: &Weak<UnixListener>, requests: &Weak<AdminRequests>) {
+    while let Some(listener) = listener.upgrade() {
         // A thread for each, so that adding an application does not wait for a long deletion.
         let started = listener.accept().and_then(|(stream, _)| {
-            let desk = desk.clone();
+            let requests = requests.clone();
             spawn(move || {
-                if let Err(error) = answer(&stream, &desk) {
+                if let Err(error) = answer(&stream, &requests) {
                     // Not the error's text, which may quote a secret.
                     tracing::debug!(error = %error.kind(), "an operator's request failed");
                 }
             })
         });
+        drop(listener);
         if started.is_err() {
             // Accepting fails again at once while descriptors are short.
             thread::sleep(Duration::from_millis(100));
@@ -86,13 +97,12 @@ fn serve(listener: &UnixListener, desk: &Weak<Desk>, is_open: &AtomicBool) {
     }
 }
 
-fn answer(stream: &UnixStream, desk: &Weak<Desk>) -> io::Result<()> {
+fn answer(stream: &UnixStream, requests: &Weak<AdminRequests>) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     let request: Request = receive(stream, MAX_REQUEST)?;
-    let answer = desk
-        .upgrade()
-        .ok_or(ErrorKind::NotConnected)?
-        .answer(request);
+    let requests = requests.upgrade().ok_or(ErrorKind::NotConnected)?;
+    let answer = block_on(requests.answer(request));
+    drop(requests);
     send(stream, &answer)
 }
 

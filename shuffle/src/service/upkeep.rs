@@ -1,120 +1,162 @@
-//! What a service does in the background. Each job repeats by itself, so that one which hangs on a
+//! What a service does in the background. Each task repeats by itself, so that one which waits for a
 //! disk holds up no other, and ends once the service has gone.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use flintwire_protocol::disks::JobKind;
 use flintwire_runtime::Transport;
+use futures::future::join_all;
 use parking_lot::Mutex;
 
-use super::requests::Desk;
+use super::node::Node;
+use super::requests::AdminRequests;
 use super::socket::AdminSocket;
-use crate::disk::{DiskStore, Registry, Retention, StateDir};
+use crate::cleanup::Retention;
+use crate::disks::Disks;
+use crate::registry::{Registry, StateDir};
 use crate::{BlockHandler, ServiceConfig, ServiceError};
 
 pub(super) fn start(
     transport: &Transport,
     config: &ServiceConfig,
-    handler: &Arc<BlockHandler<DiskStore>>,
+    handler: &Arc<BlockHandler<Node>>,
     keeper: &Arc<StateKeeper>,
 ) {
-    let registry = &handler.store().registry;
-    let (soon, rarely) = (config.sweep_interval.min(SECOND), config.sweep_interval);
-    for root in 0..registry.roots.len() {
-        repeat(transport, soon, registry, move |r| r.roots.check(root));
+    let (disks, soon) = (&keeper.registry().disks, config.sweep_interval.min(SECOND));
+    for root in 0..disks.roots.len() {
+        repeat(transport, soon, disks, move |disks| disks.check_root(root));
     }
-    repeat(transport, soon, keeper, |keeper| {
-        // Each fault is among the service's warnings until a later try succeeds.
-        let _ = keeper.catch_up();
+    repeat(transport, SECOND, disks, probe_mounts);
+    repeat(transport, SECOND, handler, async |handler| {
+        handler.store().reader.release_unused()
     });
-    repeat(transport, SECOND, handler, |h| h.store().close_files());
-    repeat(transport, rarely, registry, |r| r.sweep(Instant::now()));
 
-    // A kill loses the uses since the last of these, which must be little beside the retention.
-    let often = config
-        .retention
-        .map_or(rarely, |time| rarely.min(time / 10));
-    repeat(transport, often, registry, Registry::note_activity);
-    if let Some(time) = config.retention {
-        let mut retention = Retention::new(time, config.retention_dry_run);
-        repeat(transport, often, registry, move |registry| {
-            retention.enforce(registry, SystemTime::now());
-        });
-    }
+    let is_dry_run = config.retention_dry_run;
+    let retention = config.retention.map(|time| Retention { time, is_dry_run });
+    let tenth = retention.map_or(Duration::MAX, |retention| retention.time / 10);
+    let rarely = config
+        .sweep_interval
+        .min(tenth)
+        .max(Duration::from_millis(10));
+    repeat(transport, soon, keeper, move |keeper| async move {
+        // A kill loses the uses that are not yet recorded, which must be little beside the retention.
+        keeper.registry().record_uses(rarely);
+        // Each fault is among the service's warnings until a later try succeeds.
+        let _ = keeper.registry().save().await;
+        let _ = keeper.check_state_dir().await;
+    });
+    let (runtime, busy) = (transport.clone(), Arc::default());
+    repeat(transport, rarely, &keeper.requests, move |requests| {
+        clean_up(&runtime, &requests, retention, &busy);
+        async {}
+    });
 }
 
-/// Runs `job` on a blocking thread after each `pause`, for as long as `subject` lives.
-fn repeat<T: Send + Sync + 'static>(
+/// Runs `task` after each `pause`, for as long as `subject` lives.
+fn repeat<T: Send + Sync + 'static, F: Future + Send>(
     transport: &Transport,
     pause: Duration,
     subject: &Arc<T>,
-    mut job: impl FnMut(&T) + Send + 'static,
+    task: impl Fn(Arc<T>) -> F + Send + 'static,
 ) {
     let (runtime, subject) = (transport.clone(), Arc::downgrade(subject));
     transport.spawn(async move {
-        while subject.strong_count() > 0 {
+        runtime.sleep(pause).await;
+        while let Some(subject) = subject.upgrade() {
+            task(subject).await;
             runtime.sleep(pause).await;
-            let subject = subject.clone();
-            job = (runtime.blocking(move || {
-                Weak::upgrade(&subject).inspect(|subject| job(subject));
-                job
-            }))
-            .await;
         }
     });
 }
 
-/// Brings the state directory to where it should be, however long its disk is full or failing.
+/// Gives the file systems below the roots a job, so that one which hangs is noticed while idle.
+async fn probe_mounts(disks: Arc<Disks>) {
+    let is_root = |name: &_| (0..disks.roots.len()).any(|root| disks.roots.given(root) == name);
+    let mut mounts = disks.shuffle_disks();
+    mounts.retain(|disk| !is_root(disk.name()) && disks.roots.contain(disk.name()));
+    let probes = Vec::from_iter(mounts.iter().map(|disk| {
+        let path = disk.name().to_owned();
+        (disk.own_queue()).run(JobKind::Check, move || rustix::fs::statvfs(path).is_ok())
+    }));
+    join_all(probes).await;
+}
+
+/// Starts a sweep, and retention, for each application that is not `busy` with the last one.
+fn clean_up(
+    transport: &Transport,
+    requests: &Arc<AdminRequests>,
+    retention: Option<Retention>,
+    busy: &Arc<Mutex<BTreeSet<Arc<str>>>>,
+) {
+    let (registry, to_forget) = (&requests.cleaner.registry, requests.cleaner.to_forget());
+    let app_ids = Vec::from_iter(registry.tables.read().apps().map(|app| app.id.clone()));
+    if retention.is_some() && !app_ids.is_empty() {
+        registry.tables.write().mark_time_unsaved();
+    }
+    for app_id in app_ids {
+        if busy.lock().insert(app_id.clone()) {
+            let (requests, busy, forget) =
+                (requests.clone(), busy.clone(), to_forget.contains(&app_id));
+            transport.spawn(async move {
+                let cleaner = &requests.cleaner;
+                cleaner.sweep(&app_id, Instant::now()).await;
+                if let Some(retention) = retention {
+                    let now = cleaner.registry.clock.now();
+                    cleaner.expire(&app_id, retention, now, forget).await;
+                }
+                busy.lock().remove(&app_id);
+            });
+        }
+    }
+}
+
+/// Keeps the operators' socket open, and knows what is amiss in the state directory.
 #[derive(Debug)]
 pub(super) struct StateKeeper {
-    pub(super) desk: Arc<Desk>,
-    state_dir: PathBuf,
-    socket: Mutex<Option<Result<AdminSocket, String>>>,
-    set_aside: Mutex<Vec<PathBuf>>,
+    pub(super) requests: Arc<AdminRequests>,
+    /// Locked only in the state disk's jobs.
+    socket: Mutex<Option<AdminSocket>>,
+    pub(super) socket_fault: Mutex<Option<String>>,
+    /// The damaged stores that are still in the state directory.
+    pub(super) set_aside: Mutex<Vec<PathBuf>>,
 }
 
 impl StateKeeper {
-    pub(super) fn new(desk: Desk, state_dir: PathBuf) -> Self {
+    pub(super) fn new(requests: Arc<AdminRequests>) -> Self {
         Self {
-            desk: desk.into(),
-            state_dir,
+            requests,
             socket: Mutex::default(),
+            socket_fault: Mutex::default(),
             set_aside: Mutex::default(),
         }
     }
 
-    /// Saves what is unsaved, and opens the operators' socket unless it is open. Blocks.
-    pub(super) fn catch_up(&self) -> Result<(), ServiceError> {
-        let (state_dir, registry) = (&self.state_dir, &self.desk.registry);
-        let (is_behind, is_first) = (registry.needs_saving(), self.socket.lock().is_none());
-        if is_behind {
-            let _ = registry.save();
-        }
-        if (is_first || is_behind || !self.set_aside().is_empty())
-            && let Ok(paths) = StateDir::set_aside_in(state_dir)
-        {
+    pub(super) fn registry(&self) -> &Arc<Registry> {
+        &self.requests.cleaner.registry
+    }
+
+    pub(super) async fn check_state_dir(self: &Arc<Self>) -> Result<(), ServiceError> {
+        let keeper = self.clone();
+        (self
+            .registry()
+            .in_state_dir(move |_, dir| keeper.check(dir)))
+        .await?
+    }
+
+    fn check(&self, state_dir: &StateDir) -> Result<(), ServiceError> {
+        if let Ok(paths) = state_dir.stores_set_aside() {
             *self.set_aside.lock() = paths;
         }
-        if matches!(*self.socket.lock(), Some(Ok(_))) || !registry.owns_state_dir() {
+        let mut socket = self.socket.lock();
+        if socket.as_ref().is_some_and(AdminSocket::is_reachable) || !state_dir.is_locked() {
             return Ok(());
         }
-        let (socket, outcome) = match AdminSocket::open(state_dir, self.desk.clone()) {
-            Ok(socket) => (Ok(socket), Ok(())),
-            Err(error) => (Err(error.to_string()), Err(error)),
-        };
-        *self.socket.lock() = Some(socket);
-        outcome
-    }
-
-    /// The damaged stores that are still in the state directory.
-    pub(super) fn set_aside(&self) -> Vec<PathBuf> {
-        self.set_aside.lock().clone()
-    }
-
-    /// Why operators cannot reach the service, if they cannot.
-    pub(super) fn socket_fault(&self) -> Option<String> {
-        self.socket.lock().as_ref()?.as_ref().err().cloned()
+        let opened = AdminSocket::open(state_dir.path(), self.requests.clone());
+        *self.socket_fault.lock() = opened.as_ref().err().map(ToString::to_string);
+        opened.map(|opened| *socket = Some(opened))
     }
 }
 

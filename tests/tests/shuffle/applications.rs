@@ -1,7 +1,9 @@
 use std::fs;
 use std::thread;
+use std::time::Duration;
 
-use flintwire_runtime::{Config, Module, SparkConf, Transport};
+use flintwire_runtime::protocol::blocks::BlockMessage;
+use flintwire_runtime::{Config, Error, Module, SparkConf, Transport};
 use flintwire_shuffle::*;
 use flintwire_tests::{Adapter, on_each_adapter};
 
@@ -9,6 +11,9 @@ use crate::support::*;
 
 on_each_adapter!(
     an_application_is_let_in_by_its_own_secret_until_it_is_removed,
+    a_secret_that_is_taken_away_before_the_first_request_is_refused,
+    a_service_that_would_not_ask_for_a_stored_secret_does_not_start,
+    an_idle_executor_is_served_after_retention_has_passed,
     what_cannot_be_added_is_refused_with_the_cause,
     a_fetch_counts_as_a_use_across_a_restart,
 );
@@ -43,7 +48,7 @@ async fn an_application_is_let_in_by_its_own_secret_until_it_is_removed(adapter:
         add(APP, "one").unwrap();
         open(&first, &["rdd_1_1"]).await.unwrap();
 
-        assert_eq!(admin.remove_application(APP).unwrap(), 1);
+        assert_eq!(node.remove_application(APP), 1);
         first.closed().await;
         connect(APP, "one").await.unwrap_err();
         assert_fails(open(&second, &["rdd_1_1"]).await, "not authorized");
@@ -54,6 +59,65 @@ async fn an_application_is_let_in_by_its_own_secret_until_it_is_removed(adapter:
     }
 }
 
+/// Under AES the server knows a connection's application only from its first request on.
+async fn a_secret_that_is_taken_away_before_the_first_request_is_refused(adapter: Adapter) {
+    for is_aes in [false, true] {
+        let mut node = Node::start_on(with_secret(adapter, "shared", is_aes)).await;
+        node.restart(node.config().per_app_secrets(true)).await;
+        let (admin, block) = (
+            Admin::new(node.path("state")),
+            write(&node.layout, "rdd_1_1", b"x"),
+        );
+        let add = |secret| admin.add_application(APP, AppConfig::default().secret(secret));
+        let changes: [&dyn Fn(); 2] = [&|| add("new").unwrap(), &|| {
+            _ = node.remove_application(APP)
+        }];
+        for change in changes {
+            add("old").unwrap();
+            let transport = with_secret(adapter, "old", is_aes).with_app_id(APP);
+            let peer = transport.connect(node.address()).await.unwrap();
+            change();
+            let remove = BlockMessage::RemoveBlocks {
+                app_id: APP.into(),
+                exec_id: EXEC.into(),
+                block_ids: vec!["rdd_1_1".into()],
+            };
+            assert!(matches!(ask(&peer, remove).await, Err(Error::Closed(_))));
+            assert!(block.exists());
+        }
+    }
+}
+
+async fn a_service_that_would_not_ask_for_a_stored_secret_does_not_start(adapter: Adapter) {
+    let dir = tempfile::tempdir().unwrap();
+    let (admin, config) = (
+        Admin::new(dir.path()),
+        ServiceConfig::new(dir.path(), [dir.path()]),
+    );
+    (admin.add_application(APP, AppConfig::default().secret("own"))).unwrap();
+    for transport in [
+        adapter.transport(Config::default()),
+        with_secret(adapter, "shared", false),
+    ] {
+        let started = ShuffleService::start(&transport, "127.0.0.1:0", config.clone()).await;
+        assert_fails(started, "start it with --per-app-secrets");
+    }
+}
+
+async fn an_idle_executor_is_served_after_retention_has_passed(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    write_map(&node.layout, MAP, &[5]);
+    node.restart(node.config().retention(Some(Duration::from_millis(50))))
+        .await;
+    node.until_metric("deleted_bytes_total", 21).await;
+    node.restart(node.config()).await;
+    // As an executor does, which never makes a folder twice.
+    let [index, data] = [MAP.index_file(), MAP.data_file()].map(|name| node.layout.path(&name));
+    fs::write(index, ShuffleIndex::from_lengths([3]).to_bytes()).unwrap();
+    fs::write(data, "new").unwrap();
+    assert_eq!(node.read(MAP.block(0)).await.unwrap(), b"new");
+}
+
 async fn what_cannot_be_added_is_refused_with_the_cause(adapter: Adapter) {
     let node = Node::start(adapter).await;
     let (admin, plain) = (Admin::new(node.path("state")), AppConfig::default);
@@ -62,12 +126,13 @@ async fn what_cannot_be_added_is_refused_with_the_cause(adapter: Adapter) {
         (&"a".repeat(513), plain(), "at most 512 bytes"),
         ("new", plain().secret(""), "secret cannot be empty"),
         ("new", plain().secret("s".repeat(1 << 17)), "at most 65536"),
+        ("new", plain().secret("s"), "without --per-app-secrets"),
         ("new", plain().confine_to(["relative"]), "absolute path"),
         ("new", plain().confine_to(["/a/../b"]), "absolute path"),
     ] {
         assert_fails(admin.add_application(app_id, config), cause);
     }
-    assert!(admin.applications().unwrap().keys().eq([APP]));
+    assert_eq!(node.applications(), [APP]);
 
     let config = ServiceConfig::new(node.path("other"), [node.path("root")]).per_app_secrets(true);
     let unauthenticated = ShuffleService::start(&node.transport, "127.0.0.1:0", config).await;
@@ -101,13 +166,13 @@ fn fetches_go_on_while_100_000_files_are_deleted() {
             .register(node.address(), EXEC, &layout)
             .await
             .unwrap();
-        let folders = Vec::from_iter((0..100).map(|n| format!("{}/{n}", layout.dirs()[0])));
+        let folders = Vec::from_iter((0..100).map(|n| format!("{}/{n:02x}", layout.dirs()[0])));
         for folder in &folders {
             fs::create_dir(folder).unwrap();
-            fs::write(format!("{folder}/0"), "").unwrap();
+            fs::write(format!("{folder}/rdd_0_0"), "").unwrap();
             // Links are much quicker to make than files.
             for n in 1..1000 {
-                fs::hard_link(format!("{folder}/0"), format!("{folder}/{n}")).unwrap();
+                fs::hard_link(format!("{folder}/rdd_0_0"), format!("{folder}/rdd_0_{n}")).unwrap();
             }
         }
         let folders_left = || folders.iter().filter(|f| fs::exists(f).unwrap()).count();

@@ -20,7 +20,7 @@ on_each_adapter!(
 );
 
 /// Either side of the sizes at which the way of reading changes.
-const LENGTHS: [u64; 7] = [0, 1, 4096, 65_536, 65_537, (1 << 20) + 1, 6 << 20];
+pub(crate) const LENGTHS: [u64; 7] = [0, 1, 4096, 65_536, 65_537, (1 << 20) + 1, 6 << 20];
 
 /// Writes `maps` outputs, with a block of each of these lengths in turn. Gives those blocks.
 pub(crate) fn write_shuffle(layout: &DirLayout, maps: i64, lengths: &[u64]) -> Shuffle {
@@ -40,22 +40,22 @@ pub(crate) struct Shuffle {
 }
 
 /// Replaces the service with one to which its two directories are two disks.
-pub(crate) async fn with_two_disks(node: &mut Node) {
+async fn with_two_disks(node: &mut Node) {
     let roots = ["root/a", "root/b"].map(|root| node.path(root));
     (node.restart(ServiceConfig::new(node.path("new-state"), roots))).await;
 }
 
-/// Drops a map's data from the page cache, from `_offset` on.
-pub(crate) fn evict(layout: &DirLayout, map: MapOutputId, _offset: u64) {
+/// Drops a map's data from the page cache.
+fn evict(layout: &DirLayout, map: MapOutputId) {
     let data = File::open(layout.path(&map.data_file())).unwrap();
     data.sync_all().unwrap();
     #[cfg(target_os = "linux")]
-    rustix::fs::fadvise(&data, _offset, None, rustix::fs::Advice::DontNeed).unwrap();
+    rustix::fs::fadvise(&data, 0, None, rustix::fs::Advice::DontNeed).unwrap();
 }
 
 /// The service keeps nothing of files that are as new as a tick of the file system's clock. This
 /// waits until it keeps those of `map`, and so can keep all that were written before them.
-pub(crate) async fn until_kept_open(node: &Node, map: MapOutputId) {
+async fn until_kept_open(node: &Node, map: MapOutputId) {
     while node.metric("open_map_outputs") == 0 {
         node.read(map.block(0)).await.unwrap();
         node.transport.sleep(POLL).await;
@@ -71,7 +71,7 @@ async fn cold_blocks_of_every_size_arrive_intact_from_two_disks(adapter: Adapter
         (node.client.register(node.address(), "8", &layout).await).unwrap();
         let shuffle = write_shuffle(&layout, 14, &LENGTHS);
         for map in (0..14).map(|map_id| MapOutputId::new(1, map_id)) {
-            evict(&layout, map, 0);
+            evict(&layout, map);
         }
         let fetch = node.client.fetch(node.address(), "8", shuffle.wanted);
         assert!(contents(fetch).await.unwrap() == shuffle.contents);

@@ -13,7 +13,7 @@ on_each_adapter!(
     only_directories_in_a_root_can_be_registered,
     no_link_or_name_leads_a_read_or_a_removal_outside,
     a_root_that_is_no_longer_given_is_no_longer_touched,
-    the_store_cannot_be_removed_even_from_inside_a_root,
+    only_files_named_as_blocks_can_be_removed,
     an_application_reaches_only_what_is_its_own,
     no_spelling_parent_or_child_of_a_directory_leads_to_its_files,
 );
@@ -99,7 +99,7 @@ async fn a_root_that_is_no_longer_given_is_no_longer_touched(adapter: Adapter) {
     );
 }
 
-async fn the_store_cannot_be_removed_even_from_inside_a_root(adapter: Adapter) {
+async fn only_files_named_as_blocks_can_be_removed(adapter: Adapter) {
     let mut node = Node::start(adapter).await;
     let layout = DirLayout::new(node.path("root").to_str(), 1).unwrap();
     let store = layout.path("executors.redb");
@@ -107,9 +107,10 @@ async fn the_store_cannot_be_removed_even_from_inside_a_root(adapter: Adapter) {
     node.restart(config).await;
     let (client, address) = (&node.client, node.address());
     client.register(address, EXEC, &layout).await.unwrap();
-    let names = ["executors.redb", "lock", "admin.sock"];
+    let log = write(&layout, "app.log", b"the user's");
+    let names = ["executors.redb", "lock", "admin.sock", "app.log"];
     assert_eq!(client.remove(address, EXEC, names).await, Ok(0));
-    assert!(store.exists());
+    assert!(store.exists() && log.exists());
 }
 
 /// One that authenticates, and whose executor has written [`RDD`].

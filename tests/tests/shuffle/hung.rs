@@ -1,280 +1,267 @@
-//! A disk that hangs, beside one that does not.
+//! The program over two disks, of which one is a FUSE file system that hangs or is slow.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
-use std::time::Instant;
-use std::{fs, io};
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use flintwire_runtime::runtime::{BoxFuture, Listener, Runtime, Socket};
 use flintwire_runtime::{Config, Transport};
 use flintwire_shuffle::*;
-use flintwire_tests::Adapter;
+use flintwire_tests::{Adapter, Process, flintwire};
+use tempfile::TempDir;
 
-use crate::cold::{Shuffle, evict, until_kept_open, with_two_disks, write_shuffle};
+use crate::cold::{LENGTHS, Shuffle, write_shuffle};
+use crate::faulty_disk::{Call, FaultyDisk};
+use crate::merging::make_merge_dirs;
 use crate::support::*;
 
-const CHUNK_REQUESTS: &str = r#"requests_total{type="ChunkFetchRequest"}"#;
+const MERGE: ShuffleMergeId = ShuffleMergeId::new(1, 0);
 
-/// A service whose blocking jobs can be held back, and a directory on each of its two disks.
-async fn stalling_node() -> (Node, Stalling, [DirLayout; 2]) {
-    let (stalling, transport) = (Stalling::new(), Adapter::Tokio.transport(Config::default()));
-    let mut node = Node::start(Adapter::Tokio).await;
-    node.transport = Transport::new(stalling.clone(), Config::default());
-    with_two_disks(&mut node).await;
-    node.transport = transport;
-    let layouts = ["a", "b"].map(|disk| {
-        let dir = node.path(&format!("root/{disk}/blockmgr-{disk}"));
-        fs::create_dir(&dir).unwrap();
-        DirLayout::new([dir.to_str().unwrap()], 64).unwrap()
-    });
-    (node, stalling, layouts)
+/// The roots are `bad` and `good`. What `bad` shows lies in `content`.
+struct Host {
+    /// Recovers before the service is killed, or that could wait for it.
+    disk: FaultyDisk,
+    _service: Process,
+    address: SocketAddr,
+    http: String,
+    transport: Transport,
+    dir: TempDir,
 }
 
-fn own_connection(node: &Node) -> BlockClient {
-    BlockClient::new(&node.transport, APP, no_retries())
+impl Host {
+    fn run(args: &[&str], test: impl AsyncFnOnce(Self)) {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = FaultyDisk::mount(&dir.path().join("content"), &dir.path().join("bad"));
+        ["good", "content/state"]
+            .iter()
+            .try_for_each(|name| fs::create_dir(dir.path().join(name)))
+            .unwrap();
+        let mut command = flintwire();
+        command.args([
+            "shuffle-service",
+            "--listen=127.0.0.1:0",
+            "--http=127.0.0.1:0",
+        ]);
+        command.args([
+            "--root=bad",
+            "--root=good",
+            "--conf=spark.flintwire.shuffle.diskTimeout=6s",
+        ]);
+        let mut service = Process::spawn(command.args(args).current_dir(&dir));
+        let host = Self {
+            disk,
+            address: service.line_after("listening on").parse().unwrap(),
+            http: service.line_after("http://"),
+            _service: service,
+            transport: Adapter::Tokio.transport(Config::default()),
+            dir,
+        };
+        Adapter::Tokio.block_on(test(host));
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Makes an executor's directory, and gives its layout for the test and then for the service.
+    fn layouts(&self, disk: &str, name: &str) -> [DirLayout; 2] {
+        let own = if disk == "bad" { "content" } else { disk };
+        fs::create_dir_all(self.path(&format!("{own}/{name}/blockmgr"))).unwrap();
+        let dir = |disk| self.path(&format!("{disk}/{name}/blockmgr"));
+        [own, disk].map(|disk| DirLayout::new(dir(disk).to_str(), 4).unwrap())
+    }
+
+    /// It has its own connection, and waits for a registration as long as Spark does.
+    fn client(&self, app_id: &str) -> BlockClient {
+        let config = ClientConfig::default()
+            .max_retries(0)
+            .registration_attempts(1);
+        BlockClient::new(&self.transport, app_id, config)
+    }
+
+    /// Registers the executor that is named after `disk`, and writes its outputs.
+    async fn executor(&self, app_id: &str, disk: &str, maps: i64, lengths: &[u64]) -> Shuffle {
+        let ([own, registered], client) = (self.layouts(disk, app_id), self.client(app_id));
+        (client.register(self.address, disk, &registered).await).unwrap();
+        write_shuffle(&own, maps, lengths)
+    }
+
+    fn get(&self, page: &str) -> String {
+        let (mut socket, mut response) = (TcpStream::connect(&self.http).unwrap(), String::new());
+        write!(socket, "GET {page} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+        socket.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    async fn until(&self, holds: impl Fn() -> bool) {
+        while !holds() {
+            self.transport.sleep(10 * POLL).await;
+        }
+    }
 }
 
 #[test]
-fn reads_overlap_and_a_disk_that_hangs_takes_only_its_share() {
-    Adapter::Tokio.block_on(async {
-        let (node, stalling, [slow, fast]) = stalling_node().await;
-        for (executor, layout) in [("slow", &slow), ("fast", &fast)] {
-            (node.client.register(node.address(), executor, layout).await).unwrap();
-        }
-        let [slow, fast] = [slow, fast].map(|layout| write_shuffle(&layout, 100, &[3000]));
-        let fetch = |executor, shuffle: &Shuffle| {
-            own_connection(&node).fetch(node.address(), executor, shuffle.wanted.clone())
+#[ignore = "needs root, to mount FUSE"]
+fn a_disk_that_hangs_is_named_and_fails_its_own_requests_alone() {
+    Host::run(&["--state-dir=state"], async |host| {
+        let bad = host.executor(APP, "bad", 14, &LENGTHS).await;
+        let good = host.executor(APP, "good", 14, &LENGTHS).await;
+        let client = host.client(APP);
+        let fetch = async |client: &BlockClient, disk, shuffle: &Shuffle| {
+            let blocks = contents(client.fetch(host.address, disk, shuffle.wanted.clone())).await;
+            blocks.map(|blocks| assert!(blocks == shuffle.contents))
         };
+        fetch(&client, "bad", &bad).await.unwrap();
 
-        // One connection has sixteen reads under way before the first has ended.
-        stalling.hold();
-        let mut waiting = vec![fetch("slow", &slow)];
-        stalling.until_held(&node, 16).await;
-        // Twenty more add no thread, and little more than the block that each is waiting for.
-        for count in 2..=21 {
-            waiting.push(fetch("slow", &slow));
-            node.until_metric(CHUNK_REQUESTS, count).await;
+        // These are in the middle of large blocks, with files open, when the disk stops.
+        let mut streams = Vec::new();
+        for _ in 0..4 {
+            let peer = host.transport.connect(host.address).await.unwrap();
+            let stream = open_of(&peer, "bad", &["shuffle_1_6_1"; 8]).await.unwrap();
+            let download = |index| peer.download(format!("{stream}_{index}"));
+            streams.push((
+                download(0).await.unwrap(),
+                Vec::from_iter((1..8).map(download)),
+                peer,
+            ));
         }
-        while node.metric("read_ahead_blocks") > 64 {
-            node.transport.sleep(POLL).await;
-        }
-        assert!(node.metric("queued_opens") <= 64 + 21);
-        let stuck = stalling.stop_holding();
-        assert_eq!(stuck.len(), 16);
+        host.disk.hang_whole();
+        drop(streams);
+        let waiting = Vec::from_iter(
+            (0..40).map(|_| (host.client(APP)).fetch(host.address, "bad", bad.wanted.clone())),
+        );
+        fetch(&client, "good", &good).await.unwrap();
 
-        assert!(contents(fetch("fast", &fast)).await.unwrap() == fast.contents);
-        stalling.resume(stuck);
+        let named = format!("the disk {:?} is not answering", host.path("bad"));
+        host.until(|| host.get("/health").contains(&named)).await;
+        let metric = |disk, value| format!("disk_hung{{disk={:?}}} {value}", host.path(disk));
+        assert!(host.get("/metrics").contains(&metric("bad", 1)));
+        assert!(host.get("/ready").starts_with("HTTP/1.1 200"));
+        let dirs = ["bad/new", "good/new"].map(|dir| host.path(dir).display().to_string());
+        (client
+            .register(host.address, "new", &DirLayout::new(dirs, 4).unwrap())
+            .await)
+            .unwrap();
+
         for fetch in waiting {
-            assert!(contents(fetch).await.unwrap() == slow.contents);
+            assert_fails(contents(fetch).await, &named);
         }
+        assert!(host.disk.calls_held() <= 16 + 4);
+        assert_fails(fetch(&client, "bad", &bad).await, &named);
+        fetch(&client, "good", &good).await.unwrap();
+
+        host.disk.recover();
+        host.until(|| host.get("/health").ends_with("\r\n\r\nok\n"))
+            .await;
+        assert!(host.get("/metrics").contains(&metric("bad", 0)));
+        fetch(&client, "bad", &bad).await.unwrap();
     });
 }
 
 #[test]
-fn large_blocks_that_hang_while_they_are_sent_take_only_their_disks_threads() {
-    Adapter::Tokio.block_on(async {
-        let (node, stalling, [slow, _]) = stalling_node().await;
-        (node.client.register(node.address(), EXEC, &slow).await).unwrap();
-        let maps = Vec::from_iter((0..24).map(|map_id| MapOutputId::new(1, map_id)));
-        let large = |&map: &MapOutputId| write_map(&slow, map, &[1, 5 << 18, 1 << 20]).remove(2);
-        let blocks = Vec::from_iter(maps.iter().map(large));
-        until_kept_open(&node, maps[23]).await;
-        for &map in &maps {
-            node.read(map.block(0)).await.unwrap();
-            // The start of the block stays cached, so that it is sent without a job.
-            evict(&slow, map, 2 << 20);
-        }
-
-        stalling.hold();
-        let (mut waiting, earlier) = (Vec::new(), node.metric(CHUNK_REQUESTS));
-        for (count, map) in (1..).zip(maps) {
-            waiting.push(own_connection(&node).fetch(node.address(), EXEC, [(map.block(2), 1)]));
-            node.until_metric(CHUNK_REQUESTS, earlier + count).await;
-        }
-        let stuck = stalling.stop_holding();
-        assert!(stuck.len() <= 16, "{} threads are stuck", stuck.len());
-        stalling.resume(stuck);
-        for (fetch, block) in waiting.into_iter().zip(blocks) {
-            assert!(contents(fetch).await.unwrap() == [block]);
-        }
-    });
-}
-
-#[test]
-fn the_event_loop_stops_reading_from_a_disk_that_has_stalled() {
-    Adapter::Tokio.block_on(async {
-        let (node, stalling, [slow, _]) = stalling_node().await;
-        (node.client.register(node.address(), EXEC, &slow).await).unwrap();
-        let cached = write_map(&slow, MAP, &[100]);
-        until_kept_open(&node, MAP).await;
-
-        stalling.hold();
-        let missing = [(MapOutputId::new(9, 9).block(0), 1)];
-        let _stuck = own_connection(&node).fetch(node.address(), EXEC, missing);
-        node.until_metric("queued_opens", 1).await;
-        // The page cache answers until the disk counts as stalled. Then a read joins its queue.
-        let read = || Box::pin(node.read(MAP.block(0)));
-        let queued = || Box::pin(node.until_metric("queued_opens", 2));
-        let waiting = loop {
-            match futures::future::select(read(), queued()).await {
-                futures::future::Either::Left((block, _)) => assert_eq!(block.unwrap(), cached[0]),
-                futures::future::Either::Right(((), waiting)) => break waiting,
-            }
-        };
-        stalling.resume(stalling.stop_holding());
-        assert_eq!(waiting.await.unwrap(), cached[0]);
-    });
-}
-
-#[test]
-fn removals_on_a_disk_that_hangs_hold_up_none_on_another() {
-    Adapter::Tokio.block_on(async {
-        let (node, stalling, [slow, fast]) = stalling_node().await;
-        let address = node.address();
-        for (executor, layout) in [("slow", &slow), ("fast", &fast)] {
-            (node.client.register(address, executor, layout).await).unwrap();
-            write(layout, "rdd_1_0", b"persisted");
-        }
-        stalling.hold();
-        let waiting = Vec::from_iter((0..6).map(|_| {
-            let client = own_connection(&node);
-            tokio::spawn(async move { client.remove(address, "slow", ["rdd_1_0"]).await })
-        }));
-        node.until_metric("queued_chores", 6).await;
-        stalling.until_held(&node, 4).await;
-        let stuck = stalling.stop_holding();
-        assert_eq!(stuck.len(), 4);
-
-        assert_eq!(
-            node.client.remove(address, "fast", ["rdd_1_0"]).await,
-            Ok(1)
-        );
-        stalling.resume(stuck);
-        let counts = futures::future::try_join_all(waiting).await.unwrap();
-        assert_eq!(counts.into_iter().sum::<Result<usize, _>>(), Ok(1));
-    });
-}
-
-#[test]
-fn merged_reads_on_a_disk_that_hangs_take_only_its_share() {
-    Adapter::Tokio.block_on(async {
-        let (node, stalling, [slow, fast]) = stalling_node().await;
-        let (merge, address) = (ShuffleMergeId::new(1, 0), node.address());
-        let other = BlockClient::new(&node.transport, "app-2", no_retries());
-        for (client, layout) in [(&node.client, &slow), (&other, &fast)] {
-            crate::merging::make_merge_dirs(layout, "merge_manager");
-            let registered = client.register_for_merging(address, EXEC, layout, "merge_manager");
+#[ignore = "needs root, to mount FUSE"]
+fn a_write_that_hangs_costs_no_other_application_a_push() {
+    Host::run(&["--state-dir=state"], async |host| {
+        let [stuck, other] = ["bad", "good"].map(|disk| host.client(disk));
+        for (client, disk) in [(&stuck, "bad"), (&other, "good")] {
+            let [own, registered] = host.layouts(disk, disk);
+            make_merge_dirs(&own, "merge_manager");
+            let registered =
+                client.register_for_merging(host.address, EXEC, &registered, "merge_manager");
             registered.await.unwrap();
-            let pushed = client.push(address, merge, 0, [(0, vec![1_u8; 100])]);
-            pushed.await.unwrap();
-            client.finalize_merge(address, merge).await.unwrap();
         }
-        stalling.hold();
-        let mut waiting = Vec::new();
-        // The queue adds threads as it finds that its jobs take long.
-        while waiting.len() < 24 || stalling.held() < 16 {
-            let client = own_connection(&node);
-            waiting.push(tokio::spawn(async move {
-                client.merged_chunks(address, merge, 0).await
-            }));
-            node.transport.sleep(POLL).await;
+        let push = async |client: &BlockClient, map| {
+            let pushed = client.push(host.address, MERGE, map, [(0, vec![7_u8; 1 << 20])]);
+            pushed.await.unwrap() == [PushOutcome::Accepted]
+        };
+        host.disk.hang(&[Call::Write]);
+        let mut map = 0;
+        while push(&stuck, map).await {
+            map += 1;
         }
-        let stuck = stalling.stop_holding();
-        assert_eq!(stuck.len(), 16);
-
-        assert_eq!(
-            other.merged_chunks(address, merge, 0).await.unwrap().len(),
-            1
+        for map in 0..100 {
+            assert!(!push(&stuck, 1000 + map).await && push(&other, map).await);
+        }
+        let merged = other.finalize_merge(host.address, MERGE).await.unwrap();
+        assert!(merged[0].maps.iter().eq(0..100));
+        assert_fails(
+            stuck.finalize_merge(host.address, MERGE).await,
+            "is not answering",
         );
-        let chunk = other.fetch(address, BlockClient::MERGER, [(merge.chunk(0, 0), 1)]);
-        assert_eq!(contents(chunk).await.unwrap(), [[1; 100]]);
-        stalling.resume(stuck);
-        for chunks in waiting {
-            assert_eq!(chunks.await.unwrap().unwrap().len(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to mount FUSE"]
+fn retention_goes_on_beside_a_disk_that_hangs() {
+    let args = [
+        "--state-dir=state",
+        "--conf=spark.flintwire.shuffle.retention=2s",
+    ];
+    Host::run(&args, async |host| {
+        host.executor("both", "bad", 1, &[5]).await;
+        host.disk.hang_whole();
+        for app_id in ["both", "other"] {
+            host.executor(app_id, "good", 1, &[5]).await;
+            let data = host.layouts("good", app_id)[0].path("shuffle_1_0_0.data");
+            host.until(|| !Path::exists(&data)).await;
         }
     });
 }
 
-type BlockingJob = Box<dyn FnOnce() + Send>;
-
-/// Tokio, except that blocking jobs can be held back as if their disk hung. No timer fires, so no
-/// such job is the service's upkeep.
-#[derive(Clone)]
-struct Stalling {
-    tokio: tokio::runtime::Handle,
-    held: Arc<Mutex<Option<Vec<BlockingJob>>>>,
-}
-
-impl Stalling {
-    fn new() -> Self {
-        Self {
-            tokio: tokio::runtime::Handle::current(),
-            held: Arc::default(),
+#[test]
+#[ignore = "needs root, to mount FUSE"]
+fn a_state_disk_that_never_syncs_fails_no_registration() {
+    Host::run(&["--state-dir=bad/state"], async |host| {
+        host.disk.hang(&[Call::Sync]);
+        for app_id in ["first", "second", "third"] {
+            let shuffle = host.executor(app_id, "good", 1, &[5]).await;
+            let fetch = host
+                .client(app_id)
+                .fetch(host.address, "good", shuffle.wanted);
+            assert_eq!(contents(fetch).await.unwrap(), shuffle.contents);
         }
-    }
+        host.until(|| host.get("/health").contains("the store cannot be written"))
+            .await;
+        host.disk.recover();
+        host.until(|| host.get("/health").ends_with("\r\n\r\nok\n"))
+            .await;
+        let store = || fs::read(host.path("content/state/executors.redb")).unwrap();
+        (host.until(|| String::from_utf8_lossy(&store()).contains("third"))).await;
+    });
+}
 
-    fn hold(&self) {
-        *self.held.lock().unwrap() = Some(Vec::new());
-    }
-
-    fn held(&self) -> usize {
-        self.held.lock().unwrap().as_ref().map_or(0, Vec::len)
-    }
-
-    async fn until_held(&self, node: &Node, count: usize) {
-        while self.held() < count {
-            node.transport.sleep(POLL).await;
+#[test]
+#[ignore = "needs root, to mount FUSE"]
+fn one_connection_gets_about_half_of_a_slow_disk_beside_sixty_four() {
+    Host::run(&["--state-dir=state"], async |host| {
+        let busy = host.executor("busy", "bad", 400, &[4096]).await;
+        let lone = host.executor("lone", "bad", 400, &[4096]).await;
+        host.disk.slow_down(Duration::from_millis(10));
+        let served = Arc::new(AtomicUsize::new(0));
+        for _ in 0..64 {
+            let (mut fetch, served) = (
+                host.client("busy")
+                    .fetch(host.address, "bad", busy.wanted.clone()),
+                served.clone(),
+            );
+            tokio::spawn(async move {
+                while let Ok(Some(_)) = fetch.next_block().await {
+                    served.fetch_add(1, Relaxed);
+                }
+            });
         }
-    }
-
-    fn resume(&self, jobs: Vec<BlockingJob>) {
-        jobs.into_iter().for_each(|job| self.spawn_blocking(job));
-    }
-
-    fn stop_holding(&self) -> Vec<BlockingJob> {
-        self.held.lock().unwrap().take().unwrap()
-    }
-}
-
-impl Runtime for Stalling {
-    fn spawn(&self, task: BoxFuture<'static, ()>) {
-        self.tokio.spawn(task);
-    }
-
-    fn spawn_blocking(&self, job: BlockingJob) {
-        match &mut *self.held.lock().unwrap() {
-            Some(held) => held.push(job),
-            None => drop(self.tokio.spawn_blocking(job)),
-        }
-    }
-
-    fn sleep_until(&self, _: Instant) -> BoxFuture<'static, ()> {
-        Box::pin(std::future::pending())
-    }
-
-    fn socket(&self, stream: TcpStream) -> io::Result<Box<dyn Socket>> {
-        let stream = tokio::net::TcpStream::from_std(stream)?;
-        Ok(Box::new(flintwire_tokio::socket(stream)))
-    }
-
-    fn listener(&self, listener: TcpListener) -> io::Result<Box<dyn Listener>> {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        Ok(Box::new(TokioListener(listener)))
-    }
-}
-
-impl std::fmt::Debug for Stalling {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Stalling")
-    }
-}
-
-struct TokioListener(tokio::net::TcpListener);
-
-impl Listener for TokioListener {
-    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
-        let (stream, address) = ready!(self.0.poll_accept(cx))?;
-        Poll::Ready(Ok((stream.into_std()?, address)))
-    }
+        // By then its indexes are cached, as the other application's never are.
+        host.until(|| served.load(Relaxed) > 128).await;
+        let before = served.load(Relaxed);
+        let fetch = host.client("lone").fetch(host.address, "bad", lone.wanted);
+        assert!(contents(fetch).await.unwrap() == lone.contents);
+        let (lone_reads, busy_reads) = (2 * 400, served.load(Relaxed) - before);
+        let part = lone_reads as f64 / (lone_reads + busy_reads) as f64;
+        println!("the lone connection made {part:.2} of the reads");
+        assert!((0.35..0.65).contains(&part), "{part}");
+    });
 }

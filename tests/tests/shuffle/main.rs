@@ -5,6 +5,7 @@ mod client;
 mod clusters;
 mod cold;
 mod confinement;
+mod faulty_disk;
 mod hung;
 mod live;
 mod merging;

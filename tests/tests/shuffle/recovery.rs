@@ -11,6 +11,7 @@ on_each_adapter!(
     two_services_cannot_share_a_state_directory,
     an_executor_is_forgotten_once_its_directories_are_gone,
     an_operator_removes_an_application_for_good,
+    a_state_directory_that_is_deleted_under_the_service_comes_back,
 );
 
 async fn the_latest_registration_survives_a_restart(adapter: Adapter) {
@@ -33,10 +34,7 @@ async fn two_services_cannot_share_a_state_directory(adapter: Adapter) {
     let node = Node::start(adapter).await;
     let second = ShuffleService::start(&node.transport, "127.0.0.1:0", node.config()).await;
     assert_fails(second, "in use by another shuffle service");
-    assert_eq!(
-        Admin::new(node.path("state")).applications().unwrap().len(),
-        1
-    );
+    assert_eq!(node.applications(), [APP]);
 }
 
 async fn an_executor_is_forgotten_once_its_directories_are_gone(adapter: Adapter) {
@@ -64,10 +62,20 @@ async fn an_operator_removes_an_application_for_good(adapter: Adapter) {
         .await
         .unwrap();
 
-    let admin = Admin::new(node.path("state"));
-    assert_eq!(admin.remove_application(APP).unwrap(), 1);
+    assert_eq!(node.remove_application(APP), 1);
     assert_fails(node.read(MAP.block(0)).await, "Executor is not registered");
     node.restart(node.config()).await;
-    assert!(admin.applications().unwrap().keys().eq(["app-2"]));
+    assert_eq!(node.applications(), ["app-2"]);
     assert!(node.layout.path(&MAP.data_file()).exists());
+}
+
+async fn a_state_directory_that_is_deleted_under_the_service_comes_back(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    fs::rename(node.path("state"), node.path("trash")).unwrap();
+    while !node.path("state/admin.sock").exists() {
+        node.transport.sleep(POLL).await;
+    }
+    assert_eq!(node.applications(), [APP]);
+    node.restart(node.config()).await;
+    assert_eq!(node.metric("registered_executors"), 1);
 }

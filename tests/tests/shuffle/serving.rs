@@ -379,29 +379,18 @@ async fn opened_blocks_share_one_budget(adapter: Adapter) {
 }
 
 #[test]
-fn registration_goes_on_while_every_blocking_thread_is_stuck() {
+fn nothing_waits_for_the_runtimes_blocking_threads() {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder
-        .enable_all()
-        .max_blocking_threads(1)
-        .build()
-        .unwrap();
-    runtime.block_on(async {
-        let node = Node::start_on(flintwire_tokio::transport(Config::default())).await;
-        let (stall, disk) = mpsc::channel::<()>();
-        let stuck = node.transport.blocking(move || disk.iter().count());
+    let runtime = builder.enable_all().max_blocking_threads(1).build();
+    runtime.unwrap().block_on(async {
+        let transport = flintwire_tokio::transport(Config::default());
+        let (_stall, stalled) = mpsc::channel::<()>();
+        let _stuck = transport.blocking(move || stalled.iter().count());
 
-        // Both go over the one connection, and the read needs a thread to find its file missing.
-        let read = node.client.fetch(node.address(), EXEC, [(MAP.block(0), 1)]);
-        node.until_metric("queued_opens", 1).await;
-        node.client
-            .register(node.address(), "8", &node.layout)
-            .await
-            .unwrap();
-        assert_eq!(node.metric("queued_opens"), 1);
-
-        drop(stall);
-        stuck.await;
-        assert_fails(contents(read).await, "Failed to open file");
+        let node = Node::start_on(transport).await;
+        let block = write_map(&node.layout, MAP, &[3 << 20]).concat();
+        assert!(node.read(MAP.block(0)).await.unwrap() == block);
+        let removed = node.client.remove(node.address(), EXEC, [MAP.data_file()]);
+        assert_eq!(removed.await, Ok(1));
     });
 }

@@ -73,6 +73,17 @@ impl Node {
         self.dir.path().join(name)
     }
 
+    pub(crate) fn applications(&self) -> Vec<String> {
+        let apps = Admin::new(self.path("state")).describe_applications(false);
+        apps.unwrap().into_iter().map(|app| app.app_id).collect()
+    }
+
+    /// Keeps its files, and gives the number of its executors.
+    pub(crate) fn remove_application(&self, app_id: &str) -> usize {
+        let removal = Admin::new(self.path("state")).end_application(app_id, false);
+        removal.unwrap().unwrap().executors
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.service.as_ref().unwrap().local_addr()
     }
@@ -145,10 +156,14 @@ pub(crate) async fn ask(peer: &Client, request: BlockMessage) -> Result<BlockMes
 
 /// Opens a stream by the old protocol.
 pub(crate) async fn open(peer: &Client, names: &[&str]) -> Result<i64, Error> {
+    open_of(peer, EXEC, names).await
+}
+
+pub(crate) async fn open_of(peer: &Client, exec_id: &str, names: &[&str]) -> Result<i64, Error> {
     let block_ids = names.iter().map(|&name| name.into()).collect();
     let request = BlockMessage::OpenBlocks {
         app_id: APP.into(),
-        exec_id: EXEC.into(),
+        exec_id: exec_id.into(),
         block_ids,
     };
     match ask(peer, request).await? {

@@ -1,6 +1,7 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use flintwire_protocol::blocks::BlockMessage;
 use flintwire_shuffle::{BlockClient, ClientConfig, DirLayout};
 use flintwire_tokio::{Config, Module, SparkConf};
 use serde_json::{Value, json};
@@ -117,7 +118,7 @@ fn files_are_measured_and_deleted_on_request_whether_or_not_the_service_runs() {
 
         let listed = apps(&state, &["list", "--disk-use"], "");
         assert!(success(&listed).contains("\t2.00 KiB in 4 files\t"));
-        symlink(&precious, own.join("link")).unwrap();
+        symlink(&precious, own.join("00/rdd_0_0")).unwrap();
         let removed = apps(&state, &["remove", "app", "--delete-files"], "");
         assert!(success(&removed).ends_with(" in 5 files\n"));
         assert!(!own.exists());
@@ -134,7 +135,9 @@ fn retention_can_be_tried_first_and_logs_what_it_deletes() {
 
     let retention = "--conf=spark.flintwire.shuffle.retention=100ms";
     let dry_run = "--conf=spark.flintwire.shuffle.retention.dryRun=true";
-    let what = format!("an unused application app_id=\"app\" dirs=[{own:?}] files=2 bytes=100");
+    let what = format!(
+        "the blocks of an unused application app_id=\"app\" dirs=[{own:?}] files=2 bytes=100"
+    );
     let mut service = Service::start(root, &[retention, dry_run]);
     let log = std::io::BufReader::new(service.child.stderr.take().unwrap());
     let line = std::io::BufRead::lines(log).next().unwrap().unwrap();
@@ -145,7 +148,40 @@ fn retention_can_be_tried_first_and_logs_what_it_deletes() {
     let service = Service::start(root, &[retention]);
     wait_until(|| service.metric("expired_applications_total") == 1);
     assert_eq!(service.metric("deleted_bytes_total"), 100);
-    assert!(!own.exists());
+    assert_eq!(fs::read_dir(own.join("00")).unwrap().count(), 0);
     assert!(service.stop().contains(&format!("deleted {what}")));
-    assert_eq!(success(&apps(&root.join("state"), &["list"], "")), "");
+}
+
+#[test]
+fn a_users_files_stay_whatever_a_peer_registers_and_are_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let (thesis, service) = (dir.path().join("thesis"), Service::start(dir.path(), &[]));
+    write_outputs(&thesis, 1, 5);
+    let files = ["draft.tex", "00/app.log"].map(|name| thesis.join(name));
+    files
+        .iter()
+        .try_for_each(|file| fs::write(file, "mine"))
+        .unwrap();
+    service.register("app", &[&thesis]).unwrap();
+
+    let remove = BlockMessage::RemoveBlocks {
+        app_id: "app".into(),
+        exec_id: "7".into(),
+        block_ids: vec!["app.log".into()],
+    };
+    ask(&mut connect(&service.address), remove.to_bytes()).unwrap();
+    let removed = apps(
+        &dir.path().join("state"),
+        &["remove", "app", "--delete-files"],
+        "",
+    );
+    assert_eq!(removed.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&removed.stderr).contains("draft.tex"));
+    assert!(files.iter().all(|file| file.exists()));
+    assert_eq!(fs::read_dir(thesis.join("00")).unwrap().count(), 1);
+    let log = service.stop();
+    assert!(
+        log.contains("draft.tex") && log.matches("app.log").count() == 2,
+        "{log}"
+    );
 }

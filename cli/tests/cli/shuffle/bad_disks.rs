@@ -48,14 +48,8 @@ fn only_the_blocks_on_a_disk_that_has_gone_fail() {
     // An output needs both its files, so most of them are put on the good disk.
     let dirs = [&*good, &good, &good, &good, &dead.join("blockmgr")];
     service.register("app", &dirs).unwrap();
-    let mut socket = service.request_blocks(20);
-    let failures = Vec::from_iter((0..20).filter_map(|_| match read_message(&mut socket) {
-        Message::ChunkFetchFailure { error, .. } => Some(error),
-        _ => None,
-    }));
-    assert!((1..20).contains(&failures.len()), "{failures:?}");
+    let failures = failures_among(&service, 20);
     assert!(failures.iter().all(|text| text.contains("/dead/blockmgr/")));
-    drop(socket);
 
     fs::remove_dir_all(&good).unwrap();
     wait_until(|| service.http("GET /health").0 == 503);
@@ -95,7 +89,7 @@ fn a_store_that_cannot_be_written_degrades_the_service_until_it_can() {
     assert_eq!(status, 503);
     assert!(body.starts_with("the store cannot be written\n"), "{body}");
     assert_eq!(service.metric("store_writable"), 0);
-    let added = apps(state, &["add", "added"], "secret");
+    let added = apps(state, &["add", "added", "--no-secret"], "");
     assert_failure(&added, 1, "in force, but a restart would undo it");
 
     limit_files(&service, getrlimit(Resource::Fsize).maximum);
@@ -132,7 +126,7 @@ fn a_store_that_is_cut_short_is_set_aside_unchanged() {
 }
 
 #[test]
-fn a_directory_that_may_not_be_entered_is_called_that() {
+fn only_the_blocks_in_a_directory_that_may_not_be_entered_fail() {
     let dir = tempfile::tempdir().unwrap();
     let (root, private) = (dir.path(), &dir.path().join("private"));
     fs::create_dir_all(private.join("blockmgr")).unwrap();
@@ -143,6 +137,29 @@ fn a_directory_that_may_not_be_entered_is_called_that() {
     let service = Service::start_after(setup, root, &root.join("state"), &[]);
     fs::set_permissions(private, Permissions::from_mode(0o000)).unwrap();
     let refusal = service.register("app", &[&private.join("blockmgr")]);
+    write_outputs(root, 20, 5);
+    let dirs = [root, root, root, root, &private.join("blockmgr")];
+    service.register("app", &dirs).unwrap();
+    let failures = failures_among(&service, 20);
     fs::set_permissions(private, Permissions::from_mode(0o700)).unwrap();
     assert!(refusal.unwrap_err().contains("private: Permission denied"));
+    assert!(
+        failures
+            .iter()
+            .all(|text| text.contains("/private/") && text.contains("denied"))
+    );
+}
+
+/// Asks for `count` blocks, of which some must fail and some must be served.
+fn failures_among(service: &Service, count: i32) -> Vec<String> {
+    let mut socket = service.request_blocks(count);
+    let failures = Vec::from_iter((0..count).filter_map(|_| match read_message(&mut socket) {
+        Message::ChunkFetchFailure { error, .. } => Some(error.to_string()),
+        _ => None,
+    }));
+    assert!(
+        (1..count as usize).contains(&failures.len()),
+        "{failures:?}"
+    );
+    failures
 }

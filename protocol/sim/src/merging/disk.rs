@@ -8,9 +8,8 @@ use flintwire_protocol::blocks::{Bitmap, ShuffleIndex};
 #[derive(Debug, Default)]
 pub struct MergeDisk {
     files: BTreeMap<(i32, String), Vec<u8>>,
-    attempts: BTreeMap<String, i32>,
-    /// By application and shuffle: the attempt and the merge that are finalized.
-    records: BTreeMap<(String, i32), (i32, ShuffleMergeId)>,
+    /// By application: its attempt, and what that has finalized.
+    records: BTreeMap<String, (i32, FinalizedShuffles)>,
     has_failed: bool,
 }
 
@@ -31,24 +30,20 @@ impl MergeDisk {
 
     /// Stores an application's attempt.
     pub fn register(&mut self, app_id: &str, attempt: i32) {
-        self.forget(app_id);
-        self.attempts.insert(app_id.into(), attempt);
+        (self.records).insert(app_id.into(), (attempt, FinalizedShuffles::default()));
     }
 
     /// Forgets an application's records, and leaves its files.
     pub fn forget(&mut self, app_id: &str) {
-        self.attempts.remove(app_id);
-        self.records.retain(|(app, _), _| app != app_id);
+        self.records.remove(app_id);
     }
 
     /// A merger as it is after a restart.
     pub fn recover(&self, config: MergeConfig) -> Merger<i32> {
         let mut merger = Merger::new(config);
-        for (app_id, &attempt) in &self.attempts {
-            merger.register(app_id, attempt, Self::dirs_of(attempt));
-        }
-        for ((app_id, _), &(attempt, merge)) in &self.records {
-            merger.restore(MergeTarget::new(app_id, attempt, merge));
+        for (app_id, (attempt, finalized)) in &self.records {
+            let finalized = FinalizedShuffles::decode(&finalized.to_bytes()).unwrap();
+            merger.restore(app_id, *attempt, Self::dirs_of(*attempt), finalized);
         }
         merger
     }
@@ -143,14 +138,13 @@ impl MergeDisk {
                     self.files.insert(key(merge, reduce_id, file), written);
                 }
             }
-            MergeStep::Record(merge) if happens && self.attempts.contains_key(app_id) => {
-                let key = (app_id.into(), merge.shuffle_id);
-                self.records.insert(key, (owner.attempt, *merge));
-            }
-            MergeStep::Record(_) => {}
-            MergeStep::Delete(last) => {
-                delete(&|id| id.shuffle_id == last.shuffle_id && id <= *last)
-            }
+            MergeStep::Record(merge) => match self.records.get_mut(app_id) {
+                Some((attempt, finalized)) if happens && *attempt == owner.attempt => {
+                    finalized.insert(*merge);
+                }
+                _ => {}
+            },
+            MergeStep::Delete(last) => delete(&|id| last.get(&id.shuffle_id) >= Some(&id.merge_id)),
             MergeStep::DeleteAll => delete(&|_| true),
         }
     }

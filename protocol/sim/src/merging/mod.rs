@@ -166,7 +166,7 @@ impl<'a> World<'a> {
                     self.merger.handle_done(done);
                 }
             }
-            MergeOp::SlowDisk => self.merger.handle_slow_disk(),
+            MergeOp::SlowDisk(address) => self.merger.handle_slow_disk(self.target(address)),
             MergeOp::Settle => self.settle(),
             MergeOp::Restart => self.restart(),
         }
@@ -213,7 +213,7 @@ impl<'a> World<'a> {
             0 => Vec::new(),
             len => [&(serial as u32).to_be_bytes()[..], &pattern(serial, len)].concat(),
         };
-        let buffer = self.merger.buffers().block(data.len() as u64);
+        let buffer = (self.merger).buffer(address.app_id(), data.len() as u64);
         self.blocks.push(Block {
             target: self.target(address),
             map_index: shape.map_index(),

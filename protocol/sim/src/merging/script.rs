@@ -70,12 +70,12 @@ impl MergeLimits {
     }
 
     fn open_partitions(self) -> usize {
-        self.open_partitions.map_or(100, |n| usize::from(n % 16))
+        self.open_partitions.map_or(100, |n| usize::from(n % 32))
     }
 }
 
 fn kibibytes(count: u8) -> usize {
-    usize::from(count % 16) << 10
+    usize::from(count % 32) << 10
 }
 
 /// One call. A `u8` picks one of the streams or jobs under way.
@@ -96,7 +96,7 @@ pub(super) enum MergeOp {
     PollJob,
     RunJob(u8, Option<Fault>),
     HandleDone(u8),
-    SlowDisk,
+    SlowDisk(Address),
     Settle,
     Restart,
 }
@@ -119,7 +119,7 @@ impl MergeOp {
             244..246 => Self::Remove(u.arbitrary()?, u.arbitrary()?),
             246..250 => Self::Register(u.arbitrary()?),
             250 => Self::RemoveApplication(u.arbitrary()?),
-            251..254 => Self::SlowDisk,
+            251..254 => Self::SlowDisk(u.arbitrary()?),
             254.. => Self::Restart,
         })
     }

@@ -1,4 +1,5 @@
-/// The settings of a [`Merger`](super::Merger). Its limits hold across all applications.
+/// The settings of a [`Merger`](super::Merger). Its limits hold across all applications, and each is
+/// a [`Budget`](crate::disks::Budget): one application gets half at most.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MergeConfig {
     pub(super) min_chunk_size: u64,
@@ -25,8 +26,8 @@ impl MergeConfig {
 
     /// The memory for blocks that are arriving or not yet written. The default is 64 MiB.
     ///
-    /// Writing starts at an eighth of it. From a quarter on, answers wait for the disk, which slows
-    /// pushers down. A block that does not fit, or is larger than a quarter, is refused.
+    /// Writing starts at an eighth of it. Once an application has used half of its share, its
+    /// answers wait for the disk, which slows its pushers down. A block that does not fit, or is larger than a quarter, is refused.
     #[must_use]
     pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
         self.max_buffered_bytes = bytes;
@@ -34,7 +35,7 @@ impl MergeConfig {
     }
 
     /// How many partitions may have blocks and not be finalized. Each takes about 600 bytes and no
-    /// descriptor. The default is 100,000.
+    /// descriptor. The default is 200,000.
     #[must_use]
     pub fn max_open_partitions(mut self, count: usize) -> Self {
         self.max_open_partitions = count;
@@ -42,7 +43,7 @@ impl MergeConfig {
     }
 
     /// The memory for remembering which maps each open partition has, at about 4 bytes a block, and
-    /// which shuffles there have been, at 128 bytes each. The default is 128 MiB.
+    /// the shuffles that are open, at 128 bytes each. The default is 128 MiB.
     #[must_use]
     pub fn max_bookkeeping_bytes(mut self, bytes: usize) -> Self {
         self.max_bookkeeping_bytes = bytes;
@@ -56,7 +57,7 @@ impl Default for MergeConfig {
             min_chunk_size: 2 << 20,
             io_error_threshold: 4,
             max_buffered_bytes: 64 << 20,
-            max_open_partitions: 100_000,
+            max_open_partitions: 200_000,
             max_bookkeeping_bytes: 128 << 20,
         }
     }

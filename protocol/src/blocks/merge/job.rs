@@ -1,35 +1,63 @@
+use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 use super::{BlockBuffer, MergeTicket, MergedPartition, ShuffleMergeId};
 
-/// Work on an application's files, to be [run](Self::run) where blocking is allowed.
-///
-/// Jobs may run at the same time, and finish in any order.
+/// Work on an application's files. Its steps concern different files, so they may run in any order,
+/// as may the jobs that are under way together.
 #[derive(Debug)]
-#[must_use = "its shuffle waits until the job is done"]
+#[must_use = "its shuffles wait until the job is done"]
 pub struct MergeJob<D> {
     pub(super) owner: Arc<AppAttempt<D>>,
-    /// `None` for the job that deletes an old attempt's files.
-    pub(super) shuffle_id: Option<i32>,
-    pub(super) tasks: Vec<(MergeStep, Receipt)>,
+    pub(super) task: Task,
+    /// The shuffles that wait for it.
+    pub(super) shuffle_ids: Vec<i32>,
+    pub(super) steps: Vec<MergeStep>,
+    pub(super) receipts: Vec<Receipt>,
 }
 
 impl<D> MergeJob<D> {
-    /// Calls `perform` for each step in order, also after one has failed. An error is its cause,
-    /// in words for the peer.
-    pub fn run(
-        self,
-        mut perform: impl FnMut(&AppAttempt<D>, &MergeStep) -> Result<(), String>,
-    ) -> FinishedJob<D> {
-        // Each step is dropped at once, which makes room for more blocks.
-        let tasks = self.tasks.into_iter();
-        let outcomes = tasks.map(|(step, receipt)| (receipt, perform(&self.owner, &step)));
+    /// Whose files it works on.
+    pub fn owner(&self) -> &Arc<AppAttempt<D>> {
+        &self.owner
+    }
+
+    /// What to do. Drop each step when it is done, which makes room for more blocks.
+    pub fn take_steps(&mut self) -> Vec<MergeStep> {
+        mem::take(&mut self.steps)
+    }
+
+    /// Takes the outcome of each step, in order, once none can touch a file any more. An error is
+    /// its cause, in words for the peer.
+    pub fn finish(self, outcomes: Vec<Result<(), String>>) -> FinishedJob<D> {
         FinishedJob {
-            outcomes: outcomes.collect(),
-            owner: self.owner,
-            shuffle_id: self.shuffle_id,
+            job: self,
+            outcomes,
         }
     }
+
+    /// Calls `perform` for each step, also after one has failed, and finishes the job.
+    pub fn run(
+        mut self,
+        mut perform: impl FnMut(&AppAttempt<D>, &MergeStep) -> Result<(), String>,
+    ) -> FinishedJob<D> {
+        let steps = self.take_steps().into_iter();
+        let outcomes = steps.map(|step| perform(&self.owner, &step)).collect();
+        self.finish(outcomes)
+    }
+}
+
+/// What a job is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Task {
+    /// Appending to, sealing or recording the shuffle with this id.
+    Write(i32),
+    /// Recording and deleting for every shuffle that needs it. Finding a shuffle's files takes a
+    /// listing of all the directories, so one listing serves however many have been removed.
+    CleanUp,
+    /// Deleting the files of an attempt that has been replaced.
+    DeleteAll,
 }
 
 /// The attempt of an application whose files a job works on.
@@ -60,7 +88,7 @@ pub enum MergeStep {
         /// What to write.
         blocks: Vec<BlockBuffer>,
     },
-    /// Cuts a partition's data file, and then writes its meta file and its index, in that order.
+    /// Cuts a partition's data file, and writes its meta file and its index.
     Seal {
         /// The merge.
         merge: ShuffleMergeId,
@@ -73,40 +101,37 @@ pub enum MergeStep {
         /// The content of the index file.
         index: Vec<u8>,
     },
-    /// Stores that this merge is finalized, in place of any earlier one of its shuffle, for
-    /// [`Merger::restore`](super::Merger::restore).
+    /// Stores that this merge is finalized, in place of any earlier one of its shuffle, among the
+    /// [`FinalizedShuffles`](super::FinalizedShuffles) that a restart will restore.
     Record(ShuffleMergeId),
-    /// Deletes the shuffle's files with this merge id or a lower one, whichever run wrote them.
-    Delete(ShuffleMergeId),
+    /// Deletes the files of each of these shuffles that have the merge id given or a lower one,
+    /// whichever run of the service wrote them.
+    Delete(BTreeMap<i32, i32>),
     /// Deletes all the files of an attempt that has been replaced.
     DeleteAll,
 }
 
 /// A job that has run, for [`Merger::handle_done`](super::Merger::handle_done).
 #[derive(Debug)]
-#[must_use = "its shuffle waits until the merger has this"]
+#[must_use = "its shuffles wait until the merger has this"]
 pub struct FinishedJob<D> {
-    pub(super) owner: Arc<AppAttempt<D>>,
-    pub(super) shuffle_id: Option<i32>,
-    pub(super) outcomes: Vec<(Receipt, Result<(), String>)>,
+    pub(super) job: MergeJob<D>,
+    pub(super) outcomes: Vec<Result<(), String>>,
 }
 
 /// What the merger needs to know of a step once it has run.
 #[derive(Debug)]
 pub(super) enum Receipt {
     Append {
-        merge_id: i32,
+        merge: ShuffleMergeId,
         reduce_id: i32,
         blocks: Vec<BlockEntry>,
     },
-    Seal {
-        merge_id: i32,
-        partition: MergedPartition,
-    },
-    Record {
-        merge_id: i32,
-    },
-    Delete,
+    Seal(ShuffleMergeId, MergedPartition),
+    /// The last step of a finalization.
+    Finalize(ShuffleMergeId),
+    /// Nobody waits for the step.
+    Unawaited,
 }
 
 /// An accepted block, without its data.

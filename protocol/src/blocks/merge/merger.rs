@@ -1,16 +1,17 @@
 use std::collections::HashMap;
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::iter;
 use std::sync::Arc;
 
 use super::answer::Answers;
-use super::budget::Budget;
-use super::job::Receipt;
-use super::schedule::{Schedule, Turn, Urgency};
-use super::shuffle::{Commons, Shuffle, settle};
+use super::application::Application;
+use super::job::{Receipt, Task};
+use super::schedule::Schedule;
+use super::shuffle::{Context, Shares, Shuffle, answer_pushes};
 use super::{
-    AppAttempt, BlockBuffer, BufferBudget, FinishedJob, MergeAnswer, MergeConfig, MergeError,
+    AppAttempt, BlockBuffer, FinalizedShuffles, FinishedJob, MergeAnswer, MergeConfig, MergeError,
     MergeJob, MergeStats, MergeStep, MergeTarget, MergeTicket, ShuffleMergeId,
 };
+use crate::disks::Budget;
 
 /// The merge state of all applications. `D` is the caller's note of an application's directories.
 ///
@@ -20,14 +21,10 @@ use super::{
 pub struct Merger<D> {
     applications: HashMap<Arc<str>, Application<D>>,
     schedule: Schedule<D>,
-    commons: Commons,
-}
-
-/// The current attempt of an application.
-#[derive(Debug)]
-struct Application<D> {
-    owner: Arc<AppAttempt<D>>,
-    shuffles: BTreeMap<i32, Shuffle>,
+    buffers: Budget,
+    partitions: Budget,
+    bookkeeping: Budget,
+    context: Context,
 }
 
 /// # Applications
@@ -37,14 +34,13 @@ impl<D> Merger<D> {
         Self {
             applications: HashMap::new(),
             schedule: Schedule::new(),
-            commons: Commons {
-                buffers: BufferBudget(Budget::new(config.max_buffered_bytes)),
-                partitions: Budget::new(config.max_open_partitions),
-                bookkeeping: Budget::new(config.max_bookkeeping_bytes),
+            buffers: Budget::new(config.max_buffered_bytes),
+            partitions: Budget::new(config.max_open_partitions),
+            bookkeeping: Budget::new(config.max_bookkeeping_bytes),
+            context: Context {
                 config,
                 answers: Answers::default(),
                 stats: MergeStats::default(),
-                is_stalled: false,
             },
         }
     }
@@ -58,32 +54,29 @@ impl<D> Merger<D> {
     /// Takes an executor's registration. The first of an application fixes its directories. One for
     /// a higher attempt replaces them, and has all that was merged deleted. Others change nothing.
     pub fn register(&mut self, app_id: &str, attempt: i32, dirs: D) {
+        self.restore(app_id, attempt, dirs, FinalizedShuffles::default());
+    }
+
+    /// Registers an application after a restart, with what was [recorded](MergeStep::Record) for it.
+    pub fn restore(&mut self, app_id: &str, attempt: i32, dirs: D, finalized: FinalizedShuffles) {
         if !self.is_new_attempt(app_id, attempt) {
             return;
         }
         if let Some(owner) = self.retire(app_id, MergeError::OtherAttempt(attempt)) {
-            let shuffle_id = None;
-            self.schedule.add(Turn { owner, shuffle_id }, Urgency::Due);
+            self.schedule.due.push_back((owner, Task::DeleteAll));
         }
-        let owner = Arc::new(AppAttempt {
+        let shares = Shares {
+            buffers: self.buffers.share(app_id),
+            partitions: self.partitions.share(app_id),
+            bookkeeping: self.bookkeeping.share(app_id),
+        };
+        let owner = AppAttempt {
             app_id: app_id.into(),
             attempt,
             dirs,
-        });
-        let shuffles = BTreeMap::new();
-        self.applications
-            .insert(owner.app_id.clone(), Application { owner, shuffles });
-    }
-
-    /// After a restart, takes back a merge that was [recorded](MergeStep::Record) for an application
-    /// that has been registered again. A record of another attempt is ignored.
-    pub fn restore(&mut self, finalized: MergeTarget<'_>) {
-        if let Ok(application) = find(&mut self.applications, finalized) {
-            let mut share = self.commons.bookkeeping.share();
-            share.grow_past_limit(Shuffle::COST);
-            let slot = application.shuffles.entry(finalized.merge.shuffle_id);
-            slot.or_insert(Shuffle::new(Some(finalized.merge.merge_id), share));
-        }
+        };
+        let application = Application::new(owner, shares, finalized);
+        (self.applications).insert(application.owner.app_id.clone(), application);
     }
 
     /// Forgets an application that has ended. Its files are left to the cluster manager.
@@ -98,20 +91,22 @@ impl<D> Merger<D> {
     }
 
     fn retire(&mut self, app_id: &str, error: MergeError) -> Option<Arc<AppAttempt<D>>> {
-        let Application { owner, shuffles } = self.applications.remove(app_id)?;
-        for mut shuffle in shuffles.into_values() {
-            shuffle.abandon(error.clone(), &mut self.commons.answers);
+        let application = self.applications.remove(app_id)?;
+        for mut shuffle in application.shuffles.into_values() {
+            shuffle.abandon(error.clone(), &mut self.context.answers);
         }
-        self.schedule.withdraw_all(&owner);
-        Some(owner)
+        self.schedule.withdraw_all(&application.owner);
+        Some(application.owner)
     }
 }
 
 /// # Requests
 impl<D> Merger<D> {
-    /// The memory in which to receive blocks.
-    pub fn buffers(&self) -> &BufferBudget {
-        &self.commons.buffers
+    /// A buffer in which to receive a block that is announced to have `len` bytes.
+    pub fn buffer(&self, app_id: &str, len: u64) -> BlockBuffer {
+        let fits = len <= self.buffers.limit() as u64 / 4;
+        let application = self.applications.get(app_id).filter(|_| fits);
+        BlockBuffer::new(len, application.map(|app| app.shares.buffers.lease()))
     }
 
     /// Takes a block once all of it has arrived. To give up on one, just drop its buffer.
@@ -126,14 +121,14 @@ impl<D> Merger<D> {
         block: BlockBuffer,
     ) -> Result<Option<MergeTicket>, MergeError> {
         let (len, merge_id) = (block.len(), target.merge.merge_id);
-        let outcome = self.with_shuffle(target, |shuffle, commons| {
+        let outcome = self.with_shuffle(target, |shuffle, shares, context| {
             not_negative("shuffleMergeId", merge_id)?;
             not_negative("reduceId", reduce_id)?;
             let map_index = not_negative("mapIndex", map_index)?;
-            shuffle.push((merge_id, map_index, reduce_id), block, commons)
+            shuffle.push((merge_id, map_index, reduce_id), block, shares, context)
         });
         if let Err(error) = &outcome {
-            let stats = &mut self.commons.stats;
+            let stats = &mut self.context.stats;
             stats.bytes_ignored = stats.bytes_ignored.saturating_add(len);
             match error {
                 MergeError::NoRoom(_) => stats.collisions += 1,
@@ -146,25 +141,30 @@ impl<D> Merger<D> {
     }
 
     /// Says that a push has waited too long for its answer, and has been acknowledged without it.
-    /// No other is made to wait until a job finishes, so a stalled disk holds up no connection.
-    pub fn handle_slow_disk(&mut self) {
-        self.commons.is_stalled = true;
+    /// No other push to that shuffle waits until its job finishes, so a stalled disk holds up no
+    /// connection.
+    pub fn handle_slow_disk(&mut self, target: MergeTarget<'_>) {
+        if let Ok(application) = find(&mut self.applications, target)
+            && let Some(shuffle) = application.shuffles.get_mut(&target.merge.shuffle_id)
+        {
+            shuffle.is_stalled = true;
+        }
     }
 
     /// Ends a merge. The answer comes when all its files are complete and that has been recorded.
     pub fn finalize(&mut self, target: MergeTarget<'_>) -> Result<MergeTicket, MergeError> {
-        self.with_shuffle(target, |shuffle, commons| {
+        self.with_shuffle(target, |shuffle, _, context| {
             not_negative("shuffleMergeId", target.merge.merge_id)?;
-            shuffle.finalize(target.merge.merge_id, &mut commons.answers)
+            shuffle.finalize(target.merge.merge_id, &mut context.answers)
         })
     }
 
     /// Has a shuffle's files deleted, and leaves it finalized. Merge id -1 means the current one.
     pub fn remove_shuffle(&mut self, target: MergeTarget<'_>) -> Result<(), MergeError> {
         let merge_id = Some(target.merge.merge_id).filter(|&id| id != -1);
-        self.with_shuffle(target, |shuffle, commons| {
+        self.with_shuffle(target, |shuffle, _, context| {
             not_negative("shuffleMergeId", merge_id.unwrap_or(0))?;
-            shuffle.remove(merge_id, &mut commons.answers)
+            shuffle.remove(merge_id, &mut context.answers)
         })
     }
 
@@ -176,95 +176,97 @@ impl<D> Merger<D> {
     ) -> Result<&Arc<AppAttempt<D>>, MergeError> {
         not_negative("shuffleMergeId", merge.merge_id)?;
         let application = self.applications.get(app_id);
-        let Application { owner, shuffles } = application.ok_or_else(|| unknown(app_id))?;
-        let shuffle = shuffles.get(&merge.shuffle_id);
-        let shuffle = shuffle.ok_or(MergeError::NotFinalized)?;
-        shuffle.check_readable(merge.merge_id).map(|()| owner)
+        let application = application.ok_or_else(|| unknown(app_id))?;
+        (application.check_readable(merge)).map(|()| &application.owner)
     }
 
     fn with_shuffle<T>(
         &mut self,
         target: MergeTarget<'_>,
-        request: impl FnOnce(&mut Shuffle, &mut Commons) -> Result<T, MergeError>,
+        request: impl FnOnce(&mut Shuffle, &Shares, &mut Context) -> Result<T, MergeError>,
     ) -> Result<T, MergeError> {
-        let Application { owner, shuffles } = find(&mut self.applications, target)?;
+        let application = find(&mut self.applications, target)?;
         let shuffle_id = target.merge.shuffle_id;
         not_negative("shuffleId", shuffle_id)?;
-        let shuffle = match shuffles.entry(shuffle_id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let share = self.commons.bookkeeping.take(Shuffle::COST);
-                let share = share.ok_or(MergeError::NoRoom("bookkeeping"))?;
-                new.insert(Shuffle::new(None, share))
-            }
-        };
-        let outcome = request(shuffle, &mut self.commons);
-        reschedule(&mut self.schedule, owner, shuffle_id, shuffle);
+        let (shuffle, shares) = application.shuffle(shuffle_id)?;
+        let outcome = request(shuffle, shares, &mut self.context);
+        application.reschedule(shuffle_id, &mut self.schedule);
         outcome
     }
 }
 
 /// # Jobs and answers
 impl<D> Merger<D> {
-    /// The next job. Poll only when there is a thread for it: the later, the more it writes at once.
+    /// The next job. Blocks gather until an eighth of their memory is used, so that many share a write.
     pub fn poll_job(&mut self) -> Option<MergeJob<D>> {
-        let Turn { owner, shuffle_id } =
-            self.schedule.start(self.commons.buffers.should_write())?;
-        let tasks = match shuffle_id {
-            None => vec![(MergeStep::DeleteAll, Receipt::Delete)],
-            Some(id) => {
-                let shuffle = live_shuffle(&mut self.applications, &owner, id);
-                let shuffle = shuffle.expect("an attempt's turns are withdrawn when it is retired");
-                (shuffle.has_job, shuffle.scheduled) = (true, Urgency::Idle);
-                shuffle.next_tasks(id)
-            }
-        };
-        Some(MergeJob {
-            owner,
-            shuffle_id,
-            tasks,
-        })
+        let is_memory_short = self.buffers.used() > self.buffers.limit() / 8;
+        let (owner, task) = self.schedule.start(is_memory_short)?;
+        if task == Task::DeleteAll {
+            return Some(MergeJob {
+                owner,
+                task,
+                shuffle_ids: Vec::new(),
+                steps: vec![MergeStep::DeleteAll],
+                receipts: vec![Receipt::Unawaited],
+            });
+        }
+        let application = self.applications.get_mut(&owner.app_id);
+        let application = application.expect("an attempt's jobs are withdrawn when it is retired");
+        Some(application.start(task))
     }
 
     /// Takes what came of a job.
-    pub fn handle_done(&mut self, done: FinishedJob<D>) {
-        let (owner, commons) = (&done.owner, &mut self.commons);
+    pub fn handle_done(&mut self, FinishedJob { job, outcomes }: FinishedJob<D>) {
+        let (owner, context) = (&job.owner, &mut self.context);
         self.schedule.finish(&owner.app_id);
-        commons.is_stalled = false;
-        let failures = done.outcomes.iter().filter(|(_, outcome)| outcome.is_err());
-        commons.stats.io_errors += failures.count() as u64;
-        let Some(id) = done.shuffle_id else { return };
-        let Some(shuffle) = live_shuffle(&mut self.applications, owner, id) else {
-            let error = match self.applications.get(&owner.app_id) {
-                Some(successor) => MergeError::OtherAttempt(successor.owner.attempt),
-                None => unknown(&owner.app_id),
-            };
-            for (receipt, _) in done.outcomes {
-                if let Receipt::Append { blocks, .. } = receipt {
-                    settle(&blocks, Err(error.clone()), commons);
+        context.stats.io_errors += outcomes.iter().filter(|o| o.is_err()).count() as u64;
+        let application = match self.applications.get_mut(&owner.app_id) {
+            Some(current) if Arc::ptr_eq(&current.owner, owner) => current,
+            successor => {
+                let attempt = successor.map(|successor| successor.owner.attempt);
+                let error = attempt.map_or(unknown(&owner.app_id), MergeError::OtherAttempt);
+                for receipt in job.receipts {
+                    if let Receipt::Append { blocks, .. } = receipt {
+                        answer_pushes(&blocks, Err(error.clone()), context);
+                    }
+                }
+                return;
+            }
+        };
+        match job.task {
+            Task::Write(id) => {
+                let shuffle = application.shuffles.get_mut(&id);
+                let shuffle = shuffle.expect("a shuffle with a job is not at rest");
+                let missing = iter::repeat_with(|| Err("the step was not run".into()));
+                for (receipt, outcome) in
+                    iter::zip(job.receipts, outcomes.into_iter().chain(missing))
+                {
+                    shuffle.handle_outcome(receipt, outcome, context);
                 }
             }
-            return;
-        };
-        for (receipt, outcome) in done.outcomes {
-            shuffle.handle_outcome(receipt, outcome, commons);
+            _ => application.is_cleaning_up = false,
         }
-        shuffle.has_job = false;
-        reschedule(&mut self.schedule, owner, id, shuffle);
+        for id in job.shuffle_ids {
+            if let Some(shuffle) = application.shuffles.get_mut(&id) {
+                (shuffle.has_job, shuffle.is_stalled) = (false, false);
+            }
+            application.reschedule(id, &mut self.schedule);
+        }
+        application.plan_clean_up(&mut self.schedule);
     }
 
     /// The next answer to a ticket.
     pub fn poll_answer(&mut self) -> Option<(MergeTicket, MergeAnswer)> {
-        self.commons.answers.poll()
+        self.context.answers.poll()
     }
 
     /// Its counters.
     pub fn stats(&self) -> MergeStats {
         MergeStats {
-            buffered_bytes: self.commons.buffers.0.used(),
-            open_partitions: self.commons.partitions.used(),
-            bookkeeping_bytes: self.commons.bookkeeping.used(),
-            ..self.commons.stats
+            buffered_bytes: self.buffers.used(),
+            open_partitions: self.partitions.used(),
+            bookkeeping_bytes: self.bookkeeping.used(),
+            ..self.context.stats
         }
     }
 }
@@ -277,38 +279,6 @@ fn find<'a, D>(
         Some(known) if known.owner.attempt == target.attempt => Ok(known),
         Some(known) => Err(MergeError::OtherAttempt(known.owner.attempt)),
         None => Err(unknown(target.app_id)),
-    }
-}
-
-/// A shuffle of `owner`, unless that attempt has been retired.
-fn live_shuffle<'a, D>(
-    applications: &'a mut HashMap<Arc<str>, Application<D>>,
-    owner: &Arc<AppAttempt<D>>,
-    shuffle_id: i32,
-) -> Option<&'a mut Shuffle> {
-    let application = applications.get_mut(&owner.app_id)?;
-    let is_live = Arc::ptr_eq(&application.owner, owner);
-    application
-        .shuffles
-        .get_mut(&shuffle_id)
-        .filter(|_| is_live)
-}
-
-/// Moves a shuffle to a more urgent queue if it has come to need one.
-fn reschedule<D>(
-    schedule: &mut Schedule<D>,
-    owner: &Arc<AppAttempt<D>>,
-    shuffle_id: i32,
-    shuffle: &mut Shuffle,
-) {
-    let urgency = shuffle.urgency();
-    if urgency > shuffle.scheduled {
-        if shuffle.scheduled == Urgency::Buffering {
-            schedule.withdraw(owner, shuffle_id);
-        }
-        shuffle.scheduled = urgency;
-        let (owner, shuffle_id) = (owner.clone(), Some(shuffle_id));
-        schedule.add(Turn { owner, shuffle_id }, urgency);
     }
 }
 

@@ -22,8 +22,8 @@
 //!
 //! **Progress.** Accepted blocks wait in memory, so that many share one write. A shuffle is *due*
 //! while somebody awaits an answer from it or it has something to record or delete. Due shuffles
-//! take turns at jobs of bounded size, and the others do so whenever memory is short. A finalizing
-//! shuffle accepts nothing more, so each job brings its answer nearer.
+//! get jobs of bounded size, and the others do whenever memory is short. A finalizing shuffle accepts
+//! nothing more, so each job brings its answer nearer. No job waits for another application's.
 //!
 //! ```
 //! use flintwire_protocol::blocks::merge::*;
@@ -32,7 +32,7 @@
 //! merger.register("app-1", -1, "/the/merge/directories");
 //! let target = MergeTarget::new("app-1", -1, ShuffleMergeId::new(0, 0));
 //!
-//! let mut block = merger.buffers().block(5);
+//! let mut block = merger.buffer("app-1", 5);
 //! block.extend(b"hello");
 //! merger.push(target, 7, 3, block)?;
 //! let ticket = merger.finalize(target)?;
@@ -46,8 +46,10 @@
 //! ```
 
 mod answer;
-mod budget;
+mod application;
+mod buffer;
 mod config;
+mod finalized;
 mod id;
 mod job;
 mod merger;
@@ -56,8 +58,9 @@ mod schedule;
 mod shuffle;
 
 pub use answer::{MergeAnswer, MergeError, MergeStats, MergeTicket, MergedPartition};
-pub use budget::{BlockBuffer, BufferBudget};
+pub use buffer::BlockBuffer;
 pub use config::MergeConfig;
+pub use finalized::FinalizedShuffles;
 pub use id::{MergeTarget, MergedFile, ShuffleMergeId};
 pub use job::{AppAttempt, FinishedJob, MergeJob, MergeStep};
 pub use merger::Merger;

@@ -2,9 +2,9 @@ use std::mem;
 
 use roaring::RoaringBitmap;
 
-use super::budget::Share;
 use super::job::{BlockEntry, Receipt};
 use super::{BlockBuffer, MergeError, MergeStep, MergeTicket, MergedPartition, ShuffleMergeId};
+use crate::disks::Lease;
 
 /// A partition that is being merged.
 #[derive(Debug)]
@@ -22,12 +22,12 @@ pub(super) struct Partition {
     index: Vec<u8>,
     meta: Vec<u8>,
     io_errors: u32,
-    bookkeeping: Share,
-    _place: Share,
+    bookkeeping: Lease,
+    _place: Lease,
 }
 
 impl Partition {
-    pub(super) fn new(place: Share, bookkeeping: Share) -> Self {
+    pub(super) fn new(place: Lease, bookkeeping: Lease) -> Self {
         Self {
             maps: RoaringBitmap::new(),
             queued_entries: Vec::new(),
@@ -96,7 +96,7 @@ impl Partition {
             blocks: mem::take(&mut self.queued_data),
         };
         let receipt = Receipt::Append {
-            merge_id: merge.merge_id,
+            merge,
             reduce_id,
             blocks: mem::take(&mut self.queued_entries),
         };
@@ -150,14 +150,7 @@ impl Partition {
             meta: self.meta,
             index: self.index,
         };
-        let merge_id = merge.merge_id;
-        Some((
-            step,
-            Receipt::Seal {
-                merge_id,
-                partition,
-            },
-        ))
+        Some((step, Receipt::Seal(merge, partition)))
     }
 
     fn end_chunk(&mut self) {
@@ -166,7 +159,7 @@ impl Partition {
             .expect("writing to a Vec cannot fail");
         self.index.extend(self.len.to_be_bytes());
         self.chunk_start = self.len;
-        self.bookkeeping.grow_past_limit(CHUNK_COST);
+        (self.bookkeeping).resize(self.bookkeeping.amount() + CHUNK_COST);
     }
 }
 

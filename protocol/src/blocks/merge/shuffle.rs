@@ -1,32 +1,34 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::{iter, mem};
 
 use super::answer::Answers;
-use super::budget::{Budget, Share};
 use super::job::{BlockEntry, Receipt};
 use super::partition::Partition;
 use super::schedule::Urgency;
 use super::{
-    BlockBuffer, BufferBudget, MergeConfig, MergeError, MergeStats, MergeStep, MergeTicket,
-    MergedPartition, ShuffleMergeId,
+    BlockBuffer, MergeConfig, MergeError, MergeStats, MergeStep, MergeTicket, MergedPartition,
+    ShuffleMergeId,
 };
+use crate::disks::{Lease, Share};
 
-/// What all shuffles share.
+/// What the shuffles of all applications read and add to.
 #[derive(Debug)]
-pub(super) struct Commons {
+pub(super) struct Context {
     pub(super) config: MergeConfig,
-    pub(super) buffers: BufferBudget,
-    pub(super) partitions: Arc<Budget>,
-    pub(super) bookkeeping: Arc<Budget>,
     pub(super) answers: Answers,
     pub(super) stats: MergeStats,
-    /// Whether an answer has waited too long since a job last finished.
-    pub(super) is_stalled: bool,
 }
 
-/// One shuffle of one attempt of an application.
+/// One application's part of each limit.
+#[derive(Debug)]
+pub(super) struct Shares {
+    pub(super) buffers: Share,
+    pub(super) partitions: Share,
+    pub(super) bookkeeping: Share,
+}
+
+/// A shuffle that is open, or that has a job to come.
 #[derive(Debug)]
 pub(super) struct Shuffle {
     /// The current merge id, or [`NO_MERGE`].
@@ -40,7 +42,9 @@ pub(super) struct Shuffle {
     pub(super) has_job: bool,
     /// Which of the schedule's queues it is in.
     pub(super) scheduled: Urgency,
-    _bookkeeping: Share,
+    /// Whether an answer has waited too long since its last job finished.
+    pub(super) is_stalled: bool,
+    _bookkeeping: Lease,
 }
 
 /// A merge that is open or finalizing.
@@ -60,7 +64,7 @@ impl Shuffle {
     pub(super) const COST: usize = 128;
 
     /// A shuffle that is finalized at `merge_id`, or of which nothing is known.
-    pub(super) fn new(merge_id: Option<i32>, bookkeeping: Share) -> Self {
+    pub(super) fn new(merge_id: Option<i32>, bookkeeping: Lease) -> Self {
         Self {
             merge_id: merge_id.unwrap_or(NO_MERGE),
             merge: None,
@@ -68,22 +72,25 @@ impl Shuffle {
             to_record: None,
             has_job: false,
             scheduled: Urgency::Idle,
+            is_stalled: false,
             _bookkeeping: bookkeeping,
         }
     }
 
-    pub(super) fn check_readable(&self, merge_id: i32) -> Result<(), MergeError> {
-        self.check_not_stale(merge_id)?;
-        match merge_id == self.merge_id && self.merge.is_none() {
-            true => Ok(()),
-            false => Err(MergeError::NotFinalized),
-        }
+    /// Its merge id, and whether that merge is finalized.
+    pub(super) fn state(&self) -> (i32, bool) {
+        (self.merge_id, self.merge.is_none())
+    }
+
+    /// Whether its merge id is all that there is to remember.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.merge.is_none() && !self.has_job && self.urgency() == Urgency::Idle
     }
 
     pub(super) fn urgency(&self) -> Urgency {
         match &self.merge {
             _ if self.has_job => Urgency::Idle,
-            _ if self.to_delete.is_some() || self.to_record.is_some() => Urgency::Due,
+            _ if self.to_delete.is_some() || self.to_record.is_some() => Urgency::CleanUp,
             Some(merge) if merge.waiting_pushes > 0 || merge.finalization.is_some() => Urgency::Due,
             Some(merge) if !merge.unwritten.is_empty() => Urgency::Buffering,
             _ => Urgency::Idle,
@@ -94,36 +101,43 @@ impl Shuffle {
         &mut self,
         (merge_id, map_index, reduce_id): (i32, u32, i32),
         block: BlockBuffer,
-        commons: &mut Commons,
+        shares: &Shares,
+        context: &mut Context,
     ) -> Result<Option<MergeTicket>, MergeError> {
-        let merge = self.open(merge_id, &mut commons.answers)?;
+        let is_stalled = self.is_stalled;
+        let merge = self.open(merge_id, &mut context.answers)?;
         let slot = merge.partitions.entry(reduce_id);
         let is_repeat = matches!(&slot, Entry::Occupied(known) if known.get().has_map(map_index));
         // An empty block would be in no chunk, and no reader misses it.
         if is_repeat || block.len() == 0 {
-            commons.stats.bytes_ignored += block.len();
+            context.stats.bytes_ignored += block.len();
             return Ok(None);
         }
         block.check_whole()?;
+        let is_behind = shares.buffers.used() > shares.buffers.room();
+        if is_behind && is_stalled {
+            // The rest of the application's share is kept for its shuffles that can be written.
+            return Err(MergeError::NoRoom("buffered bytes"));
+        }
         let partition = match slot {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let place = commons.partitions.take(1);
+                let place = shares.partitions.take(1);
                 let place = place.ok_or(MergeError::NoRoom("open partitions"))?;
-                new.insert(Partition::new(place, commons.bookkeeping.share()))
+                new.insert(Partition::new(place, shares.bookkeeping.lease()))
             }
         };
-        partition.admit(map_index, commons.config.io_error_threshold)?;
+        partition.admit(map_index, context.config.io_error_threshold)?;
 
         // A first push waits so that its pusher hears if the files cannot be made.
-        let waits = (!partition.has_files() || commons.buffers.is_behind()) && !commons.is_stalled;
+        let waits = (!partition.has_files() || is_behind) && !is_stalled;
         let entry = BlockEntry {
             map_index,
             len: block.len(),
-            ticket: waits.then(|| commons.answers.ticket()),
+            ticket: waits.then(|| context.answers.ticket()),
         };
         merge.waiting_pushes += usize::from(waits);
-        commons.stats.deferred_pushes += u64::from(waits);
+        context.stats.deferred_pushes += u64::from(waits);
         if !partition.has_queue() {
             merge.unwritten.push_back(reduce_id);
         }
@@ -172,69 +186,62 @@ impl Shuffle {
         }
     }
 
-    /// The steps of its next job, of which there is at least one unless it is idle.
-    pub(super) fn next_tasks(&mut self, shuffle_id: i32) -> Vec<(MergeStep, Receipt)> {
-        let id = |merge_id| ShuffleMergeId::new(shuffle_id, merge_id);
-        let record = |merge_id| {
-            (
-                MergeStep::Record(id(merge_id)),
-                Receipt::Record { merge_id },
-            )
-        };
-        let delete = |merge_id| (MergeStep::Delete(id(merge_id)), Receipt::Delete);
-        let mut tasks = Vec::from_iter(self.to_record.take().map(record));
-        tasks.extend(self.to_delete.take().map(delete));
+    /// The merge id to record, and the highest one whose files are to be deleted.
+    pub(super) fn take_clean_up(&mut self) -> (Option<i32>, Option<i32>) {
+        (self.to_record.take(), self.to_delete.take())
+    }
+
+    /// The steps that write its queued blocks, or that bring its finalization nearer.
+    pub(super) fn next_steps(&mut self, shuffle_id: i32) -> Vec<(MergeStep, Receipt)> {
+        let (id, mut steps) = (ShuffleMergeId::new(shuffle_id, self.merge_id), Vec::new());
         let Some(merge) = &mut self.merge else {
-            return tasks;
+            return steps;
         };
         if !merge.unwritten.is_empty() {
-            merge.add_appends(id(self.merge_id), &mut tasks);
+            merge.add_appends(id, &mut steps);
         } else if merge.finalization.is_some() {
             let seals = iter::from_fn(|| merge.partitions.pop_first())
-                .filter_map(|(reduce_id, partition)| partition.seal(id(self.merge_id), reduce_id));
-            tasks.extend(seals.take(MAX_JOB_STEPS));
-            if tasks.is_empty() {
-                tasks.push(record(self.merge_id));
+                .filter_map(|(reduce_id, partition)| partition.seal(id, reduce_id));
+            steps.extend(seals.take(MAX_JOB_STEPS));
+            if steps.is_empty() {
+                steps.push((MergeStep::Record(id), Receipt::Finalize(id)));
             }
         }
-        tasks
+        steps
     }
 
     pub(super) fn handle_outcome(
         &mut self,
         receipt: Receipt,
         outcome: Result<(), String>,
-        commons: &mut Commons,
+        context: &mut Context,
     ) {
         match receipt {
             Receipt::Append {
-                merge_id,
+                merge,
                 reduce_id,
                 blocks,
             } => {
-                let outcome = self.appended((merge_id, reduce_id), &blocks, outcome, commons);
-                settle(&blocks, outcome, commons);
+                let outcome = self.appended((merge.merge_id, reduce_id), &blocks, outcome, context);
+                answer_pushes(&blocks, outcome, context);
             }
-            Receipt::Seal {
-                merge_id,
-                partition,
-            } => {
-                if let (Ok(merge), Ok(())) = (self.current(merge_id), outcome) {
+            Receipt::Seal(id, partition) => {
+                if let (Ok(merge), Ok(())) = (self.current(id.merge_id), outcome) {
                     merge.sealed.push(partition);
                 }
             }
-            Receipt::Record { merge_id } => {
-                if let Ok(merge) = self.current(merge_id)
+            Receipt::Finalize(id) => {
+                if let Ok(merge) = self.current(id.merge_id)
                     && let Some(ticket) = merge.finalization
                 {
                     // Unrecorded, the shuffle could be opened again after a restart, under its readers.
                     let answer = outcome.map(|()| mem::take(&mut merge.sealed));
                     let answer = answer.map_err(MergeError::CannotWrite);
-                    commons.answers.give_one(ticket, answer);
+                    context.answers.give_one(ticket, answer);
                     self.merge = None;
                 }
             }
-            Receipt::Delete => {}
+            Receipt::Unawaited => {}
         }
     }
 
@@ -243,12 +250,12 @@ impl Shuffle {
         (merge_id, reduce_id): (i32, i32),
         blocks: &[BlockEntry],
         outcome: Result<(), String>,
-        commons: &Commons,
+        context: &Context,
     ) -> Result<(), MergeError> {
         let partition = self.current(merge_id)?.partitions.get_mut(&reduce_id);
         let partition = partition.expect("no partition is sealed while a job appends");
         outcome.map_err(|cause| partition.lose(blocks, cause))?;
-        partition.commit(blocks, commons.config.min_chunk_size);
+        partition.commit(blocks, context.config.min_chunk_size);
         Ok(())
     }
 
@@ -283,39 +290,39 @@ impl Shuffle {
 }
 
 impl Merge {
-    fn add_appends(&mut self, id: ShuffleMergeId, tasks: &mut Vec<(MergeStep, Receipt)>) {
+    fn add_appends(&mut self, id: ShuffleMergeId, steps: &mut Vec<(MergeStep, Receipt)>) {
         let mut bytes = 0;
         while bytes < JOB_BYTES
-            && tasks.len() < MAX_JOB_STEPS
+            && steps.len() < MAX_JOB_STEPS
             && let Some(reduce_id) = self.unwritten.pop_front()
         {
             let partition = self.partitions.get_mut(&reduce_id);
             let partition = partition.expect("no partition is sealed while blocks are queued");
             bytes += partition.queue_len();
             self.waiting_pushes -= partition.tickets().count();
-            tasks.push(partition.append(id, reduce_id));
+            steps.push(partition.append(id, reduce_id));
         }
     }
 }
 
 /// Counts the blocks of a write, and answers the pushers that wait for it.
-pub(super) fn settle(
+pub(super) fn answer_pushes(
     blocks: &[BlockEntry],
     outcome: Result<(), MergeError>,
-    commons: &mut Commons,
+    context: &mut Context,
 ) {
     let bytes: u64 = blocks.iter().map(|block| block.len).sum();
     match outcome {
-        Ok(()) => commons.stats.bytes_written += bytes,
-        Err(_) => commons.stats.bytes_ignored += bytes,
+        Ok(()) => context.stats.bytes_written += bytes,
+        Err(_) => context.stats.bytes_ignored += bytes,
     }
     let tickets = blocks.iter().filter_map(|block| block.ticket);
-    commons.answers.give(tickets, &outcome.map(|()| Vec::new()));
+    context.answers.give(tickets, &outcome.map(|()| Vec::new()));
 }
 
 /// Below every merge id that a request may name.
-const NO_MERGE: i32 = -1;
+pub(super) const NO_MERGE: i32 = -1;
 
-/// A job is large enough to pay for a change of threads, and small enough for others to get a turn.
+/// A job is large enough to pay for a change of threads, and small enough not to hold up its disk.
 const JOB_BYTES: u64 = 1 << 20;
 const MAX_JOB_STEPS: usize = 128;

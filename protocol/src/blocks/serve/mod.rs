@@ -8,7 +8,7 @@ mod server;
 mod streams;
 
 pub use command::BlockCommand;
-pub use read_ahead::ReadAhead;
+pub use read_ahead::{PlannedRead, ReadAhead};
 pub use refusal::Refusal;
 pub use server::{BlockRead, BlockServer, BlockStream};
 pub use streams::{StreamLimits, StreamOwner, StreamTable};

@@ -8,8 +8,8 @@
 //!
 //! Invariant: at most `limit` reads are held, over all connections.
 //!
-//! Progress: a batch takes at most a quarter of the free room, so that the next connection finds
-//! some too, and the reads of a peer that has stalled expire. A block that was not read ahead is
+//! Progress: each application has a share of the room, of which a batch takes at most half, so that
+//! the next connection finds some too, and the reads of a peer that has stalled expire. A block that was not read ahead is
 //! read when it is asked for, so a lack of room costs time and nothing else.
 
 use std::hash::Hash;
@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::{BlockRead, BlockServer};
+use crate::disks::{Budget, Lease};
 use crate::wire::ChunkId;
 
 /// The reads that have been started ahead of their requests, each as the caller's handle `T`.
@@ -26,13 +27,27 @@ use crate::wire::ChunkId;
 ///
 /// 1. [`take`](Self::take) its read, or else start one.
 /// 2. [`plan`](Self::plan) a batch if `take` says so, or if the new read has to wait for a disk.
-/// 3. Report the first read of that batch that has to wait with [`handle_miss`](Self::handle_miss).
+/// 3. Start the reads of that batch, and hand them to [`handle_started`](Self::handle_started).
 ///
 /// Call [`expire`](Self::expire) about once a second.
 #[derive(Debug)]
 pub struct ReadAhead<T> {
-    limit: usize,
+    room: Budget,
     reads: FxHashMap<ChunkId, EarlyRead<T>>,
+}
+
+/// A block to read ahead, with its place in the limit. Drop it to leave the block out.
+#[derive(Debug)]
+pub struct PlannedRead {
+    block: BlockRead,
+    place: Lease,
+}
+
+impl PlannedRead {
+    /// The block.
+    pub fn block(&self) -> &BlockRead {
+        &self.block
+    }
 }
 
 #[derive(Debug)]
@@ -40,13 +55,14 @@ struct EarlyRead<T> {
     handle: T,
     started: Instant,
     starts_next_batch: bool,
+    _place: Lease,
 }
 
 impl<T> ReadAhead<T> {
     /// Holds at most `limit` reads. Below four it plans none.
     pub fn new(limit: usize) -> Self {
         Self {
-            limit,
+            room: Budget::new(limit),
             reads: FxHashMap::default(),
         }
     }
@@ -57,36 +73,40 @@ impl<T> ReadAhead<T> {
         Some((read.handle, read.starts_next_batch))
     }
 
-    /// Calls `start` for each block to read ahead of `current`, which `connection` has just asked
-    /// for, in the order in which they are expected. Chunks of merged partitions are left out.
+    /// The blocks to read ahead of `current`, which `connection` has just asked for, in the order in
+    /// which they are expected. Chunks of merged partitions are left out.
     pub fn plan<C: Clone + Eq + Hash>(
         &mut self,
         server: &BlockServer<C>,
         connection: &C,
         current: &BlockRead,
-        now: Instant,
-        mut start: impl FnMut(BlockRead) -> T,
-    ) {
-        let mut room = BATCH.min((self.limit - self.reads.len()) / 4);
-        for block in server.upcoming(connection, current).take(2 * BATCH) {
-            if room == 0 {
-                break;
-            }
-            self.reads.entry(block.chunk).or_insert_with(|| {
-                room -= 1;
-                EarlyRead {
-                    handle: start(block),
-                    started: now,
-                    starts_next_batch: false,
-                }
-            });
-        }
+    ) -> Vec<PlannedRead> {
+        let share = self.room.share(current.executor().app_id());
+        let upcoming = server.upcoming(connection, current).take(2 * BATCH);
+        let unread = upcoming.filter(|block| !self.reads.contains_key(&block.chunk));
+        let batch = unread.take(BATCH.min(share.room() / 2)).map(|block| {
+            let place = share.take_past_limit(1);
+            PlannedRead { block, place }
+        });
+        batch.collect()
     }
 
-    /// Notes that `block` is the first of its batch that has to wait for a disk.
-    pub fn handle_miss(&mut self, block: &BlockRead) {
-        if let Some(read) = self.reads.get_mut(&block.chunk) {
-            read.starts_next_batch = true;
+    /// Takes the reads of a batch, each with its handle and whether it has to wait for a disk.
+    pub fn handle_started(
+        &mut self,
+        batch: impl IntoIterator<Item = (PlannedRead, T, bool)>,
+        now: Instant,
+    ) {
+        let mut has_missed = false;
+        for (planned, handle, needs_disk) in batch {
+            let read = EarlyRead {
+                handle,
+                started: now,
+                starts_next_batch: needs_disk && !has_missed,
+                _place: planned.place,
+            };
+            has_missed |= needs_disk;
+            self.reads.insert(planned.block.chunk, read);
         }
     }
 

@@ -132,9 +132,8 @@ async fn a_link_in_place_of_a_finalized_file_is_neither_read_nor_deleted_through
         .remove_merge(node.address(), MERGE)
         .await
         .unwrap();
-    // The link that was not followed counts as an error.
-    node.until_metric("merge_io_errors_total", 1).await;
-    assert_eq!(pusher.file_count(), 1);
+    pusher.until_file_count(1);
+    node.until_metric("queued_chores", 0).await;
     assert_intact(&outside);
     assert!((0..3).all(|reduce_id| moved(reduce_id).exists()));
 }

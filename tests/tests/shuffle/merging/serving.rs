@@ -15,6 +15,8 @@ on_each_adapter!(
     a_push_that_is_cut_off_holds_up_no_other_and_leaves_nothing,
     a_local_reader_is_given_the_merge_directories,
     reads_of_what_is_not_there_name_the_cause,
+    a_finalized_file_that_is_cut_anywhere_fails_the_request,
+    a_long_application_does_not_fill_the_registry,
     removing_or_superseding_a_merge_deletes_its_files,
     a_higher_attempt_replaces_the_lower_for_good,
     an_application_that_ends_takes_its_merges_with_it,
@@ -182,17 +184,51 @@ async fn reads_of_what_is_not_there_name_the_cause(adapter: Adapter) {
     for chunk_id in [-1, 2, i32::MAX] {
         assert_fails(node.read(MERGE.chunk(0, chunk_id)).await, "no such chunk");
     }
-    // As a power cut can leave them.
-    for (reduce_id, file, len) in [(0, MergedFile::Index, 16), (1, MergedFile::Data, 19)] {
-        let file = fs::File::options()
-            .write(true)
-            .open(pusher.path(MERGE, reduce_id, file));
-        file.unwrap().set_len(len).unwrap();
-        assert_fails(
-            pusher.chunks(MERGE, reduce_id).await,
-            "does not end where the data does",
-        );
+}
+
+/// As a power cut can leave it. Spark would fetch one chunk for each bitmap that it is given.
+async fn a_finalized_file_that_is_cut_anywhere_fails_the_request(adapter: Adapter) {
+    let node = node_with(adapter, MergeConfig::default().min_chunk_size(1)).await;
+    let pusher = Pusher::of(&node).await;
+    for map in 0..8 {
+        pusher.push_map(MERGE, map, 1, 10).await;
     }
+    pusher.finalize(MERGE).await;
+    let meta = || node.client.merged_chunks(node.address(), MERGE, 0);
+    for path in MergedFile::ALL.map(|file| pusher.path(MERGE, 0, file)) {
+        let whole = fs::read(&path).unwrap();
+        for len in 0..whole.len() {
+            fs::write(&path, &whole[..len]).unwrap();
+            assert_fails(meta().await, "Failed to read file");
+        }
+        fs::write(&path, whole).unwrap();
+        assert_eq!(meta().await.unwrap().len(), 8);
+    }
+}
+
+async fn a_long_application_does_not_fill_the_registry(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    node.restart(node.config().max_registry_size(32 << 10))
+        .await;
+    let (mut pusher, address) = (Pusher::of(&node).await, node.address());
+    let merges = Vec::from_iter((0..2000).map(|id| ShuffleMergeId::new(id, 0)));
+    for batch in merges.chunks(100) {
+        let rounds = batch.iter().map(async |&merge| {
+            node.client.finalize_merge(address, merge).await.unwrap();
+            node.client.remove_merge(address, merge).await.unwrap();
+        });
+        join_all(rounds).await;
+    }
+    (node.client.register(address, "8", &node.layout).await).unwrap();
+    node.restart(node.config()).await;
+    pusher.address = node.address();
+    assert!(
+        node.metric("registry_bytes") < 8 << 10 && node.metric("merge_bookkeeping_bytes") < 128
+    );
+    assert_eq!(
+        pusher.push(merges[7], 0, 0, 10).await,
+        Ok(PushOutcome::TooLate)
+    );
 }
 
 async fn removing_or_superseding_a_merge_deletes_its_files(adapter: Adapter) {
@@ -256,11 +292,9 @@ async fn an_application_that_ends_takes_its_merges_with_it(adapter: Adapter) {
     for map in 0..2 {
         pusher.push_map(ShuffleMergeId::new(2, 0), map, 3, 10).await;
     }
-    Admin::new(node.path("state"))
-        .remove_application(APP)
-        .unwrap();
+    node.remove_application(APP);
     for gauge in ["buffered_bytes", "open_partitions", "bookkeeping_bytes"] {
-        assert_eq!(node.metric(&format!("merge_{gauge}")), 0);
+        node.until_metric(&format!("merge_{gauge}"), 0).await;
     }
     for _before_and_after_a_restart in 0..2 {
         assert_fails(pusher.chunks(MERGE, 0).await, "not registered");
@@ -273,7 +307,7 @@ async fn an_application_that_ends_takes_its_merges_with_it(adapter: Adapter) {
 async fn blocks_past_a_limit_are_refused_and_the_rest_are_merged(adapter: Adapter) {
     let config = MergeConfig::default()
         .max_buffered_bytes(1 << 20)
-        .max_open_partitions(2);
+        .max_open_partitions(4);
     let node = node_with(adapter, config).await;
     let pusher = Pusher::of(&node).await;
     pusher.push_map(MERGE, 0, 2, 10).await;
@@ -298,7 +332,7 @@ async fn meta_files_do_not_pile_up_for_a_peer_that_reads_no_answer(adapter: Adap
     let pusher = Pusher::of(&node).await;
     pusher.push_map(MERGE, 0, 2, 10).await;
     pusher.finalize(MERGE).await;
-    fs::write(pusher.path(MERGE, 0, MergedFile::Meta), vec![0; 4 << 20]).unwrap();
+    fs::write(pusher.path(MERGE, 0, MergedFile::Meta), bitmap_of_4_mb()).unwrap();
     let large = MergedBlockId {
         app_id: APP.into(),
         shuffle_id: MERGE.shuffle_id,
@@ -325,6 +359,44 @@ async fn meta_files_do_not_pile_up_for_a_peer_that_reads_no_answer(adapter: Adap
     while peer.fetch_merged_block_meta(large.clone()).await.is_err() {
         node.transport.sleep(POLL).await;
     }
+}
+
+/// Every other one of 500 times 65,536 maps, in RoaringBitmap's format.
+fn bitmap_of_4_mb() -> Vec<u8> {
+    let keys = (0..500).map(|key| key | 32_767 << 16);
+    let offsets = (0..500).map(|key| 4008 + 8192 * key);
+    let header = [12_346, 500].into_iter().chain(keys).chain(offsets);
+    [
+        header.flat_map(u32::to_le_bytes).collect(),
+        vec![0x55; 500 * 8192],
+    ]
+    .concat()
+}
+
+/// Maps that lie far apart take the most room: 10 bytes each in the answer, where 8 MiB is the limit
+/// on requests.
+#[test]
+#[ignore = "pushes 900,000 blocks"]
+fn a_finalization_is_answered_however_large_the_answer() {
+    Adapter::Tokio.block_on(async {
+        let config = MergeConfig::default().max_bookkeeping_bytes(1 << 30);
+        let node = node_with(Adapter::Tokio, config).await;
+        let (pusher, maps) = (Pusher::of(&node).await, (0..900).map(|map| map << 16));
+        for map in maps.clone() {
+            pusher.push_map(MERGE, map, 1000, 8).await;
+        }
+        let merged = node
+            .client
+            .finalize_merge(node.address(), MERGE)
+            .await
+            .unwrap();
+        assert_eq!(merged.len(), 1000);
+        assert!(
+            merged
+                .iter()
+                .all(|partition| partition.maps.iter().eq(maps.clone()))
+        );
+    });
 }
 
 async fn a_setting_turns_merging_off(adapter: Adapter) {

@@ -64,7 +64,6 @@ final class Child {
     try (Writer input = new OutputStreamWriter(process.getOutputStream(), UTF_8)) {
       send(input, greeting);
       receive(answers);
-      commands.repeatRunningApplications();
       onListening.run();
       while (!Thread.interrupted()) {
         Command command = commands.oldest();

@@ -27,13 +27,18 @@ final class Commands {
   /** The line that adds each application which has not stopped. */
   private final Map<String, String> running = new HashMap<>();
 
-  /** The first line that each child reads. */
-  static String greeting(Map<String, String> sparkKeys, boolean isStateTemporary) {
+  /**
+   * The first line that each child reads. It repeats the running applications, since the store may
+   * lack their secrets.
+   */
+  synchronized String greeting(Map<String, String> sparkKeys, boolean isStateTemporary) {
     String conf =
         sparkKeys.entrySet().stream()
             .map(entry -> quote(entry.getKey()) + ":" + quote(entry.getValue()))
             .collect(Collectors.joining(","));
-    return "{\"conf\":{" + conf + "},\"temporary_state\":" + isStateTemporary + "}";
+    return String.format(
+        "{\"conf\":{%s},\"temporary_state\":%s,\"running\":[%s]}",
+        conf, isStateTemporary, String.join(",", running.values()));
   }
 
   /**
@@ -58,11 +63,6 @@ final class Commands {
   synchronized void remove(String appId) {
     running.remove(appId);
     queue(appId, "{\"remove\":{\"app_id\":" + quote(appId) + "}}");
-  }
-
-  /** For a new child, whose store lacks the applications that asked not to be stored. */
-  synchronized void repeatRunningApplications() {
-    running.forEach(this::queue);
   }
 
   /** Waits for a command, and leaves it queued. */

@@ -6,7 +6,9 @@ import java.io.File;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
+import java.util.Map;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Supplier;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileUtil;
 import org.apache.hadoop.yarn.server.api.ApplicationInitializationContext;
@@ -53,13 +55,15 @@ public final class FlintwireShuffleService extends AuxiliaryService {
   private void startChild() throws IOException, InterruptedException {
     File stateDir;
     if (getRecoveryPath() == null) {
-      // As in Spark's service, registrations then last as long as the NodeManager does.
+      // As in Spark's service, registrations then last as long as the NodeManager does. Secrets
+      // are kept out of it.
       temporaryStateDir = Files.createTempDirectory("flintwire-").toFile();
       stateDir = temporaryStateDir;
     } else {
       stateDir = new File(getRecoveryPath().toUri().getPath(), "flintwire");
     }
-    String greeting = Commands.greeting(settings.sparkKeys(), temporaryStateDir != null);
+    Map<String, String> keys = settings.sparkKeys();
+    Supplier<String> greeting = () -> commands.greeting(keys, temporaryStateDir != null);
     supervisor = new Supervisor(settings.commandLine(stateDir), greeting, commands);
     supervisor.start(START_TIMEOUT_MILLIS);
   }

@@ -3,6 +3,7 @@ package flintwire.yarn;
 import java.io.IOException;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -22,14 +23,14 @@ final class Supervisor {
   private static final long STEADY_NANOS = TimeUnit.MINUTES.toNanos(1);
 
   private final List<String> commandLine;
-  private final String greeting;
+  private final Supplier<String> greeting;
   private final Commands commands;
   private final Thread thread = Child.daemon("supervisor", this::keepRunning);
 
   private boolean hasListened;
   private String lastFailure = "it is still starting";
 
-  Supervisor(List<String> commandLine, String greeting, Commands commands) {
+  Supervisor(List<String> commandLine, Supplier<String> greeting, Commands commands) {
     this.commandLine = commandLine;
     this.greeting = greeting;
     this.commands = commands;
@@ -83,7 +84,7 @@ final class Supervisor {
     } catch (IOException e) {
       return e.getMessage();
     }
-    return child.run(greeting, commands, this::noteListening);
+    return child.run(greeting.get(), commands, this::noteListening);
   }
 
   private synchronized void noteListening() {

@@ -1,0 +1,4 @@
+//! See [`flintwire_fuzz::disks`].
+#![cfg_attr(fuzzing, no_main)]
+
+flintwire_fuzz::target!(disks);

@@ -1,0 +1,13 @@
+//! How the applications of a node share its disks and its memory.
+//!
+//! A [`Scheduler`] says which job a disk runs next, and notices when the disk hangs. A [`Budget`]
+//! gives each application a share of a limit. Each disk has its own scheduler, so a disk that hangs
+//! holds its own threads and its own queue, and nothing else.
+
+mod budget;
+mod queue;
+mod scheduler;
+
+pub use budget::{Budget, Lease, Share};
+pub use queue::JobKind;
+pub use scheduler::{DiskError, DiskStatus, JobId, Scheduler, SchedulerConfig};

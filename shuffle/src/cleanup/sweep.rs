@@ -1,0 +1,93 @@
+//! Forgetting what has been deleted by somebody else, as a cluster manager does.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use tracing::info;
+
+use super::Cleaner;
+use crate::ExecutorId;
+use crate::disks::Action;
+use crate::paths::{Presence, RegisteredDir};
+use crate::registry::App;
+
+impl Cleaner {
+    /// Forgets an application's executors whose directories are all gone, then the application if it
+    /// was known only from them, and then its claims on directories without blocks.
+    pub(crate) async fn sweep(&self, app_id: &Arc<str>, now: Instant) {
+        let executors = self
+            .registry
+            .tables
+            .read()
+            .app(app_id)
+            .map(|app| app.executors.clone());
+        let dirs = self.claims(app_id);
+        let looks = join_all(Vec::from_iter(
+            dirs.iter().map(|dir| self.presence(app_id, dir)),
+        ))
+        .await;
+        let looks = HashMap::<_, _>::from_iter(dirs.iter().map(RegisteredDir::path).zip(looks));
+        // A directory that was registered meanwhile counts as present.
+        let best = |dirs: &[RegisteredDir]| {
+            let presences = dirs.iter().map(|dir| looks.get(dir.path()).copied());
+            presences
+                .map(|presence| presence.unwrap_or(Presence::Present))
+                .max()
+        };
+
+        for (exec_id, executor) in executors.unwrap_or_default() {
+            let (presence, mut since) =
+                (best(executor.dirs.all()), executor.unreachable_since.lock());
+            *since = (presence == Some(Presence::Unreachable)).then(|| since.unwrap_or(now));
+            if presence != Some(Presence::Deleted) && since.is_none_or(|at| now - at < DISK_GRACE) {
+                continue;
+            }
+            let mut tables = self.registry.tables.write();
+            let current = tables.app(app_id).and_then(|a| a.executors.get(&exec_id));
+            // One that has registered again meanwhile is spared.
+            if current.is_some_and(|current| current.serial == executor.serial) {
+                tables.set_executor(&ExecutorId::new(app_id.clone(), &*exec_id), None);
+                let has_ended = tables.app(app_id).is_some_and(App::has_ended);
+                drop(tables);
+                info!(?app_id, ?exec_id, "forgot an executor");
+                if has_ended {
+                    self.note_end(app_id, 0);
+                }
+            }
+        }
+        self.end(app_id, |app| {
+            let merge_dirs = app.record.merging.as_ref().and_then(|m| best(&m.dirs));
+            let is_bare = app.executors.is_empty() && app.record.enrolment.is_none();
+            is_bare && merge_dirs != Some(Presence::Present)
+        });
+        self.release_empty_dirs(app_id).await;
+    }
+
+    /// Gives up an application's claims on the directories that it no longer uses, and that are sure
+    /// to hold no block.
+    pub(super) async fn release_empty_dirs(&self, app_id: &str) {
+        let unused = self.registry.tables.read().app(app_id).map(|app| {
+            let in_use = app.dirs_in_use();
+            let unused = app
+                .claims
+                .values()
+                .filter(|dir| !in_use.contains(dir.path()));
+            Vec::from_iter(unused.cloned())
+        });
+        let checks = unused.iter().flatten().map(async |dir| {
+            let tally = self.walk(app_id, dir, Action::FindOne).await;
+            (tally.files == 0 && tally.fault.is_none()).then(|| Arc::<Path>::from(dir.path()))
+        });
+        let empty = Vec::from_iter(join_all(Vec::from_iter(checks)).await.into_iter().flatten());
+        if !empty.is_empty() {
+            self.registry.tables.write().release(app_id, &empty);
+        }
+    }
+}
+
+/// How long a disk may be away before its executors are forgotten. Forgetting too early loses
+/// their shuffles, while waiting costs about two kilobytes each.
+pub(crate) const DISK_GRACE: Duration = Duration::from_secs(24 * 60 * 60);

@@ -1,0 +1,121 @@
+//! The one way to touch a disk: a job in that disk's queue.
+//!
+//! A disk is a root, a file system that is mounted below one, or the state directory.
+//! [`flintwire_protocol::disks`] decides which job is next and when a disk has hung; this gives the
+//! jobs their threads.
+
+mod disk;
+mod file;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::{io, thread};
+
+use flintwire_protocol::disks::{JobKind, SchedulerConfig};
+use flintwire_runtime::{Failure, JobOutcome};
+use parking_lot::RwLock;
+
+pub(crate) use self::disk::{AppQueue, Disk};
+pub(crate) use self::file::{OpenFile, Stamp, io_failure};
+pub(crate) use self::walk::{Action, Tally, Walk};
+use crate::paths::{RegisteredDir, RegisteredDirs, Roots};
+
+#[derive(Debug)]
+pub(crate) struct Disks {
+    pub(crate) roots: Roots,
+    /// The state directory has a queue of its own even if it lies in a root, since a save is slow.
+    pub(crate) state: Arc<Disk>,
+    /// For following the links that lead into a root.
+    pub(crate) outside: Arc<Disk>,
+    /// A root is under the name that the operator gave it, which does not change when it appears.
+    shuffle: RwLock<BTreeMap<PathBuf, Arc<Disk>>>,
+    config: SchedulerConfig,
+}
+
+impl Disks {
+    pub(crate) fn start(
+        roots: Roots,
+        state_dir: &Path,
+        config: SchedulerConfig,
+    ) -> io::Result<Arc<Self>> {
+        let disks = Arc::new(Self {
+            roots,
+            state: Disk::new(state_dir.into(), config.max_threads(1)),
+            outside: Disk::new("/".into(), config),
+            shuffle: RwLock::default(),
+            config,
+        });
+        let (weak, clock) = (Arc::downgrade(&disks), thread::Builder::new());
+        clock.name("disk-clock".into()).spawn(move || tick(&weak))?;
+        Ok(disks)
+    }
+
+    /// The disk of a root, or of the file system that is mounted at this resolved path.
+    pub(crate) fn at(&self, top: &Path) -> Arc<Disk> {
+        let name = self.roots.spelling_of(top).unwrap_or(top);
+        if let Some(disk) = self.shuffle.read().get(name) {
+            return disk.clone();
+        }
+        let new = || Disk::new(name.into(), self.config);
+        (self.shuffle.write().entry(name.into()).or_insert_with(new)).clone()
+    }
+
+    /// The top of the innermost disk that is known to hold a path in the roots. Touches no disk.
+    pub(crate) fn top_of(&self, resolved: &Path) -> Option<PathBuf> {
+        let (root, known) = (self.roots.around(resolved)?, self.shuffle.read());
+        let mut below_root = resolved.ancestors().take_while(|dir| *dir != root);
+        let mount = below_root.find(|dir| known.contains_key(*dir));
+        Some(mount.map_or(root, Path::to_owned))
+    }
+
+    /// An application's queue on the disk of one of its directories.
+    pub(crate) fn queue(&self, app_id: &Arc<str>, dir: &RegisteredDir) -> AppQueue {
+        self.at(dir.anchor.as_ref()).queue(app_id)
+    }
+
+    /// The path of a file among `dirs`, and the queue in which to use it.
+    pub(crate) fn locate(
+        &self,
+        app_id: &Arc<str>,
+        dirs: &RegisteredDirs,
+        file_name: &str,
+    ) -> Result<(AppQueue, PathBuf), Failure> {
+        let (dir, path) = dirs.locate(file_name);
+        // The roots may have changed since the directory was registered.
+        match self.roots.contain(&path) {
+            true => Ok((self.queue(app_id, dir), path)),
+            false => Err(Failure::new(format_args!(
+                "{} is no longer under any of the service's local directories",
+                path.display()
+            ))),
+        }
+    }
+
+    /// Looks at one root again, in its disk's queue.
+    pub(crate) fn check_root(self: &Arc<Self>, index: usize) -> JobOutcome<()> {
+        let (disks, queue) = (self.clone(), self.at(self.roots.given(index)).own_queue());
+        queue.run(JobKind::Check, move || disks.roots.check(index))
+    }
+
+    /// The disks of the roots and those below them.
+    pub(crate) fn shuffle_disks(&self) -> Vec<Arc<Disk>> {
+        self.shuffle.read().values().cloned().collect()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Disk>> {
+        [
+            self.shuffle_disks(),
+            vec![self.state.clone(), self.outside.clone()],
+        ]
+        .concat()
+    }
+}
+
+fn tick(disks: &Weak<Disks>) {
+    while let Some(all) = disks.upgrade().map(|disks| disks.all()) {
+        all.iter().for_each(Disk::tick);
+        thread::sleep(SchedulerConfig::TICK);
+    }
+}

@@ -1,0 +1,67 @@
+//! Opening and deleting by an absolute path in which no link is followed. The kernel does the
+//! check and the act as one, so there is no moment at which to swap a link in.
+//!
+//! The runtime's `Dir` would not do: a link that stays in a root could lead to another
+//! application's files, and a descriptor held on a root would keep its disk from being unmounted.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, unlinkat};
+use rustix::io::Errno;
+
+/// `NONBLOCK` keeps a FIFO from hanging the open.
+const READ: OFlags = OFlags::CLOEXEC
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::NOCTTY);
+/// Passing through a directory should not take the right to list it.
+#[cfg(target_os = "linux")]
+const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY).union(OFlags::PATH);
+#[cfg(not(target_os = "linux"))]
+const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY);
+
+/// Blocks on the disk.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    open_in_one_call(path).map_or_else(|| open_with(path, OFlags::RDONLY), Ok)
+}
+
+#[cfg(target_os = "linux")]
+fn open_in_one_call(path: &Path) -> Option<File> {
+    use rustix::fs::{ResolveFlags, openat2};
+    let opened = openat2(CWD, path, READ, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    opened.ok().map(File::from)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_in_one_call(_path: &Path) -> Option<File> {
+    None
+}
+
+/// A file that this creates is private to the service. Blocks on the disk.
+pub(crate) fn open_with(path: &Path, flags: OFlags) -> io::Result<File> {
+    let name = path.file_name().ok_or(Errno::NOENT)?;
+    Ok(openat(
+        parent(path)?,
+        name,
+        READ | OFlags::NOFOLLOW | flags,
+        Mode::RUSR | Mode::WUSR,
+    )?
+    .into())
+}
+
+/// Blocks on the disk. If the last part of the path is a link, the link itself goes.
+pub(crate) fn delete(path: &Path) -> io::Result<()> {
+    let name = path.file_name().ok_or(Errno::NOENT)?;
+    Ok(unlinkat(parent(path)?, name, AtFlags::empty())?)
+}
+
+/// The directory that holds `path`. Blocks on the disk.
+pub(crate) fn parent(path: &Path) -> Result<OwnedFd, Errno> {
+    let root = openat(CWD, "/", PASS, Mode::empty())?;
+    let mut names = path.parent().into_iter().flatten().skip(1);
+    names.try_fold(root, |dir, name| {
+        openat(dir, name, PASS | OFlags::NOFOLLOW, Mode::empty())
+    })
+}

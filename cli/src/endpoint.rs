@@ -38,6 +38,6 @@ pub(crate) async fn look_up<M, R>(
 ) -> Result<EndpointRef<M, R>> {
     match identify::look_up(env, endpoint).await? {
         Found::Endpoint(found) => Ok(found),
-        Found::Instead(service) => bail!("the port is {service}, which has no endpoints"),
+        Found::OtherService(service) => bail!("the port is {service}, which has no endpoints"),
     }
 }

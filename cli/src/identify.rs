@@ -10,7 +10,7 @@ use flintwire_tokio::rpc::{EndpointAddress, EndpointRef, JavaValue, RpcAddress, 
 use flintwire_tokio::{Client, Error, Failure};
 
 pub(crate) enum Service {
-    /// With those of Spark's well-known endpoints that it has.
+    /// An RPC environment, and which of Spark's well-known endpoints it has.
     Rpc(Vec<&'static str>),
     Shuffle,
     ExecutorBlocks,
@@ -21,7 +21,7 @@ pub(crate) enum Service {
 pub(crate) enum Found<M = JavaValue, R = JavaValue> {
     Endpoint(EndpointRef<M, R>),
     /// The port is not an RPC environment.
-    Instead(Service),
+    OtherService(Service),
 }
 
 /// A port without endpoints answers a look-up with a puzzling failure or, if it is an executor's,
@@ -39,11 +39,11 @@ pub(crate) async fn look_up<M, R>(
     tokio::select! {
         found = env.lookup(&uri) => match found {
             Err(error @ RpcError::Failed(_)) => {
-                identify_after(Duration::ZERO).await.map(Found::Instead).ok_or(error)
+                identify_after(Duration::ZERO).await.map(Found::OtherService).ok_or(error)
             }
             found => found.map(Found::Endpoint),
         },
-        Some(service) = identify_after(SUSPICIOUS_SILENCE) => Ok(Found::Instead(service)),
+        Some(service) = identify_after(LOOK_UP_PATIENCE) => Ok(Found::OtherService(service)),
     }
 }
 
@@ -54,7 +54,7 @@ pub(crate) async fn with_endpoints(env: &RpcEnv, address: &RpcAddress) -> Result
         let endpoint = EndpointAddress::new(name, Some(address.clone()));
         match look_up(env, &endpoint).await {
             Ok::<Found, _>(Found::Endpoint(_)) => names.push(name),
-            Ok(Found::Instead(service)) => return Ok(Some(service)),
+            Ok(Found::OtherService(service)) => return Ok(Some(service)),
             Err(RpcError::NotFound(_)) => {}
             Err(RpcError::Failed(_) | RpcError::Payload(_)) => return Ok(None),
             Err(error) => return Err(error.into()),
@@ -126,7 +126,7 @@ impl fmt::Display for Service {
     }
 }
 
-/// Those of a standalone Master, a Worker, and a driver with or without a cluster.
+/// The endpoints of a standalone Master, a Worker, and a driver with or without a cluster.
 const WELL_KNOWN_ENDPOINTS: [&str; 4] = [
     "Master",
     "Worker",
@@ -134,5 +134,6 @@ const WELL_KNOWN_ENDPOINTS: [&str; 4] = [
     "BlockManagerMaster",
 ];
 
-/// A slower RPC environment is still waited for, and only gets a line in its log.
-const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(2);
+/// How long a look-up may go unanswered before the port is also tried as a block service. A slow
+/// RPC environment is still waited for, and that try only leaves a line in its log.
+const LOOK_UP_PATIENCE: Duration = Duration::from_secs(2);

@@ -60,7 +60,7 @@ impl MakeWriter<'_> for LineWriter {
     fn make_writer_for(&self, site: &Metadata<'_>) -> Self {
         Self(match site.target() {
             TARGET | DELETIONS => Treatment::Whole,
-            // Whoever turns on a lower level wants each line.
+            // Only warnings are summed up: a user who turns on more detail wants every line.
             _ if *site.level() > Level::WARN => Treatment::Cut,
             _ => Treatment::CutAndSummed(site.callsite()),
         })
@@ -90,7 +90,7 @@ struct Queue {
     text: String,
     is_writing: bool,
     dropped: u64,
-    /// How many of the dropped lines the log has owned up to.
+    /// How many of the dropped lines have already been reported in the log.
     reported_as_dropped: u64,
     /// For each statement that has warned in this period: how often, and its latest omitted line.
     warnings: HashMap<Identifier, (u64, String)>,
@@ -163,9 +163,9 @@ fn cut(line: &[u8]) -> String {
     format!("{head}[{omitted} bytes left out]{tail}")
 }
 
-/// Of the lines that tell what was left out, and of backtraces.
+/// The log target of backtraces, and of the lines that say what was left out.
 pub(super) const TARGET: &str = module_path!();
-/// Of the lines that record what the shuffle service has deleted.
+/// The log target of the lines that record what the shuffle service has deleted.
 const DELETIONS: &str = "flintwire_shuffle::retention";
 
 /// How many warnings one statement may log in a [`PERIOD`].

@@ -8,14 +8,14 @@ use crate::Printable;
 /// A setting that cannot be used, or a settings file that cannot be read. It names the key, or the
 /// file and line.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
-#[error("{place}: {}", Printable(reason))]
+#[error("{location}: {}", Printable(reason))]
 pub struct ConfError {
-    place: Place,
+    location: Location,
     reason: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Place {
+enum Location {
     Key(String),
     File(PathBuf),
     Line(PathBuf, usize),
@@ -31,14 +31,14 @@ impl ConfError {
     /// assert_eq!(error.to_string(), "invalid spark.rpc.numRetries: must be at least 1");
     /// ```
     pub fn invalid(key: impl Into<String>, reason: impl fmt::Display) -> Self {
-        Self::new(Place::Key(key.into()), reason)
+        Self::new(Location::Key(key.into()), reason)
     }
 
     /// The key at fault, unless the fault is a file's.
     pub fn key(&self) -> Option<&str> {
-        match &self.place {
-            Place::Key(key) => Some(key),
-            Place::File(_) | Place::Line(..) => None,
+        match &self.location {
+            Location::Key(key) => Some(key),
+            Location::File(_) | Location::Line(..) => None,
         }
     }
 
@@ -48,20 +48,20 @@ impl ConfError {
     }
 
     pub(super) fn unreadable(path: &Path, reason: impl fmt::Display) -> Self {
-        Self::new(Place::File(path.into()), reason)
+        Self::new(Location::File(path.into()), reason)
     }
 
     pub(super) fn at_line(path: &Path, line: usize, reason: impl fmt::Display) -> Self {
-        Self::new(Place::Line(path.into(), line), reason)
+        Self::new(Location::Line(path.into(), line), reason)
     }
 
-    fn new(place: Place, reason: impl fmt::Display) -> Self {
+    fn new(location: Location, reason: impl fmt::Display) -> Self {
         let reason = reason.to_string();
-        Self { place, reason }
+        Self { location, reason }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Key(key) => write!(f, "invalid {}", Printable(key)),

@@ -168,9 +168,9 @@ impl<E: Environment> Settings<E> {
             return Ok(None);
         };
         parse(expanded.trim()).map(Some).map_err(|reason| {
-            // As it was written, since a reference may lead to a secret.
+            // Show the value before expansion, since a reference may lead to a secret.
             let text = self.get(key).unwrap_or_default();
-            ConfError::invalid(key, format_args!("{:?} {reason}", shown(key, text)))
+            ConfError::invalid(key, format_args!("{:?} {reason}", redacted(key, text)))
         })
     }
 }
@@ -179,7 +179,7 @@ impl<E> fmt::Debug for Settings<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries = self.entries.values();
         f.debug_map()
-            .entries(entries.map(|Entry { key, value }| (key, shown(key, value))))
+            .entries(entries.map(|Entry { key, value }| (key, redacted(key, value))))
             .finish()
     }
 }
@@ -191,7 +191,7 @@ fn fold(text: &str) -> String {
 
 /// `value`, unless it looks like a secret. Like Spark, this looks at the value as well as the key:
 /// `-Dtrust.password=...` hides under an innocent key.
-fn shown<'a>(key: &str, value: &'a str) -> &'a str {
+fn redacted<'a>(key: &str, value: &'a str) -> &'a str {
     let is_sensitive = |text| {
         let text = fold(text).replace(['.', '_', '-'], "");
         SENSITIVE_WORDS.iter().any(|word| text.contains(word))
@@ -202,8 +202,9 @@ fn shown<'a>(key: &str, value: &'a str) -> &'a str {
     }
 }
 
-const SENSITIVE_WORDS: [&str; 6] = [
+const SENSITIVE_WORDS: [&str; 7] = [
     "secret",
+    "private",
     "passw",
     "token",
     "credential",
@@ -267,10 +268,14 @@ mod tests {
     }
 
     #[test]
-    fn secrets_are_never_shown() {
+    fn secrets_are_never_redacted() {
         for (key, value) in [
             ("spark.authenticate.secret", "hunter2"),
             ("spark.ssl.keyStorePassword", "hunter2"),
+            (
+                "spark.ssl.rpc.privateKey",
+                "-----BEGIN PRIVATE KEY----- hunter2",
+            ),
             ("spark.hadoop.fs.s3a.access.key", "hunter2"),
             ("spark.driver.extraJavaOptions", "-Ddb.password=hunter2"),
         ] {

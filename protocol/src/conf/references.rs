@@ -44,7 +44,7 @@ struct Expansion<'a, E> {
     conf: &'a Settings<E>,
     key: &'a str,
     text: Zeroizing<String>,
-    /// How many have been met so far.
+    /// How many references have been expanded so far.
     references: usize,
 }
 
@@ -131,7 +131,7 @@ const KEYS: [&str; 12] = [
     "spark.shuffle.service.port",
 ];
 
-/// It ends a circle, and a chain that doubles at each step.
+/// Stops references that form a circle, or whose text doubles at each step.
 const MAX_REFERENCES: usize = 64;
 
 #[cfg(test)]

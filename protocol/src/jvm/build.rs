@@ -290,7 +290,7 @@ impl JavaObject {
                     Slot::Primitive(primitive, bits),
                 ),
                 Member::Reference(value) => {
-                    // The JVM checks the value against its own field, not against this.
+                    // The JVM checks the value against the type of its own field, not against this signature.
                     let signature = graph.add(Node::String(match value.as_str() {
                         Some(_) => "Ljava/lang/String;".to_owned(),
                         None => "Ljava/lang/Object;".to_owned(),

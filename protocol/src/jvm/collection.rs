@@ -15,7 +15,7 @@ use super::view::clip;
 impl<'a> JavaRef<'a> {
     /// The elements of an array, of a Scala tuple, or of a Scala or Java sequence, queue or set.
     ///
-    /// A lazy sequence has none to give until the JVM has computed them all.
+    /// A lazy sequence gives `None` unless the JVM has computed all of its elements.
     pub fn elements(self) -> Option<impl ExactSizeIterator<Item = Self>> {
         let Contents::Items(items) = self.contents(&mut 0)? else {
             return None;
@@ -204,7 +204,8 @@ impl Walk<'_> {
         }
     }
 
-    /// A count, or -1 and an end marker. A map's elements are tuples.
+    /// Scala 2.13 writes a count before the elements, or -1 and an end marker after them. A map's
+    /// elements are tuples.
     fn scala_proxy<'a>(&mut self, proxy: JavaRef<'a>, data: &'a [Slot]) -> Option<Contents<'a>> {
         let has_marker = proxy.at(*data.first()?).as_bytes()? == [0xff; 4];
         let slots = trim(data, 1, has_marker.into())?;

@@ -33,7 +33,7 @@ impl Dialect {
     /// Whether `value` can be written without a guess.
     pub fn knows(&self, value: &JavaValue) -> bool {
         value
-            .open_classes()
+            .classes_without_uid()
             .all(|(class, _)| self.confirmed.contains(class))
     }
 
@@ -98,7 +98,7 @@ impl Dialect {
     }
 }
 
-/// Guesses, from what [`Dialect::uids`] gave.
+/// Makes a dialect whose first guesses are the UIDs that [`Dialect::uids`] gave in an earlier run.
 impl<C: Into<String>> FromIterator<(C, i64)> for Dialect {
     fn from_iter<I: IntoIterator<Item = (C, i64)>>(uids: I) -> Self {
         let corrected = uids.into_iter().map(|(class, uid)| (class.into(), uid));

@@ -41,7 +41,7 @@ impl<'a> JavaRef<'a> {
             .or_else(|| spark_names(class).get(usize::try_from(id).ok()?).copied())
     }
 
-    /// What finding the name takes, in the unit of `Node::weight`.
+    /// The cost of finding an enumeration value's name, in the unit of `Node::weight`.
     #[cfg(feature = "serde")]
     pub(super) fn enumeration_cost(self) -> usize {
         let owner = self.enumeration().and_then(Self::node);

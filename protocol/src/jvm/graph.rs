@@ -77,7 +77,7 @@ impl Slot {
 
 #[derive(Debug, Clone)]
 pub(super) enum Node {
-    /// It has its handle, and is still being read.
+    /// A node that has been given its handle, and is still being read.
     Unfinished,
     String(String),
     Descriptor(Box<Class>),

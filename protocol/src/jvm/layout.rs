@@ -14,9 +14,9 @@ pub(super) enum Layout {
     Array(&'static str, Option<&'static str>),
     /// In the collection in this field.
     Wrapper(&'static str),
-    /// They are the keys of the map in this field.
+    /// The elements are the keys of the map in this field.
     Keys(&'static str),
-    /// In the first field of each cell. Whichever of the others it has is the next cell.
+    /// A linked list: the field that holds an element, and the names that the link may have.
     Chain(&'static str, &'static [&'static str]),
     /// In these fields of each cell, last element first. `$outer` is the next cell.
     ReversedChain(Shape, &'static [&'static str]),
@@ -28,7 +28,7 @@ pub(super) enum Layout {
     ScalaProxy,
     Tuple,
     Range,
-    /// Scala 2.12's two lists.
+    /// Scala 2.12's immutable `Queue`, which is two lists.
     Queue,
     /// Scala 2.12's trie of arrays.
     Vector,

@@ -80,7 +80,7 @@ impl JavaValue {
 
     /// The classes whose `serialVersionUID` is left to the dialect, and whether each is that of a
     /// case object.
-    pub(crate) fn open_classes(&self) -> impl Iterator<Item = (&str, bool)> {
+    pub(crate) fn classes_without_uid(&self) -> impl Iterator<Item = (&str, bool)> {
         self.graph.0.iter().filter_map(|node| match node {
             Node::Descriptor(class) if class.uid.is_none() => {
                 Some((class.name.as_str(), class.is_case_object))

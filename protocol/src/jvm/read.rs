@@ -44,7 +44,7 @@ impl Parser<'_> {
         self.tagged(tag)
     }
 
-    /// All recursion passes through here.
+    /// Reads the value that `tag` starts. All recursion passes through here.
     fn tagged(&mut self, tag: u8) -> Result<Slot, JavaError> {
         self.charge(size_of::<Slot>())?;
         if self.depth == self.limits.depth {

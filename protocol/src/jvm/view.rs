@@ -300,12 +300,13 @@ pub(super) fn source_name(field: &str) -> &str {
     parts.flatten().map_or(field, |(_, name)| name)
 }
 
-/// Every field may share one huge string.
+/// Shortens text for a message, since every field may refer to one huge string.
 pub(super) fn clip(text: &str) -> &str {
     utf::clip(text, 200)
 }
 
-/// A longer name is none that this module knows, and searching it for each object would be slow.
+/// No class or field that this module knows has a longer name. Longer ones are not searched, since
+/// that would be slow for each object.
 pub(super) const MAX_NAME_LEN: usize = 200;
-/// A field takes a few bytes to send, and can take a thousand to show.
+/// Limits `Debug` output: a field takes a few bytes to send, and can take a thousand to show.
 const MAX_SHOWN_FIELDS: usize = 32;

@@ -144,7 +144,7 @@ impl Certificate {
 }
 
 /// Bags have no order, so a chain is found by following issuers from the key's own certificate.
-/// If none is marked as that, any may be.
+/// If no certificate has the key's id, each one starts a possible chain.
 fn chains(key_id: Option<&Any>, all: &[Certificate]) -> Vec<Vec<CertificateDer<'static>>> {
     let is_marked = |leaf: &Certificate| key_id.is_some() && leaf.key_id.as_ref() == key_id;
     let any_is_marked = all.iter().any(is_marked);

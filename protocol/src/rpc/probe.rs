@@ -45,7 +45,7 @@ impl Probe {
     /// Also learns what it takes to write `value`.
     #[must_use]
     pub fn with_classes_of(mut self, value: &JavaValue) -> Self {
-        for (class, is_case_object) in value.open_classes() {
+        for (class, is_case_object) in value.classes_without_uid() {
             self.classes.insert(class.to_owned(), is_case_object);
         }
         self

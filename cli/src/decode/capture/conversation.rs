@@ -215,5 +215,5 @@ impl Conversation {
     }
 }
 
-/// Its own size, its place in the table, and the first nodes of its maps.
+/// The memory of an idle connection: its struct, its table entry and the first nodes of its maps.
 const IDLE_MEMORY: u64 = 4096;

@@ -98,7 +98,7 @@ impl Framer {
                     Ok(None) => {}
                     Err(error) => {
                         if *held == 0 {
-                            // Or the search could stop at the same header.
+                            // Skip a byte, or the search would find the same bad header again.
                             input.advance(1);
                         }
                         self.fail(error.fault);

@@ -19,7 +19,7 @@ pub(super) struct Requests {
 pub(super) enum Key {
     Request(i64),
     Chunk(i64, i32),
-    /// A hash of its name, which may be long.
+    /// A hash of the stream's name, since the name may be long.
     Stream(u64),
 }
 

@@ -30,7 +30,7 @@ impl Format {
 }
 
 pub(super) struct Packet {
-    /// Since 1970. One kind of pcapng block has no time.
+    /// When the packet was captured, since 1970. One kind of pcapng block has no time.
     pub(super) time: Option<Duration>,
     /// `None` for anything but TCP.
     pub(super) segment: Option<Segment>,

@@ -19,7 +19,7 @@ pub(super) struct Reassembler {
     next: u64,
     /// No retransmission will come for bytes before this offset.
     settled: u64,
-    /// By offset, then by arrival.
+    /// Segments that came early, sorted by offset and then by arrival.
     held: BTreeMap<(u64, Stamp), Piece>,
     /// The arrival of the latest packet that the bytes handed out so far needed.
     stamp: Stamp,

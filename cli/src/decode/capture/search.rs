@@ -42,11 +42,11 @@ pub(super) fn is_tls(bytes: &[u8]) -> bool {
 }
 
 enum Header {
-    /// Its fields agree with its length, which is given.
+    /// The header's fields agree with the frame's length, which this holds.
     Checked(usize),
-    /// The same, and stream data follows in place of another frame.
+    /// The header is consistent, and stream data follows it in place of another frame.
     BeforeData,
-    /// Nothing in it repeats its length.
+    /// The header does not repeat the frame's length, so that cannot be checked.
     Unchecked(usize, Option<ChunkId>),
 }
 

@@ -28,7 +28,7 @@ pub(super) struct Timeline {
     memory: u64,
     max_memory: u64,
     holes: BTreeSet<(Stamp, Ends)>,
-    /// Under their stamps, then in the order that they were found.
+    /// Events not yet listed, sorted by stamp and then in the order that they were found.
     waiting: BTreeMap<(Stamp, u64), Event>,
     event_count: u64,
 }

@@ -27,5 +27,5 @@ pub(crate) fn read(
     }
 }
 
-/// Five times a store of every public authority.
+/// Five times the size of a trust store that holds every public authority.
 const MAX_SIZE: usize = 1 << 20;

@@ -1,4 +1,4 @@
-//! When the files of TLS are read again.
+//! Decides when the key, certificate and store files are read again.
 
 use std::fmt;
 use std::time::Duration;

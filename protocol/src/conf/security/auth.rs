@@ -15,7 +15,7 @@ impl<E: Environment> Settings<E> {
             if setting.is_some_and(|setting| setting != secret) {
                 (self.environment).warn(format_args!("{SECRET_VARIABLE} overrides {SECRET}"));
             }
-            return self.typed_secret(SECRET_VARIABLE, secret);
+            return self.secret_from_text(SECRET_VARIABLE, secret);
         }
         if let Some(secret) = setting {
             if secret.starts_with("${") && secret.ends_with('}') {
@@ -23,7 +23,7 @@ impl<E: Environment> Settings<E> {
                     secret: give it in _SPARK_AUTH_SECRET, which takes any text as it is";
                 return Err(ConfError::invalid(SECRET, reason));
             }
-            return self.typed_secret(SECRET, secret.to_owned());
+            return self.secret_from_text(SECRET, secret.to_owned());
         }
         for key in SECRET_FILES {
             if let Some(path) = self.word(key)? {
@@ -38,7 +38,7 @@ impl<E: Environment> Settings<E> {
     }
 
     /// A secret given as text. It is used exactly as it is, since Spark does not tidy it either.
-    fn typed_secret(&self, source: &str, secret: String) -> Result<Secret, ConfError> {
+    fn secret_from_text(&self, source: &str, secret: String) -> Result<Secret, ConfError> {
         if secret.contains(char::REPLACEMENT_CHARACTER) {
             let reason = "it is not UTF-8 text; for raw bytes, use spark.authenticate.secret.file";
             return Err(ConfError::invalid(source, reason));

@@ -20,7 +20,7 @@ pub(super) enum Draft {
     Seq(Vec<Self>),
     Tuple(Vec<Self>),
     Map(Vec<(Self, Self)>),
-    /// As a field, it stays a reference even if it is a number.
+    /// A complete value. In a field it stays an object reference, so a number stays boxed.
     Finished(JavaValue),
 }
 
@@ -28,7 +28,7 @@ impl Draft {
     pub(super) fn integer(primitive: Primitive, number: i128) -> Result<Self> {
         let bits = 8 * primitive.width() as u32;
         let range = match primitive {
-            // Bytes are as often written unsigned.
+            // People write a byte as signed or as unsigned, so both ranges are accepted.
             Primitive::Byte => -128..256,
             Primitive::Char => 0..1 << bits,
             _ => -(1 << (bits - 1))..1 << (bits - 1),
@@ -80,7 +80,7 @@ impl Draft {
         })
     }
 
-    /// Gives it the JVM type `name`.
+    /// Converts the draft to the JVM type `name`.
     pub(super) fn convert(self, name: &str) -> Result<Self> {
         if let Some(primitive) = primitive_named(name) {
             return Ok(Self::Primitive(primitive, self.bits(primitive)?));
@@ -239,7 +239,7 @@ pub(super) fn primitive_named(name: &str) -> Option<Primitive> {
     })
 }
 
-/// One with no cause and no stack trace.
+/// A `java.lang.Exception` with no cause and no stack trace.
 fn exception(message: String) -> JavaValue {
     let throwable = JavaObject::new("java.lang.Throwable").uid(-3042686055658047285);
     let exception = JavaObject::new(EXCEPTION).uid(-3387516993124229948);

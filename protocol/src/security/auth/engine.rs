@@ -80,7 +80,7 @@ pub(super) struct Offer<'a> {
     app_id: &'a str,
     salt: &'a [u8],
     sealed: &'a [u8],
-    /// Without any bytes that follow the last field.
+    /// The message as it was sent, without any bytes after its last field.
     encoded: &'a [u8],
 }
 

@@ -76,7 +76,7 @@ impl Cipher for Gcm {
         let tags_len = text.len().div_ceil(SEGMENT - TAG) * TAG;
         let segments_len = text.len() + tags_len;
 
-        // The header, the tags, and a last segment if it is short.
+        // One buffer holds the small parts: the header, the tags, and a short last segment.
         let short_len = Some(text.len() % (SEGMENT - TAG)).filter(|&len| len < COPY_BELOW);
         let mut small = BytesMut::with_capacity(header_len + tags_len + short_len.unwrap_or(0));
         small.put_u64((header_len + segments_len) as u64);
@@ -140,7 +140,7 @@ struct Record {
     key: LessSafeKey,
     nonce_prefix: [u8; NONCE_PREFIX],
     index: u32,
-    /// Their size on the wire.
+    /// How many bytes the remaining segments take on the wire.
     left: u64,
 }
 

@@ -53,7 +53,7 @@ enum Source {
 
 struct Configs {
     client: Arc<ClientConfig>,
-    /// Or why these settings cannot serve, which is no fault in a client.
+    /// An error if these settings cannot serve. It is kept for later, since a client needs no key.
     server: Result<Arc<ServerConfig>, SecurityError>,
     checks_name: bool,
 }
@@ -82,7 +82,7 @@ impl Tls {
         let name = match configs.checks_name {
             true => ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
                 .map_err(|_| failure(format!("no certificate can name the host \"{host}\"")))?,
-            // An address, so that no name is sent either.
+            // rustls needs some server name. With an IP address, it sends none to the server.
             false => Ipv4Addr::UNSPECIFIED.into(),
         };
         let connection = ClientConnection::new(configs.client.clone(), name).map_err(failure)?;
@@ -191,7 +191,7 @@ impl TlsBuilder {
             false => server.with_no_client_auth(),
         };
         let server = self.identity.ok_or_else(no_identity).and_then(|identity| {
-            check_suits_key(&identity, &provider)?;
+            check_some_suite_fits_key(&identity, &provider)?;
             let mut server = server.with_cert_resolver(presenting(identity));
             server.session_storage = Arc::new(NoServerSessionStorage {});
             server.send_tls13_tickets = 0;
@@ -213,15 +213,17 @@ impl TlsBuilder {
             let name = standard_name(suite);
             (self.cipher_suites.iter()).any(|wanted| wanted.eq_ignore_ascii_case(&name))
         };
-        // A JVM ignores names that it does not know, but holds to these.
-        let is_javas = |name: &String| {
+        // A JVM ignores unknown suite names, but would insist on a TLS 1.2 suite named like this.
+        let is_known_to_java = |name: &String| {
             let name = name.to_ascii_uppercase();
             name.starts_with("TLS_")
                 && (name.contains("_WITH_AES_") || name.contains("_WITH_CHACHA20_"))
         };
         if suites.iter().any(is_named) {
             suites.retain(is_named);
-        } else if self.version != TlsVersion::V1_3 && self.cipher_suites.iter().any(is_javas) {
+        } else if self.version != TlsVersion::V1_3
+            && self.cipher_suites.iter().any(is_known_to_java)
+        {
             let available: Vec<_> = suites.iter().map(standard_name).collect();
             let message = format!(
                 "none of these cipher suites is supported: at both ends, add one of {}",
@@ -239,7 +241,10 @@ fn standard_name(suite: &SupportedCipherSuite) -> String {
 }
 
 /// Each TLS 1.2 suite is for one type of key.
-fn check_suits_key(identity: &Identity, provider: &CryptoProvider) -> Result<(), SecurityError> {
+fn check_some_suite_fits_key(
+    identity: &Identity,
+    provider: &CryptoProvider,
+) -> Result<(), SecurityError> {
     let algorithm = identity.0.key.algorithm();
     let mut suites = provider.cipher_suites.iter();
     match suites.any(|suite| suite.usable_for_signature_algorithm(algorithm)) {

@@ -10,7 +10,7 @@ use crate::connection::{SecurityError, SecurityErrorKind};
 
 pub(super) struct TlsStream {
     connection: Connection,
-    /// Reported once the plaintext that came before it has been.
+    /// An error that is reported only after the plaintext that preceded it has been delivered.
     failure: Option<SecurityError>,
     inbound: RecordPosition,
     /// Until then, records are opened one at a time: AES may start after any of them.
@@ -48,7 +48,7 @@ impl TlsStream {
             false => &input[..input.len().min(self.inbound.missing())],
         };
         match (self.connection.read_tls(&mut offered)).map_err(super::failure)? {
-            // Nothing counts after the peer's goodbye.
+            // The peer has sent `close_notify`, so the rest of the input is discarded.
             0 => (self.inbound, *input) = Default::default(),
             taken => {
                 self.inbound.advance(&input[..taken]);

@@ -1,4 +1,4 @@
-//! Whether to believe a peer's certificate.
+//! Verifies a peer's certificate.
 
 use std::sync::Arc;
 
@@ -54,7 +54,11 @@ impl Verifier {
 
     /// A certificate that is trusted itself needs no issuer and may be marked as an authority. Its
     /// dates, which are checked before either, still count.
-    fn excuse(&self, certificate: &CertificateDer<'_>, error: Error) -> Result<(), Error> {
+    fn accept_if_trusted_itself(
+        &self,
+        certificate: &CertificateDer<'_>,
+        error: Error,
+    ) -> Result<(), Error> {
         let is_about_chain = matches!(
             error,
             Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_))
@@ -105,7 +109,7 @@ impl ServerCertVerifier for Verifier {
         let parsed = ParsedCertificate::try_from(certificate)?;
         let (roots, algorithms) = (&self.roots, self.algorithms.all);
         verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms)
-            .or_else(|error| self.excuse(certificate, error))?;
+            .or_else(|error| self.accept_if_trusted_itself(certificate, error))?;
         if self.checks_name {
             verify_server_name(&parsed, name)?;
         }
@@ -116,7 +120,7 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl ClientCertVerifier for Verifier {
-    /// None, so that a Java client offers its certificate whoever issued it.
+    /// Names no issuer, so that a Java client offers its certificate whoever issued it.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -128,7 +132,7 @@ impl ClientCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         if let Err(error) = (self.clients).verify_client_cert(certificate, intermediates, now) {
-            self.excuse(certificate, error)?;
+            self.accept_if_trusted_itself(certificate, error)?;
         }
         Ok(ClientCertVerified::assertion())
     }

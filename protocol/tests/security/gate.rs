@@ -27,7 +27,8 @@ fn intruders() -> [(Security, Security); 3] {
 
 #[test]
 fn every_kind_of_request_is_refused_before_authentication() {
-    let requests: [fn(&mut Session<(), Token>) -> bool; 6] = [
+    type MakeRequest = fn(&mut Session<(), Token>) -> bool;
+    let requests: [MakeRequest; 6] = [
         |client| client.send_rpc("one").is_ok() && client.send_rpc("two").is_ok(),
         |client| client.send_one_way("note").is_ok(),
         |client| client.fetch_chunk(ChunkId::new(1, 0)).is_ok(),

@@ -51,18 +51,6 @@ pub trait Runtime: Debug + Send + Sync + 'static {
     fn listener(&self, listener: TcpListener) -> io::Result<Box<dyn Listener>>;
 }
 
-/// A task's [`Runtime::yield_forever`], made when it first yields.
-#[derive(Default)]
-pub(crate) struct Yielder(Option<BoxFuture<'static, ()>>);
-
-impl Yielder {
-    /// Has the current task, which is about to return `Pending`, polled again after the others.
-    pub(crate) fn requeue(&mut self, cx: &mut Context<'_>, runtime: &dyn Runtime) {
-        let yields = self.0.get_or_insert_with(|| runtime.yield_forever());
-        let _always_pending = yields.as_mut().poll(cx);
-    }
-}
-
 /// A source of connections.
 pub trait Listener: Send + 'static {
     /// Accepts the next connection.

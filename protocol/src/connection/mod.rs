@@ -5,7 +5,6 @@ mod call;
 mod chunk_batch;
 #[allow(dead_code, reason = "only the security features make ciphers")]
 pub(crate) mod cipher;
-mod closing;
 mod config;
 mod deadlines;
 mod error;

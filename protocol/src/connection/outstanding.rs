@@ -13,7 +13,7 @@ use super::output::Outgoing;
 use super::{ConnectionError, RemoteError, RequestError, RequestId, Response, SessionEvent};
 use crate::wire::{Assembly, ChunkId, Message, MessageType};
 
-type Outcome = Result<Response, RequestError>;
+pub(super) type Outcome = Result<Response, RequestError>;
 
 pub(super) struct Outstanding<T, P> {
     last_id: i64,
@@ -87,27 +87,30 @@ impl<T, P> Outstanding<T, P> {
         RequestId(self.last_id)
     }
 
-    /// Records a request whose `message` is going to the output.
-    pub(super) fn insert_sent(
+    /// Records a call. Gives `message` back if it `may_leave` now, and otherwise keeps it in the line.
+    #[inline]
+    pub(super) fn insert(
         &mut self,
         id: RequestId,
-        expects: Expects,
+        (message, expects): (Outgoing<P>, Expects),
         token: T,
-        message: &Outgoing<P>,
-    ) {
-        let weight = self.count_sent(id, message);
-        self.insert(id, expects, token, Some(weight));
-    }
-
-    pub(super) fn insert_waiting(
-        &mut self,
-        id: RequestId,
-        expects: Expects,
-        token: T,
-        message: Outgoing<P>,
-    ) {
+        may_leave: bool,
+    ) -> Option<Outgoing<P>> {
+        if let Expects::WholeChunk(chunk) | Expects::ChunkInPieces(chunk) = expects {
+            self.chunks.insert(chunk, id);
+        }
+        let entry = Entry {
+            token,
+            expects,
+            deadline: None,
+            weight: may_leave.then(|| self.count_sent(id, &message)),
+        };
+        self.entries.insert(id, entry);
+        if may_leave {
+            return Some(message);
+        }
         self.line.insert(id, message);
-        self.insert(id, expects, token, None);
+        None
     }
 
     /// Takes the first message out of the line. A one-way call completes with that.
@@ -119,19 +122,6 @@ impl<T, P> Outstanding<T, P> {
         let weight = self.count_sent(id, &message);
         self.entries.get_mut(&id)?.weight = Some(weight);
         Some((message, None))
-    }
-
-    fn insert(&mut self, id: RequestId, expects: Expects, token: T, weight: Option<u32>) {
-        if let Expects::WholeChunk(chunk) | Expects::ChunkInPieces(chunk) = expects {
-            self.chunks.insert(chunk, id);
-        }
-        let entry = Entry {
-            token,
-            expects,
-            deadline: None,
-            weight,
-        };
-        self.entries.insert(id, entry);
     }
 
     /// Gives the request's weight.
@@ -198,7 +188,7 @@ impl<T, P> Outstanding<T, P> {
     pub(super) fn handle_answer(
         &mut self,
         request_id: i64,
-        answer: Result<Response, String>,
+        answer: Outcome,
     ) -> Option<SessionEvent<T>> {
         let id = RequestId(request_id);
         let outcome = match (self.sent(id)?, answer) {
@@ -212,24 +202,11 @@ impl<T, P> Outstanding<T, P> {
             (Expects::MergedBlockMeta, Ok(_)) => {
                 Err(RequestError::WrongResponse(MessageType::RpcResponse))
             }
-            (Expects::Rpc | Expects::MergedBlockMeta, Err(error)) => refused(error),
+            (Expects::Rpc | Expects::MergedBlockMeta, Err(error)) => Err(error),
             // Chunks and streams never put their ids on the wire.
             _ => return None,
         };
         self.complete(id, outcome)
-    }
-
-    /// Fails a request that is matched by request id, if there is one.
-    pub(super) fn fail_rpc(
-        &mut self,
-        request_id: i64,
-        error: RequestError,
-    ) -> Option<SessionEvent<T>> {
-        let id = RequestId(request_id);
-        match self.sent(id)? {
-            Expects::Rpc | Expects::MergedBlockMeta => self.complete(id, Err(error)),
-            _ => None,
-        }
     }
 
     /// `limit` applies to the whole frame of a chunk that is taken whole.
@@ -395,6 +372,6 @@ impl<T, P> Outstanding<T, P> {
     }
 }
 
-fn refused(error: String) -> Outcome {
+pub(super) fn refused(error: String) -> Outcome {
     Err(RequestError::Remote(RemoteError(error)))
 }

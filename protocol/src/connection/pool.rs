@@ -109,11 +109,6 @@ impl<C> PoolTable<C> {
         self.usable(self.peers.get(address)?)
     }
 
-    /// All the connections that it holds, in no order. Some may have ended.
-    pub fn connections(&self) -> impl Iterator<Item = &C> {
-        self.peers.values().flat_map(|peer| &peer.connections)
-    }
-
     fn usable<'a>(&self, peer: &'a PeerConnections<C>) -> Option<&'a C> {
         (peer.connections.iter()).find(|connection| (self.status)(connection) == PoolStatus::Usable)
     }
@@ -153,7 +148,7 @@ mod tests {
         assert_eq!(chosen, ["dialled", "dialled", "a"]);
         a.set(Closed);
         assert_eq!([("c", &c); 4].map(&mut get), ["b", "dialled", "b", "c"]);
-        assert_eq!(pool.connections().count(), 2);
+        assert_eq!(pool.peers["peer"].connections.len(), 2);
     }
 
     #[test]
@@ -185,7 +180,7 @@ mod tests {
         for port in 0..1000 {
             pool.insert(&format!("closed:{port}"), ("", &closed), now);
         }
-        assert!(pool.connections().count() < 16);
+        assert!(pool.peers.len() < 16);
         assert!(pool.next_in_turn("usable").is_some());
         assert!(pool.failed_recently("failed", now));
     }

@@ -50,11 +50,6 @@ impl<E> Router<E> {
         (endpoints.get(name)).ok_or_else(|| RouteError::NotFound(name.to_owned()))
     }
 
-    /// The answer to a look-up of `name`.
-    pub fn exists(&self, name: &str) -> bool {
-        name == VERIFIER || self.route(name).is_ok()
-    }
-
     /// Every endpoint, as network events go to all of them.
     pub fn endpoints(&self) -> impl Iterator<Item = &E> {
         self.endpoints.iter().flat_map(FxHashMap::values)

@@ -121,10 +121,9 @@ fn a_name_has_one_owner_until_it_is_freed() {
             router.register(name, 2),
             Err(RouteError::Taken(name.into()))
         );
-        assert!(router.exists(name));
     }
     assert_eq!(router.unregister("a"), Some(1));
-    assert!(!router.exists("a"));
+    assert_eq!(router.route("a"), Err(RouteError::NotFound("a".into())));
     router.register("a", 3).unwrap();
     assert_eq!(router.stop(), [3]);
     assert_eq!(router.route("a"), Err(RouteError::Stopped));

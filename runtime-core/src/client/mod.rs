@@ -93,7 +93,7 @@ impl Client {
         let meta = meta.into();
         match data.into().check(self.transport()) {
             Ok(data) => self.submit(Call::Upload { meta, data }, bytes),
-            Err(error) => ResponseFuture::refused(Error::File((&error).into())),
+            Err(error) => ResponseFuture::ready(Err(Error::File((&error).into())), bytes),
         }
     }
 
@@ -129,8 +129,7 @@ impl Client {
             Err(Error::NotSent(SendError::Full)) => {
                 ResponseFuture::submit(&self.shared, Call::OneWay(body), timeout, |_| Some(()))
             }
-            Err(error) => ResponseFuture::refused(error),
-            Ok(()) => ResponseFuture::sent(),
+            outcome => ResponseFuture::ready(outcome, |_| Some(())),
         }
     }
 

@@ -28,8 +28,8 @@ enum ResponseState {
         id: RequestId,
         outcome: oneshot::Receiver<Result<Answer, Error>>,
     },
-    Refused(Error),
-    Sent,
+    /// It was refused, or is a one-way message that was queued at once.
+    Ready(Result<(), Error>),
     Taken,
 }
 
@@ -55,25 +55,15 @@ impl<T> ResponseFuture<T> {
                 id,
                 outcome,
             },
-            Err(error) => ResponseState::Refused(error),
+            Err(error) => ResponseState::Ready(Err(error)),
         };
         Self { state, extract }
     }
 
-    pub(super) fn refused(error: Error) -> Self {
-        Self {
-            state: ResponseState::Refused(error),
-            extract: |_| None,
-        }
-    }
-}
-
-impl ResponseFuture<()> {
-    pub(super) fn sent() -> Self {
-        Self {
-            state: ResponseState::Sent,
-            extract: |_| Some(()),
-        }
+    /// For a call that has ended without waiting.
+    pub(super) fn ready(outcome: Result<(), Error>, extract: fn(Answer) -> Option<T>) -> Self {
+        let state = ResponseState::Ready(outcome);
+        Self { state, extract }
     }
 }
 
@@ -85,8 +75,7 @@ impl<T> Future for ResponseFuture<T> {
             // The sender is dropped unused only with the connection's task, as a runtime shuts down.
             ResponseState::Submitted { outcome, .. } => ready!(outcome.poll_unpin(cx))
                 .unwrap_or_else(|_| Err(ConnectionError::LocallyClosed.into())),
-            ResponseState::Refused(error) => Err(error.clone()),
-            ResponseState::Sent => Ok(Answer::Sent),
+            ResponseState::Ready(outcome) => outcome.clone().map(|()| Answer::Sent),
             ResponseState::Taken => panic!("a future is not polled after it is ready"),
         };
         self.state = ResponseState::Taken;

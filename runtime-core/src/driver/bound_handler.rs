@@ -23,10 +23,12 @@ pub(crate) enum Reply {
     MergedBlockMeta(MergedBlockMeta),
 }
 
-/// A request for data.
-pub(crate) enum Lookup {
+/// A request that is not an RPC.
+pub(crate) enum DataRequest {
     Chunk(ChunkId),
     Stream(String),
+    Upload(Bytes, Incoming),
+    MergedBlockMeta(MergedBlockId),
 }
 
 /// Makes the handler of each connection.
@@ -44,9 +46,7 @@ pub(crate) trait BoundHandler: Send + Sync {
     fn rpc(self: Arc<Self>, id: InboundId, body: Bytes) -> Option<HandlerFuture>;
     /// `None` if the message has been dealt with.
     fn one_way(self: Arc<Self>, body: Bytes) -> Option<HandlerFuture>;
-    fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture;
-    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> HandlerFuture;
-    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> HandlerFuture;
+    fn data(self: Arc<Self>, request: DataRequest) -> HandlerFuture;
     fn connected(&self);
     fn disconnected(&self, cause: &ConnectionError);
 }
@@ -80,32 +80,26 @@ impl<H: Handler> BoundHandler for HandlerAndPeer<H> {
         }))
     }
 
-    fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture {
-        contain(async move {
-            let body = match lookup {
-                Lookup::Chunk(chunk) => H::chunk(&self.handler, &self.peer, chunk).await?,
-                Lookup::Stream(name) => H::stream(&self.handler, &self.peer, &name).await?,
-            };
-            Ok(Reply::Body(body.load(self.peer.transport()).await?))
-        })
-    }
-
-    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> HandlerFuture {
-        contain(async move {
-            Ok(Reply::Body(
-                H::upload(&self.handler, &self.peer, meta, data)
-                    .await?
-                    .into(),
-            ))
-        })
-    }
-
-    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> HandlerFuture {
-        contain(async move {
-            H::merged_block_meta(&self.handler, &self.peer, block)
-                .await
-                .map(Reply::MergedBlockMeta)
-        })
+    /// Each kind has a future of its own, so that a chunk does not pay for an upload's state.
+    fn data(self: Arc<Self>, request: DataRequest) -> HandlerFuture {
+        match request {
+            DataRequest::Chunk(chunk) => contain(async move {
+                let body = H::chunk(&self.handler, &self.peer, chunk).await?;
+                Ok(Reply::Body(body.load(self.peer.transport()).await?))
+            }),
+            DataRequest::Stream(name) => contain(async move {
+                let body = H::stream(&self.handler, &self.peer, &name).await?;
+                Ok(Reply::Body(body.load(self.peer.transport()).await?))
+            }),
+            DataRequest::Upload(meta, data) => contain(async move {
+                let answer = H::upload(&self.handler, &self.peer, meta, data).await?;
+                Ok(Reply::Body(answer.into()))
+            }),
+            DataRequest::MergedBlockMeta(block) => contain(async move {
+                let meta = H::merged_block_meta(&self.handler, &self.peer, block).await?;
+                Ok(Reply::MergedBlockMeta(meta))
+            }),
+        }
     }
 
     fn connected(&self) {

@@ -14,7 +14,7 @@ use super::socket_io::{Input, SocketIo};
 use super::timer::Timer;
 use crate::ConnectionError;
 use crate::client::{Caller, ConnectionGuard, Identity, SharedConnection};
-use crate::runtime::Yielder;
+use crate::runtime::BoxFuture;
 
 /// After moving this many bytes in one wake-up, the task lets the others run. A small request
 /// therefore waits for about this much from each busy connection.
@@ -38,7 +38,8 @@ pub(super) struct Driver {
     pub(super) io: Option<SocketIo>,
     pub(super) calls: HandlerCalls,
     callers: Callers,
-    yielder: Yielder,
+    /// The runtime's `yield_forever`, made when the task first yields.
+    yields: Option<BoxFuture<'static, ()>>,
     timer: Timer,
     timer_has_fired: bool,
     /// What the session said at the end of the latest pass.
@@ -76,7 +77,7 @@ impl Driver {
             io: None,
             calls: HandlerCalls::new(handler),
             callers: Callers::default(),
-            yielder: Yielder::default(),
+            yields: None,
             timer: Timer::default(),
             timer_has_fired: false,
             wants_read: false,
@@ -111,7 +112,9 @@ impl Driver {
                 return Poll::Pending;
             }
         }
-        self.yielder.requeue(cx, shared.transport.runtime());
+        let yields =
+            (self.yields).get_or_insert_with(|| shared.transport.runtime().yield_forever());
+        let _always_pending = yields.as_mut().poll(cx);
         Poll::Pending
     }
 

@@ -14,7 +14,7 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::MutexGuard;
 use tracing::{debug, warn};
 
-use super::bound_handler::{BoundHandler, HandlerFuture, Lookup, Reply};
+use super::bound_handler::{BoundHandler, DataRequest, HandlerFuture, Reply};
 use crate::client::ConnectionGuard;
 use crate::incoming::IncomingSender;
 use crate::{ConnectionError, Failure, Incoming};
@@ -59,13 +59,14 @@ impl HandlerCalls {
         let handler = self.handler.clone();
         let future = match request {
             Request::Rpc(body) => return self.start(state, id, || handler.rpc(id, body)),
-            Request::Chunk(chunk) => handler.look_up(Lookup::Chunk(chunk)),
-            Request::Stream(name) => handler.look_up(Lookup::Stream(name)),
-            Request::MergedBlockMeta(block) => handler.merged_block_meta(block),
+            Request::Chunk(chunk) => handler.data(DataRequest::Chunk(chunk)),
+            Request::Stream(name) => handler.data(DataRequest::Stream(name)),
+            Request::MergedBlockMeta(block) => handler.data(DataRequest::MergedBlockMeta(block)),
             Request::Upload { meta, len } => {
                 let (sender, data) = Incoming::pipe(len);
                 self.upload = Some((id, sender));
-                self.unstarted_upload = Some((id, handler.upload(meta, data)));
+                let call = handler.data(DataRequest::Upload(meta, data));
+                self.unstarted_upload = Some((id, call));
                 return;
             }
             _ => ready(Err(Failure::new(

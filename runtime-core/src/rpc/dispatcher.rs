@@ -20,9 +20,9 @@ use super::content::Content;
 use super::env::{EnvState, Peer, RpcEnv};
 use super::mailbox::{InboxItem, Mailbox, WaitingMessage};
 use super::responder::{Asker, RemoteAsker};
-use crate::driver::{Bind, BoundHandler, HandlerFuture, Lookup, Reply};
+use crate::driver::{Bind, BoundHandler, DataRequest, HandlerFuture, Reply};
 use crate::sync::until;
-use crate::{Client, ConnectionError, FileServer, Incoming, MergedBlockId, Transport, tcp};
+use crate::{Client, ConnectionError, FileServer, Transport, tcp};
 
 impl RpcEnv {
     /// An environment that listens on `address`, which is `host:port`; port 0 takes any free one.
@@ -196,16 +196,8 @@ impl BoundHandler for Dispatcher {
         Some(self.hold_back_sender(waiting))
     }
 
-    fn look_up(self: Arc<Self>, lookup: Lookup) -> HandlerFuture {
-        self.files.clone().look_up(lookup)
-    }
-
-    fn upload(self: Arc<Self>, meta: Bytes, data: Incoming) -> HandlerFuture {
-        self.files.clone().upload(meta, data)
-    }
-
-    fn merged_block_meta(self: Arc<Self>, block: MergedBlockId) -> HandlerFuture {
-        self.files.clone().merged_block_meta(block)
+    fn data(self: Arc<Self>, request: DataRequest) -> HandlerFuture {
+        self.files.clone().data(request)
     }
 
     fn connected(&self) {

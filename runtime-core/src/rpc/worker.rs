@@ -34,7 +34,7 @@ impl<E: Endpoint> Worker<E> {
         self.report(started).await;
     }
 
-    /// Handles messages and events, up to `batch_size` for each visit to the mailbox, until it is closed and empty.
+    /// Takes up to `batch_size` items at a time and handles them, until the mailbox is closed and empty.
     pub(super) async fn serve(&mut self, id: usize, batch_size: usize) {
         let (mut batch, mut run, mut slot) = (Vec::new(), 0, AskerSlot::default());
         let (mailbox, mut yields) = (

@@ -24,14 +24,13 @@ impl<T, P> Session<T, P> {
             Call::UrgentRpc(_) => (self.outstanding.next_id().made_urgent(), true),
             _ => (self.outstanding.next_id(), self.has_room()),
         };
-        let (message, expects) = self.prepare(call, id)?;
-        self.shutdown.has_sent_one_way |= expects == Expects::Nothing;
-        if has_room && expects != Expects::Nothing {
-            self.outstanding.insert_sent(id, expects, token, &message);
-            self.enqueue(message, Origin::Own);
-        } else {
-            self.outstanding.insert_waiting(id, expects, token, message);
-            self.send_waiting();
+        // A one-way message always passes through the line, where it gets its outcome.
+        let is_one_way = matches!(call, Call::OneWay(_));
+        let prepared = self.prepare(call, id)?;
+        self.shutdown.has_sent_one_way |= is_one_way;
+        match (self.outstanding).insert(id, prepared, token, has_room && !is_one_way) {
+            Some(message) => self.enqueue(message, Origin::Own),
+            None => self.send_waiting(),
         }
         Ok(id)
     }

@@ -23,7 +23,6 @@ use bytes::{Bytes, BytesMut};
 
 use crate::connection::chunk_batch::ChunkBatch;
 use crate::connection::cipher::Cipher;
-use crate::connection::closing::{HangupCheck, Shutdown};
 use crate::connection::gate::HandshakeGate;
 use crate::connection::idle::IdleTimer;
 use crate::connection::inbound::Inbound;
@@ -98,7 +97,9 @@ pub struct Session<T, P = Infallible> {
     /// Whether the data being decoded belongs to an upload, not to an answer.
     receiving_upload: bool,
     is_reading_paused: bool,
-    hangup: HangupCheck,
+    last_hangup_check: Instant,
+    is_hangup_check_due: bool,
+    peer_has_gone: bool,
     shutdown: Shutdown,
     totals: Stats,
     closed: Option<ConnectionError>,
@@ -106,6 +107,18 @@ pub struct Session<T, P = Infallible> {
     last_heard: Instant,
     /// When output was last polled, and how many requests were outstanding then.
     latency_sample: (Instant, u32),
+}
+
+#[derive(Default)]
+struct Shutdown {
+    has_begun: bool,
+    /// When to close, whatever is under way.
+    deadline: Option<Instant>,
+    /// How many `hold_open` calls have not been released.
+    holds: usize,
+    /// Whether the session closed with nothing under way.
+    was_graceful: bool,
+    has_sent_one_way: bool,
 }
 
 /// Whether the limits on the peer's requests hold. Once the input has ended they do not: what was
@@ -147,7 +160,9 @@ impl<T, P> Session<T, P> {
             events: VecDeque::new(),
             receiving_upload: false,
             is_reading_paused: false,
-            hangup: HangupCheck::new(now),
+            last_hangup_check: now,
+            is_hangup_check_due: false,
+            peer_has_gone: false,
             shutdown: Shutdown::default(),
             totals: Stats::default(),
             closed: None,
@@ -208,11 +223,11 @@ impl<T, P> Session<T, P> {
             self.end(error.into());
         } else if let Some(error) = self.idle.expired(self.waiting_for(), now) {
             self.end(self.explain(error));
-        } else if self.shutdown.has_expired(now) {
+        } else if self.shutdown.deadline.is_some_and(|at| at <= now) {
             self.close();
         }
         if self.next_hangup_check().is_some_and(|due| due <= now) {
-            (self.hangup.last_due, self.hangup.is_due) = (now, true);
+            (self.last_hangup_check, self.is_hangup_check_due) = (now, true);
         }
     }
 

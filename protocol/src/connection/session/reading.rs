@@ -11,7 +11,7 @@ impl<T, P> Session<T, P> {
     pub fn wants_read(&self) -> bool {
         // One event is decoded ahead; more pile up when timers fire and nobody polls.
         let has_room = !self.is_reading_paused && self.input.is_drained() && self.events.len() <= 1;
-        self.is_open() && (has_room || self.hangup.peer_has_gone)
+        self.is_open() && (has_room || self.peer_has_gone)
     }
 
     /// Stops or resumes reading, for a caller that has no room for more of a download or an upload.
@@ -26,18 +26,18 @@ impl<T, P> Session<T, P> {
     ///
     /// A loop that is told of such a close anyway, as by `epoll`, need not call this.
     pub fn poll_hangup_check(&mut self) -> bool {
-        std::mem::take(&mut self.hangup.is_due)
+        std::mem::take(&mut self.is_hangup_check_due)
     }
 
     /// The peer has closed or reset the socket, perhaps behind input that is still unread. The session
     /// now wants to read to the end whatever its limits, since the system holds all of that already.
     pub fn handle_hangup(&mut self) {
-        self.hangup.peer_has_gone = true;
+        self.peer_has_gone = true;
     }
 
     pub(super) fn next_hangup_check(&self) -> Option<Instant> {
         (self.is_open() && !self.wants_read())
-            .then(|| self.last_heard.max(self.hangup.last_due) + HANGUP_CHECK_INTERVAL)
+            .then(|| self.last_heard.max(self.last_hangup_check) + HANGUP_CHECK_INTERVAL)
     }
 
     fn is_open(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use super::{Limits, Session};
 use crate::connection::inbound::Arrival;
+use crate::connection::outstanding::refused;
 use crate::connection::{ConnectionError, MergedBlockMeta, RequestError, Response, SessionEvent};
 use crate::wire::{Decoded, Message, MessageType};
 
@@ -66,7 +67,7 @@ impl<T, P> Session<T, P> {
             Decoded::LargeAnswer { request_id, size } => {
                 let limit = self.config.frame_limits.of(MessageType::RpcResponse) as u64;
                 let error = RequestError::AnswerTooLarge { size, limit };
-                self.outstanding.fail_rpc(request_id, error)
+                self.outstanding.handle_answer(request_id, Err(error))
             }
             Decoded::Data(data) if self.receiving_upload => {
                 self.inbound.offer(Arrival::UploadData(data), has_room)
@@ -112,7 +113,7 @@ impl<T, P> Session<T, P> {
                 outstanding.handle_answer(request_id, Ok(Response::Rpc(body)))
             }
             Message::RpcFailure { request_id, error } => {
-                outstanding.handle_answer(request_id, Err(error))
+                outstanding.handle_answer(request_id, refused(error))
             }
             Message::MergedBlockMetaSuccess {
                 request_id,

@@ -17,7 +17,7 @@ impl<T, P> Session<T, P> {
     pub fn shutdown(&mut self, deadline: Option<Instant>, now: Instant) {
         self.shutdown.has_begun = true;
         self.shutdown.deadline = self.shutdown.deadline.into_iter().chain(deadline).min();
-        if self.shutdown.has_expired(now) {
+        if deadline.is_some_and(|at| at <= now) {
             self.close();
         }
     }

@@ -1,6 +1,6 @@
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -54,8 +54,8 @@ impl Transport {
     }
 
     /// Like [`save`](Self::save), but fails with [`AlreadyExists`](io::ErrorKind::AlreadyExists) if
-    /// anything is at `path`, or appears there during the transfer. Use it when the file's name
-    /// comes from the peer or from a URI.
+    /// anything is at `path`, or appears there during the transfer. Only a named pipe that this
+    /// user owns is written to. Use this when the file's name comes from the peer or from a URI.
     pub async fn save_new(
         &self,
         data: Incoming,
@@ -153,10 +153,21 @@ impl PartialFile {
 
 fn open_new(path: &Path) -> io::Result<Destination> {
     let target = std::path::absolute(path)?;
-    // This check only spares a useless transfer. The rename is what protects the file.
-    match target.symlink_metadata() {
-        Ok(_) => Err(already_exists(&target)),
+    let is_own_pipe = |found: Metadata| {
+        found.file_type().is_fifo() && found.uid() == rustix::process::geteuid().as_raw()
+    };
+    match target.symlink_metadata().map(is_own_pipe) {
+        // A file that appears from now on is protected by the rename.
         Err(_) => PartialFile::create(target, 0o666, false),
+        Ok(false) => Err(already_exists(&target)),
+        Ok(true) => {
+            let pipe = File::options().write(true).open(&target)?;
+            // Something else may have taken the pipe's place before it was opened.
+            match is_own_pipe(pipe.metadata()?) {
+                true => Ok((pipe, None)),
+                false => Err(already_exists(&target)),
+            }
+        }
     }
 }
 

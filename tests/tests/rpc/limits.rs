@@ -144,16 +144,20 @@ async fn clients_that_come_and_go_lose_nothing_at_a_slow_endpoint(adapter: Adapt
 }
 
 async fn parked_sends_outlive_their_connection(adapter: Adapter) {
-    let (env, remote) = (server(adapter).await, client(adapter));
+    let config = Config::default().connection(|c| c.max_pending_requests(16));
+    let transport = adapter.transport(config);
+    let env = RpcEnv::listen(&transport, "127.0.0.1:0", RpcConfig::default());
+    let (env, remote) = (env.await.unwrap(), client(adapter));
     let (local, mut watch) = busy(&env, Order::Stall, InboxLimits::default()).await;
     let actor = from(&remote, &local);
-    // More than the connection hands to its handler at once.
-    for n in 0..5000 {
+    // More than the connection hands to its handler at once, and few enough to fit the socket's
+    // buffer: the shutdown would otherwise wait for the endpoint.
+    for n in 0..50 {
         actor.send(Order::Echo(n)).await.unwrap();
     }
     remote.shutdown(PATIENCE).await;
     watch.open_gate();
-    for n in 0..5000 {
+    for n in 0..50 {
         watch.expect(&[format!("Echo({n})")]).await;
     }
 }

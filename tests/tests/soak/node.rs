@@ -173,8 +173,11 @@ async fn serve(
             data.layout(),
         );
         for ((mode, transport), (.., blocks)) in transports.iter().zip(&listeners) {
-            let secret = AppConfig::default().secret(SHARED_SECRET);
-            until_saved(|| blocks.admin().add_application(APP, secret.clone()));
+            let app = match services::AES_MODES.contains(mode) {
+                true => AppConfig::default().secret(SHARED_SECRET),
+                false => AppConfig::default(),
+            };
+            until_saved(|| blocks.admin().add_application(APP, app.clone()));
             let (address, merge_dir) = (blocks.local_addr(), format!("merge-{node}-{mode}"));
             data.make_merge_dir(&merge_dir);
             let client = BlockClient::new(transport, APP, config.clone());

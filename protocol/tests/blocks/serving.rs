@@ -7,8 +7,12 @@ use flintwire_protocol::bytes::Bytes;
 use flintwire_protocol::wire::ChunkId;
 
 fn request(maps: usize, partitions: usize) -> Bytes {
+    request_of("app", maps, partitions)
+}
+
+fn request_of(app_id: &str, maps: usize, partitions: usize) -> Bytes {
     let request = BlockMessage::FetchShuffleBlocks {
-        app_id: "app".into(),
+        app_id: app_id.into(),
         exec_id: "1".into(),
         shuffle_id: 0,
         map_ids: vec![0; maps],
@@ -88,6 +92,17 @@ fn the_host_that_holds_the_most_gives_way_and_is_never_told_no() {
         (server.streams().memory(), server.streams().open_streams()),
         (0, 0)
     );
+}
+
+#[test]
+fn an_application_on_many_hosts_gives_way_to_one_on_a_single_host() {
+    let mut server = BlockServer::new(StreamLimits::default().max_memory(100_000), 0);
+    let wide = request_of("wide", 1, 1000);
+    assert!((1..50).any(|host| open(&mut server, (host, host), &wide).is_err()));
+
+    let narrow = open(&mut server, (99, 99), &request_of("narrow", 1, 8000)).unwrap();
+    (50..99).for_each(|host| drop(open(&mut server, (host, host), &wide)));
+    assert!(server.handle_chunk(&99, ChunkId::new(narrow, 0)).is_ok());
 }
 
 #[test]

@@ -9,8 +9,8 @@
 //! Invariant: at most `limit` reads are held, over all connections.
 //!
 //! Progress: each application has a share of the room, of which a batch takes at most half, so that
-//! the next connection finds some too, and the reads of a peer that has stalled expire. A block that was not read ahead is
-//! read when it is asked for, so a lack of room costs time and nothing else.
+//! the next connection finds some too, and the reads of a peer that has stalled expire. A block that
+//! was not read ahead is read when it is asked for, so a lack of room costs time and nothing else.
 
 use std::hash::Hash;
 use std::time::{Duration, Instant};

@@ -64,9 +64,10 @@ impl<C: Clone + Eq + Hash> BlockServer<C> {
     /// Opens `stream`, and gives the answer to the request for it.
     pub fn open(
         &mut self,
-        owner: StreamOwner<C>,
+        mut owner: StreamOwner<C>,
         stream: BlockStream,
     ) -> Result<BlockMessage, Refusal> {
+        owner.client.app_id = Some(stream.executor.app_id().into());
         // A frame ends at 2 GiB, and each block takes four bytes of it.
         let (len, memory) = (stream.blocks.len() as u32, stream.memory());
         let source = Arc::new(stream);

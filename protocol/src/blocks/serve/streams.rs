@@ -5,15 +5,16 @@
 //!
 //! Invariant: the streams' memory is within the budget, unless one stream alone exceeds it.
 //!
-//! Progress: when a new stream does not fit, the host whose streams take the most memory gives way,
-//! through its largest connection. So a host that holds less than an even share is never refused,
-//! nor is a connection that holds less than another of its host. Whoever gives way is closed and
-//! never answered with a failure, so it asks again.
+//! Progress: when a new stream does not fit, the application whose streams take the most memory gives
+//! way, through the largest connection of its largest host. So an application that holds less than
+//! an even share is never refused, and likewise a host within its application and a connection within
+//! its host. Whoever gives way is closed and never answered with a failure, so it asks again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::net::IpAddr;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -38,6 +39,14 @@ pub struct StreamTable<C, S> {
 #[derive(Debug, Clone)]
 pub struct StreamOwner<C> {
     connection: C,
+    pub(super) client: ClientKey,
+}
+
+/// Whose share of the memory a connection uses.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct ClientKey {
+    /// `None` for streams that are not of blocks.
+    pub(super) app_id: Option<Arc<str>>,
     host: Option<IpAddr>,
 }
 
@@ -61,7 +70,7 @@ struct ChunkStream<C, S> {
 /// The streams of one connection.
 #[derive(Debug, Default)]
 struct Holdings {
-    host: Option<IpAddr>,
+    client: ClientKey,
     streams: BTreeSet<i64>,
     chunks: u64,
     memory: usize,
@@ -100,7 +109,7 @@ impl<C: Clone + Eq + Hash, S: Clone> StreamTable<C, S> {
     ) -> Result<i64, Refusal> {
         let memory = memory.saturating_add(Self::ENTRY_SIZE);
         let holdings = self.owners.entry(owner.connection.clone()).or_default();
-        holdings.host = owner.host;
+        holdings.client = owner.client.clone();
         let (streams, chunks) = (holdings.streams.len(), holdings.chunks);
         if streams >= self.limits.max_streams
             || (streams > 0 && chunks + u64::from(len) > self.limits.max_chunks)
@@ -211,15 +220,21 @@ impl<C: Clone + Eq + Hash, S: Clone> StreamTable<C, S> {
 
     /// The connection that should give way to `asker`, which wants `wanted` bytes more.
     fn greedier_than(&self, asker: &StreamOwner<C>, wanted: usize) -> Option<C> {
-        let mut hosts = HashMap::from([(asker.host, wanted)]);
-        for holdings in self.owners.values() {
-            let total = hosts.entry(holdings.host).or_default();
-            *total = total.saturating_add(holdings.memory);
+        let mut apps = HashMap::from([(&asker.client.app_id, wanted)]);
+        let mut hosts = HashMap::from([(&asker.client, wanted)]);
+        for Holdings { client, memory, .. } in self.owners.values() {
+            for total in [
+                apps.entry(&client.app_id).or_default(),
+                hosts.entry(client).or_default(),
+            ] {
+                *total = total.saturating_add(*memory);
+            }
         }
-        let rank = |holdings: &Holdings| (hosts[&holdings.host], holdings.memory);
-        let (host_total, held) = rank(&self.owners[&asker.connection]);
+        let rank = |of: &Holdings| (apps[&of.client.app_id], hosts[&of.client], of.memory);
+        let (app_total, host_total, held) = rank(&self.owners[&asker.connection]);
         let (connection, largest) = (self.owners.iter()).max_by_key(|(_, other)| rank(other))?;
-        (rank(largest) > (host_total, held.saturating_add(wanted))).then(|| connection.clone())
+        let is_greedier = rank(largest) > (app_total, host_total, held.saturating_add(wanted));
+        is_greedier.then(|| connection.clone())
     }
 
     fn evict(&mut self, connection: &C, evicted: &mut Vec<S>) {
@@ -249,7 +264,8 @@ impl<C> StreamOwner<C> {
     /// The connection with this key, from `host`. A host's connections share its part of the
     /// budget, so it gains nothing by making many. Those with no host count as one host's.
     pub fn new(connection: C, host: Option<IpAddr>) -> Self {
-        Self { connection, host }
+        let client = ClientKey { app_id: None, host };
+        Self { connection, client }
     }
 }
 
@@ -271,7 +287,8 @@ impl StreamLimits {
 
     /// How many bytes the streams of all connections may take; a stream that is alone may take
     /// more. The default is 64 MiB. When it is used up, the largest connection of the host that
-    /// holds the most loses its streams, and is closed when it next asks for one of them.
+    /// holds the most loses its streams, and is closed when it next asks for one of them. A
+    /// [`BlockServer`](super::BlockServer) looks for that host in the application that holds the most.
     #[must_use]
     pub fn max_memory(mut self, bytes: usize) -> Self {
         self.max_memory = bytes;

@@ -49,7 +49,7 @@ impl Body {
         }
     }
 
-    /// Part of a file. If the file is too short when its turn comes, that one request fails.
+    /// Part of a file. If the file is too short when it is about to be sent, that one request fails.
     ///
     /// The file's own position is not used, so any number of bodies can share it.
     pub fn file_range(file: impl Into<Arc<File>>, range: Range<u64>) -> Self {

@@ -26,7 +26,7 @@ const FILE_PIECE: u64 = 256 * 1024;
 /// How much is read from a reader at a time.
 const READER_PIECE: u64 = 64 * 1024;
 
-/// How much one `sendfile` may move, which bounds a connection's turn.
+/// How much one `sendfile` may move, which bounds how long a connection keeps its thread.
 const SENDFILE_WINDOW: u64 = 512 * 1024;
 
 /// How much a thread brings into the page cache at a time, while a range is being sent.
@@ -73,8 +73,8 @@ impl Produced {
 
 /// # Reading ahead
 ///
-/// A connection reads a file range when its turn comes, and waits for the disk then. A handler that
-/// knows what will be asked for next can have that done earlier, on threads of its own.
+/// A connection reads a file range just before it sends it, and waits for the disk then. A handler
+/// that knows what will be asked for next can have that done earlier, on threads of its own.
 impl Body {
     /// Reads a file range of up to 64 KiB into memory, or the first MiB of a longer one into the
     /// page cache. This blocks. Any other body is left as it is.
@@ -247,8 +247,8 @@ impl FileRange {
         socket: &mut dyn Socket,
         (offset, remaining): (u64, u64),
     ) -> Option<Poll<usize>> {
-        let is_kept_away = self.filling.is_none() && self.file.on_event_loop().is_none();
-        if !self.sendfile_works || self.reading.is_some() || is_kept_away {
+        let needs_queue = self.filling.is_none() && self.file.on_event_loop().is_none();
+        if !self.sendfile_works || self.reading.is_some() || needs_queue {
             return None;
         }
         let len = match self.poll_cached(cx, transport, offset, remaining) {

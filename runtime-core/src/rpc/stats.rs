@@ -19,8 +19,6 @@ pub struct EndpointStats {
     pub skipped: u64,
     /// Messages that were refused, because it had stalled with a full inbox.
     pub refused: u64,
-    /// Zero: an inbox holds back its senders, and drops nothing.
-    pub lost: u64,
     /// The time that handled messages waited in the inbox, in all.
     pub total_wait: Duration,
     /// The longest that one of them waited.

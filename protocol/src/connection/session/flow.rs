@@ -30,7 +30,7 @@ impl<T, P> Session<T, P> {
     }
 
     pub(super) fn may_send(&self) -> bool {
-        // Calls that kept filling the output would keep that lookup waiting for ever.
+        // Calls that kept filling the output would keep the peer's next chunk waiting for ever.
         let is_catching_up = self.is_behind_on_requests() && self.inbound.has_lookup_due();
         self.closed.is_none()
             && self.gate.releases_output()

@@ -1,4 +1,4 @@
-//! How applications end: by an operator's word, by losing their directories, or by going unused.
+//! How applications end: by an operator's command, by losing their directories, or by going unused.
 //!
 //! Deleting goes by name: only files that Spark names as blocks, and then folders that are empty.
 //! An application keeps its claim on a directory until no block is left there, so neither a kill nor
@@ -112,16 +112,18 @@ impl Cleaner {
 
     async fn walk(&self, app_id: &str, dir: &RegisteredDir, action: Action) -> Tally {
         let (app_id, registry) = (Arc::<str>::from(app_id), &self.registry);
-        let deletes = !matches!(action, Action::Measure | Action::FindOne);
-        let is_shared = registry
-            .tables
-            .read()
-            .is_claimed_by_other(&app_id, dir.path());
+        let deletes = action.deletes();
+        let is_shared = || {
+            registry
+                .tables
+                .read()
+                .is_claimed_by_other(&app_id, dir.path())
+        };
         let roots = &registry.disks.roots;
         // An operator's registry has no roots, and goes by what the service admitted.
         let obstacle = if roots.len() > 0 && !roots.contain(dir.path()) {
             Some("it is no longer under any root")
-        } else if deletes && is_shared {
+        } else if deletes && is_shared() {
             Some("another application has registered it too")
         } else if self.presence(&app_id, dir).await == Presence::Unreachable {
             Some("its disk is away, or it cannot be entered")
@@ -131,22 +133,16 @@ impl Cleaner {
         if let Some(obstacle) = obstacle {
             return Tally::of_fault(io::Error::other(obstacle));
         }
-        let (queue, mut walk) = (
-            registry.disks.queue(&app_id, dir),
-            Walk::new(dir.path(), action),
-        );
+        let mut walk = Walk::new(dir.path(), action);
         // Spark makes each folder once, so a running executor could not write without it.
         if action == Action::Delete {
             walk = walk.with_folders(registry.deletable_folders(&app_id, dir));
         }
-        let kind = if deletes {
-            JobKind::Delete
-        } else {
-            JobKind::Check
-        };
-        let tally = walk.run(&queue, kind).await;
-        self.deleted_bytes
-            .inc_by(if deletes { tally.bytes } else { 0 });
+        let queue = registry.disks.queue(&app_id, dir);
+        let tally = walk.run(&queue).await;
+        if deletes {
+            self.deleted_bytes.inc_by(tally.bytes);
+        }
         tally
     }
 
@@ -163,20 +159,18 @@ impl fmt::Debug for Cleaner {
     }
 }
 
-fn disk_use(tallies: &[(RegisteredDir, Tally)], names_foreign: bool) -> DiskUse {
+/// The sum of the walks over an application's directories. With `reports_foreign`, files that are
+/// not Spark's count as a fault.
+fn disk_use(tallies: &[(RegisteredDir, Tally)], reports_foreign: bool) -> DiskUse {
     let mut sum = DiskUse::default();
     for (RegisteredDir { registered, .. }, tally) in tallies {
-        (sum.files, sum.bytes) = (sum.files + tally.files, sum.bytes + tally.bytes);
-        (sum.faults).extend(
-            tally
-                .fault
-                .iter()
-                .map(|fault| format!("{registered:?}: {fault}")),
-        );
-        if let (count @ 1.., examples) = &tally.foreign
-            && names_foreign
-        {
-            (sum.faults).push(format!(
+        sum.files += tally.files;
+        sum.bytes += tally.bytes;
+        if let Some(fault) = &tally.fault {
+            sum.faults.push(format!("{registered:?}: {fault}"));
+        }
+        if reports_foreign && let (count @ 1.., examples) = &tally.foreign {
+            sum.faults.push(format!(
                 "{registered:?}: it holds {count} that Spark did not write, such as {examples:?}"
             ));
         }

@@ -68,10 +68,8 @@ impl Cleaner {
         let has_ended = match self.registry.tables.write().app_mut(app_id) {
             Some(app) if is_idle(app) && !faults().any(is_shortage) => {
                 // A disk that could not be looked at is tried again after a tenth of the time.
-                let early = faults()
-                    .next()
-                    .map_or(0, |_| retention.time.as_millis() / 10 * 9);
-                app.expired_at = Some(now.saturating_sub(early as u64));
+                let backdating = faults().next().map(|_| retention.time.as_millis() / 10 * 9);
+                app.expired_at = Some(now.saturating_sub(backdating.unwrap_or(0) as u64));
                 app.has_ended()
             }
             _ => return,
@@ -99,7 +97,7 @@ impl Cleaner {
         self.release_empty_dirs(app_id).await;
     }
 
-    /// Executors write and read their files without a word to the service, so only a look can tell.
+    /// Counts a file's time as a use: executors write and read files without telling the service.
     fn note_use_of_files(&self, app_id: &str, at: SystemTime) {
         let (clock, now) = (&self.registry.clock, millis(SystemTime::now()));
         // A time in the future must not keep the application once the file is gone.

@@ -18,29 +18,21 @@ impl Cleaner {
     /// Forgets an application's executors whose directories are all gone, then the application if it
     /// was known only from them, and then its claims on directories without blocks.
     pub(crate) async fn sweep(&self, app_id: &Arc<str>, now: Instant) {
-        let executors = self
-            .registry
-            .tables
-            .read()
-            .app(app_id)
-            .map(|app| app.executors.clone());
+        let executors_of = |app: &App| app.executors.clone();
+        let executors = self.registry.tables.read().app(app_id).map(executors_of);
         let dirs = self.claims(app_id);
-        let looks = join_all(Vec::from_iter(
-            dirs.iter().map(|dir| self.presence(app_id, dir)),
-        ))
-        .await;
-        let looks = HashMap::<_, _>::from_iter(dirs.iter().map(RegisteredDir::path).zip(looks));
+        let presences = join_all(dirs.iter().map(|dir| self.presence(app_id, dir))).await;
+        let found = HashMap::<_, _>::from_iter(dirs.iter().map(RegisteredDir::path).zip(presences));
         // A directory that was registered meanwhile counts as present.
         let best = |dirs: &[RegisteredDir]| {
-            let presences = dirs.iter().map(|dir| looks.get(dir.path()).copied());
-            presences
-                .map(|presence| presence.unwrap_or(Presence::Present))
-                .max()
+            let presence = |dir: &RegisteredDir| found.get(dir.path()).copied();
+            let or_present = |dir| presence(dir).unwrap_or(Presence::Present);
+            dirs.iter().map(or_present).max()
         };
 
         for (exec_id, executor) in executors.unwrap_or_default() {
-            let (presence, mut since) =
-                (best(executor.dirs.all()), executor.unreachable_since.lock());
+            let presence = best(executor.dirs.all());
+            let mut since = executor.unreachable_since.lock();
             *since = (presence == Some(Presence::Unreachable)).then(|| since.unwrap_or(now));
             if presence != Some(Presence::Deleted) && since.is_none_or(|at| now - at < DISK_GRACE) {
                 continue;
@@ -60,8 +52,9 @@ impl Cleaner {
         }
         self.end(app_id, |app| {
             let merge_dirs = app.record.merging.as_ref().and_then(|m| best(&m.dirs));
-            let is_bare = app.executors.is_empty() && app.record.enrolment.is_none();
-            is_bare && merge_dirs != Some(Presence::Present)
+            let has_only_merges = app.executors.is_empty() && app.record.enrolment.is_none();
+            // Forgetting what is finalized would let a late push replace files that reducers read.
+            has_only_merges && merge_dirs.is_none_or(|presence| presence == Presence::Deleted)
         });
         self.release_empty_dirs(app_id).await;
     }

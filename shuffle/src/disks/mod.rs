@@ -15,7 +15,9 @@ use std::{io, thread};
 
 use flintwire_protocol::disks::{JobKind, SchedulerConfig};
 use flintwire_runtime::{Failure, JobOutcome};
+use futures::future::join_all;
 use parking_lot::RwLock;
+use rustix::io::Errno;
 
 pub(crate) use self::disk::{AppQueue, Disk};
 pub(crate) use self::file::{OpenFile, Stamp, io_failure};
@@ -54,7 +56,7 @@ impl Disks {
 
     /// The disk of a root, or of the file system that is mounted at this resolved path.
     pub(crate) fn at(&self, top: &Path) -> Arc<Disk> {
-        let name = self.roots.spelling_of(top).unwrap_or(top);
+        let name = self.roots.given_name_of(top).unwrap_or(top);
         if let Some(disk) = self.shuffle.read().get(name) {
             return disk.clone();
         }
@@ -64,7 +66,7 @@ impl Disks {
 
     /// The top of the innermost disk that is known to hold a path in the roots. Touches no disk.
     pub(crate) fn top_of(&self, resolved: &Path) -> Option<PathBuf> {
-        let (root, known) = (self.roots.around(resolved)?, self.shuffle.read());
+        let (root, known) = (self.roots.root_of(resolved)?, self.shuffle.read());
         let mut below_root = resolved.ancestors().take_while(|dir| *dir != root);
         let mount = below_root.find(|dir| known.contains_key(*dir));
         Some(mount.map_or(root, Path::to_owned))
@@ -99,17 +101,31 @@ impl Disks {
         queue.run(JobKind::Check, move || disks.roots.check(index))
     }
 
+    /// Gives each file system below the roots a job, so that one which hangs is noticed while idle.
+    /// Forgets those whose mount points are gone, or each pod's volume would keep a thread for good.
+    pub(crate) async fn check_mounts(self: Arc<Self>) {
+        let is_root = |name: &_| (0..self.roots.len()).any(|root| self.roots.given(root) == name);
+        let mut mounts = self.shuffle_disks();
+        mounts.retain(|disk| !is_root(disk.name()) && self.roots.contain(disk.name()));
+        let checks = mounts.iter().map(async |disk| {
+            let path = disk.name().to_owned();
+            let is_gone = move || matches!(rustix::fs::statvfs(path), Err(Errno::NOENT));
+            if let Ok(true) = disk.own_queue().run(JobKind::Check, is_gone).await {
+                self.shuffle.write().remove(disk.name());
+            }
+        });
+        join_all(Vec::from_iter(checks)).await;
+    }
+
     /// The disks of the roots and those below them.
     pub(crate) fn shuffle_disks(&self) -> Vec<Arc<Disk>> {
         self.shuffle.read().values().cloned().collect()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Disk>> {
-        [
-            self.shuffle_disks(),
-            vec![self.state.clone(), self.outside.clone()],
-        ]
-        .concat()
+        let mut all = self.shuffle_disks();
+        all.extend([self.state.clone(), self.outside.clone()]);
+        all
     }
 }
 

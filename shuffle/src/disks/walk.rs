@@ -39,6 +39,12 @@ pub(crate) enum Action {
     DeleteUnusedSince(SystemTime),
 }
 
+impl Action {
+    pub(crate) fn deletes(self) -> bool {
+        !matches!(self, Self::Measure | Self::FindOne)
+    }
+}
+
 /// What a walk has found, or deleted. A walk goes on past a fault.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
@@ -49,7 +55,7 @@ pub(crate) struct Tally {
     pub(crate) last_used: Option<SystemTime>,
     /// How many entries are not Spark's, and the first few of them.
     pub(crate) foreign: (u64, Vec<PathBuf>),
-    /// The first fault. That something is gone is none: executors and cluster managers delete too.
+    /// The first error. A missing file is no error, since executors and cluster managers delete too.
     pub(crate) fault: Option<io::Error>,
 }
 
@@ -88,7 +94,11 @@ impl Walk {
         self
     }
 
-    pub(crate) async fn run(self, queue: &AppQueue, kind: JobKind) -> Tally {
+    pub(crate) async fn run(self, queue: &AppQueue) -> Tally {
+        let kind = match self.action.deletes() {
+            true => JobKind::Delete,
+            false => JobKind::Check,
+        };
         match queue.run_in_steps(kind, self, Self::step).await {
             Ok(walk) => walk.tally,
             Err(error) => Tally::of_fault(error),
@@ -194,7 +204,7 @@ impl Walk {
     }
 }
 
-/// Executors on this host read each other's files without a word to the service.
+/// The access time counts, since executors on this host read each other's files directly.
 fn last_use(stat: &Stat) -> Option<SystemTime> {
     let (seconds, nanos) =
         (stat.st_mtime, stat.st_mtime_nsec).max((stat.st_atime, stat.st_atime_nsec));

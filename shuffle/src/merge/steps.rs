@@ -1,7 +1,7 @@
 //! Turns the steps of a merge job into jobs on the disks. A partition's three files may lie on three
 //! disks, so each step is split by file.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -78,11 +78,7 @@ pub(super) async fn perform(
     let (recorded, deleted) = join(recording, join_all(Vec::from_iter(deleting))).await;
     failures.extend(deleted.into_iter().flatten());
     if let Err(cause) = recorded {
-        failures.extend(
-            records
-                .into_keys()
-                .map(|position| (position, cause.clone())),
-        );
+        failures.extend(records.into_keys().map(|step| (step, cause.clone())));
     }
 
     // A full disk fails every step alike, and would flood the log.
@@ -110,42 +106,29 @@ async fn change_files(
     owner: &AppAttempt,
     changes: Vec<(usize, (ShuffleMergeId, i32), MergedFile, FileChange)>,
 ) -> Vec<StepFailure> {
-    let (mut batches, mut failures) = (Vec::<(AppQueue, Batch)>::new(), Vec::new());
+    let (app_id, disks) = (&owner.app_id, &registry.disks);
+    let mut batches = HashMap::<PathBuf, (AppQueue, Batch)>::new();
+    let mut failures = Vec::new();
     for (position, (merge, reduce_id), file, change) in changes {
-        let name = merge.file_name(&owner.app_id, reduce_id, file);
-        match registry
-            .disks
-            .locate(&owner.app_id, &owner.dirs.dirs, &name)
-        {
+        let name = merge.file_name(app_id, reduce_id, file);
+        match disks.locate(app_id, &owner.dirs.dirs, &name) {
             Ok((queue, path)) => {
-                let known = batches
-                    .iter()
-                    .position(|b| Arc::ptr_eq(&b.0.disk, &queue.disk));
-                let at = known.unwrap_or_else(|| {
-                    batches.push((queue, Batch::default()));
-                    batches.len() - 1
-                });
-                batches[at].1.changes.push_back((position, path, change));
+                let entry = batches.entry(queue.disk.name().into());
+                let (_, batch) = entry.or_insert_with(|| (queue, Batch::default()));
+                batch.changes.push_back((position, path, change));
             }
             Err(failure) => failures.push((position, failure.text().into())),
         }
     }
-    let running = batches.into_iter().map(async |(queue, batch)| {
+    let running = batches.into_values().map(async |(queue, batch)| {
         let positions = Vec::from_iter(batch.changes.iter().map(|change| change.0));
-        match queue
-            .run_in_steps(JobKind::Write, batch, Batch::apply_next)
-            .await
-        {
+        let applied = queue.run_in_steps(JobKind::Write, batch, Batch::apply_next);
+        match applied.await {
             Ok(batch) => batch.failures,
             Err(error) => Vec::from_iter(positions.into_iter().map(|at| (at, error.to_string()))),
         }
     });
-    failures.extend(
-        join_all(Vec::from_iter(running))
-            .await
-            .into_iter()
-            .flatten(),
-    );
+    failures.extend(join_all(Vec::from_iter(running)).await.concat());
     failures
 }
 
@@ -195,20 +178,17 @@ async fn delete(
             let is_unused =
                 up_to.is_none() && !registry.tables.read().app(app_id).is_some_and(is_in_use);
             let (owner, up_to) = (app_id.clone(), up_to.clone());
-            let is_doomed = move |name: &str| {
+            let should_delete = move |name: &str| {
                 ShuffleMergeId::from_file_name(&owner, name).is_some_and(|merge| {
                     (up_to.as_ref())
                         .is_none_or(|ids| ids.get(&merge.shuffle_id) >= Some(&merge.merge_id))
                 })
             };
-            let mut walk = Walk::new(dir.path(), Action::Delete).only(is_doomed);
+            let mut walk = Walk::new(dir.path(), Action::Delete).only(should_delete);
             if is_unused {
                 walk = walk.with_folders(registry.deletable_folders(app_id, dir));
             }
-            let fault = walk
-                .run(&disks.queue(app_id, dir), JobKind::Delete)
-                .await
-                .fault;
+            let fault = walk.run(&disks.queue(app_id, dir)).await.fault;
             fault.map_or(Ok(()), |error| {
                 Err(io_failure("delete", dir.path(), &error).text().into())
             })

@@ -109,12 +109,11 @@ impl Merging for MergeStore {
             let pending = (self.driver).request(|merger| merger.finalize(target).map(Some))?;
             let mut pending = pending.expect("a finalization has a ticket");
             let answer = loop {
-                match self
+                let wait = self
                     .driver
                     .transport
-                    .timeout(MAX_WAIT_FOR_WRITE, &mut pending)
-                    .await
-                {
+                    .timeout(MAX_WAIT_FOR_WRITE, &mut pending);
+                match wait.await {
                     Some(answer) => break answer,
                     None => self.check_disks(target.app_id)?,
                 }

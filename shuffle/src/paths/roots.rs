@@ -59,7 +59,7 @@ impl Roots {
     }
 
     /// The root that a resolved path is, as the operator spelled it.
-    pub(crate) fn spelling_of(&self, resolved: &Path) -> Option<&Path> {
+    pub(crate) fn given_name_of(&self, resolved: &Path) -> Option<&Path> {
         let is_it = |root: &&Root| root.state.read().resolved.as_os_str() == resolved;
         self.0.iter().find(is_it).map(|root| &*root.given)
     }
@@ -78,8 +78,8 @@ impl Roots {
         ))
     }
 
-    /// A root that is missing or failing may come back, but a plain file will not become a disk.
-    pub(crate) fn are_hopeless(&self) -> bool {
+    /// Whether no root can ever serve. One that is missing or failing may yet come back.
+    pub(crate) fn are_all_plain_files(&self) -> bool {
         let is_file = |root: &Root| {
             let fault = root.state.read().fault.as_ref().map(io::Error::kind);
             fault == Some(ErrorKind::NotADirectory)
@@ -92,14 +92,14 @@ impl Roots {
         self.any(|root| resolved.starts_with(root))
     }
 
-    /// The innermost root that such a path lies in, resolved.
-    pub(crate) fn around(&self, resolved: &Path) -> Option<PathBuf> {
+    /// The innermost root that a resolved path lies in, itself resolved.
+    pub(crate) fn root_of(&self, resolved: &Path) -> Option<PathBuf> {
         let roots = self.0.iter().map(|root| root.state.read().resolved.clone());
         roots.filter(|root| resolved.starts_with(root)).max()
     }
 
     /// Whether a path that is free of links and `..` is a root, or has one below it.
-    pub(crate) fn lie_in(&self, resolved: &Path) -> bool {
+    pub(crate) fn has_root_at_or_below(&self, resolved: &Path) -> bool {
         self.any(|root| root.starts_with(resolved))
     }
 
@@ -107,7 +107,8 @@ impl Roots {
         self.0.iter().any(|root| holds(&root.state.read().resolved))
     }
 
-    /// `path` from the resolved root on, if it is spelled as lying below a root. Touches no disk.
+    /// `path` with the root at its start replaced by that root's resolved path. `None` if it does not
+    /// start with a root. Touches no disk.
     pub(crate) fn enter_by_name(&self, path: &Path) -> Option<PathBuf> {
         let below = |root: &Root| Some((root.given.as_os_str().len(), root.rest_of(path)?));
         let innermost = self.0.iter().filter_map(below).max();
@@ -122,8 +123,8 @@ impl Roots {
         }
     }
 
-    /// Admits the directory that an executor calls `registered`, and which has been `entered`. Also
-    /// gives the reason if the service cannot get into it. Blocks on its disk.
+    /// Admits the directory that an executor calls `registered`. `entered` is the same path, resolved
+    /// as far as its root. Also gives the reason if the service may not enter it. Blocks on its disk.
     pub(crate) fn admit(
         &self,
         registered: String,
@@ -141,8 +142,8 @@ impl Roots {
         }
         let is_lasting = |obstacle: &&io::Error| match obstacle.kind() {
             ErrorKind::PermissionDenied => true,
-            // A root that is a plain file is one more dead disk.
-            ErrorKind::NotADirectory => !self.lie_in(&resolved.existing),
+            // A root that is a plain file counts as an unavailable disk, which refuses no executor.
+            ErrorKind::NotADirectory => !self.has_root_at_or_below(&resolved.existing),
             _ => false,
         };
         let obstacle = (resolved.obstacle.as_ref().filter(is_lasting))

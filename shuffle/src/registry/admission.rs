@@ -11,7 +11,7 @@ use flintwire_runtime::{Failure, JobOutcome, Transport, is_shortage};
 use futures::future::{join_all, try_join_all};
 use tracing::warn;
 
-use super::Registry;
+use super::{App, Registry};
 use crate::disks::Disks;
 use crate::paths::RegisteredDir;
 
@@ -53,12 +53,9 @@ impl Registry {
             ),
         }
 
-        let enrolment = self
-            .tables
-            .read()
-            .app(app_id)
-            .map(|app| app.record.enrolment.clone());
-        let prefixes = enrolment.flatten().unwrap_or_default().confined_to;
+        let confinement = |app: &App| Some(app.record.enrolment.as_ref()?.confined_to.clone());
+        let prefixes = self.tables.read().app(app_id).and_then(confinement);
+        let prefixes = prefixes.unwrap_or_default();
         // Below a root a prefix is taken by name, since its application could swap it for a link.
         let prefixes = join_all(prefixes.iter().map(|prefix| admission.enter(prefix))).await;
         let is_within = |dir: &RegisteredDir| {
@@ -106,7 +103,7 @@ impl Admission<'_> {
         let look = queue.run(JobKind::Register, move || {
             disks.roots.admit(registered, &path)
         });
-        match self.in_time(look).await {
+        match self.until_deadline(look).await {
             Ok(admitted) => admitted.inspect(|(dir, _)| drop(self.disks.at(dir.anchor.as_ref()))),
             Err(error) if entered.components().any(|c| c == Component::ParentDir) => Err(error),
             Err(_) => {
@@ -121,7 +118,7 @@ impl Admission<'_> {
         }
     }
 
-    /// `path` as it goes on from a root, without a look at that root's disk.
+    /// `path`, resolved as far as the root that it leads into. That root's disk is not touched.
     async fn enter(&self, path: &Path) -> io::Result<PathBuf> {
         if let Some(entered) = self.disks.roots.enter_by_name(path) {
             return Ok(entered);
@@ -129,13 +126,13 @@ impl Admission<'_> {
         let (disks, path) = (self.disks.clone(), path.to_owned());
         let follow = move || disks.roots.enter_by_links(&path);
         let queue = self.disks.outside.queue(&self.app_id);
-        self.in_time(queue.run(JobKind::Register, follow)).await?
+        self.until_deadline(queue.run(JobKind::Register, follow))
+            .await?
     }
 
-    async fn in_time<T>(&self, job: JobOutcome<T>) -> io::Result<T> {
-        let left = self
-            .deadline
-            .saturating_duration_since(self.transport.now());
+    async fn until_deadline<T>(&self, job: JobOutcome<T>) -> io::Result<T> {
+        let now = self.transport.now();
+        let left = self.deadline.saturating_duration_since(now);
         let outcome = self.transport.timeout(left.max(MIN_WAIT), job).await;
         outcome.unwrap_or(Err(ErrorKind::TimedOut.into()))
     }

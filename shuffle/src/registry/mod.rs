@@ -1,7 +1,7 @@
 //! Who is registered.
 //!
-//! Memory is the truth: a change is in force at once, and [`Registry::save`] then brings the store
-//! level with it. A failed save loses nothing, since the next one writes everything, and the
+//! Memory is the truth: a change is in force at once, and [`Registry::save`] then writes it to
+//! the store. A failed save loses nothing, since the next one writes everything, and the
 //! service keeps saving until one succeeds. No reader ever waits for a disk.
 
 mod admission;
@@ -113,10 +113,9 @@ impl Registry {
         }
         let cost = 2 * tables::dirs_bytes(&merging.dirs);
         self.check(&mut tables, registration, &merging.dirs, cost)?;
-        merging
-            .dirs
-            .iter()
-            .for_each(|dir| tables.claim(app_id, dir));
+        for dir in &merging.dirs {
+            tables.claim(app_id, dir);
+        }
         tables.change_record(app_id, |record| record.merging = Some(merging));
         Ok(())
     }
@@ -128,9 +127,9 @@ impl Registry {
         if current.is_some_and(|merging| merging.attempt == attempt) {
             tables.change_record(app_id, |record| {
                 if let Some(merging) = &mut record.merging {
-                    merges
-                        .iter()
-                        .for_each(|&merge| merging.finalized.insert(merge));
+                    for &merge in merges {
+                        merging.finalized.insert(merge);
+                    }
                 }
             });
         }
@@ -153,10 +152,8 @@ impl Registry {
         // A file lies exactly two steps below its directory, so a parent or a child of a directory
         // leads to none of its files. Refusing those too would let one claim on a root shut all out.
         let is_taken = |dir: &&RegisteredDir| tables.is_claimed_by_other(app_id, dir.path());
-        if let Some(dir) = dirs
-            .iter()
-            .find(is_taken)
-            .filter(|_| registration.authenticated)
+        if registration.authenticated
+            && let Some(dir) = dirs.iter().find(is_taken)
         {
             return Err(Failure::new(format_args!(
                 "localDirs entry belongs to another application: {}",
@@ -204,7 +201,7 @@ impl Registry {
         })
     }
 
-    /// Puts off the application's expiry.
+    /// Counts a use of the application, which delays retention.
     pub(crate) fn touch(&self, app_id: &str) {
         self.tables.read().app(app_id).inspect(|app| app.touch());
     }
@@ -236,7 +233,8 @@ impl Registry {
             let name = folder.file_name().unwrap_or_default().as_encoded_bytes();
             let is_numbered = name.iter().all(u8::is_ascii_hexdigit);
             let mut owners = folder.ancestors().take(1 + usize::from(is_numbered));
-            let is_top = folder.as_os_str() == &*anchor || registry.disks.roots.lie_in(folder);
+            let is_top =
+                folder.as_os_str() == &*anchor || registry.disks.roots.has_root_at_or_below(folder);
             let tables = registry.tables.read();
             !is_top && !owners.any(|dir| tables.is_claimed_by_other(&app_id, dir))
         }

@@ -1,4 +1,4 @@
-//! Loading the registry from its store, and keeping the store level with it.
+//! Loading the registry from its store, and keeping the store up to date.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,6 +25,13 @@ pub(super) struct Store {
     failed_saves: Counter,
 }
 
+impl Store {
+    /// An operator's registry that has changed nothing leaves the store as it found it.
+    fn needs_write(&self, state_dir: &StateDir, version: u64) -> bool {
+        self.saved.load(Relaxed) < version || (version > 0 && !state_dir.is_open())
+    }
+}
+
 impl Registry {
     /// For a service, which starts empty rather than not at all if the disk is at fault.
     pub(crate) async fn for_service(
@@ -45,11 +52,8 @@ impl Registry {
             loaded => loaded?,
         }
         let tables = registry.tables.get_mut();
-        let has_secret = |app: &&super::App| app.record.secret().is_some();
-        if let Some(app) = tables
-            .apps()
-            .find(has_secret)
-            .filter(|_| !rules.per_app_secrets)
+        if !rules.per_app_secrets
+            && let Some(app) = tables.apps().find(|app| app.record.secret().is_some())
         {
             return Err(ServiceError::Refused(format!(
                 "application {:?} was added with a secret, which this service would not ask for: \
@@ -149,7 +153,8 @@ impl Registry {
     }
 
     fn write(&self, state_dir: &mut StateDir, wanted: u64) -> Result<(), ServiceError> {
-        if !state_dir.has_lost_files() && self.store.saved.load(Relaxed) >= wanted {
+        state_dir.forget_lost_files();
+        if !self.store.needs_write(state_dir, wanted) {
             return Ok(());
         }
         let mut tables = self.tables.write();

@@ -89,23 +89,18 @@ impl StateDir {
         self.lock.is_some()
     }
 
-    /// Whether the store or the lock has been deleted, replaced or cut since the last write, as a
-    /// cleaner of temporary files may do. If so, the next write has to be a rewrite.
-    pub(super) fn has_lost_files(&mut self) -> bool {
-        let (Some((_, written)), Some(lock)) = (&self.database, &self.lock) else {
-            return false;
-        };
+    /// Lets go of the store or the lock if it has been deleted, replaced or cut since the last write,
+    /// as a cleaner of temporary files may do. The next write is then a rewrite.
+    pub(super) fn forget_lost_files(&mut self) {
+        let named = self.path.join(LOCK).metadata().map(|lock| lock.ino()).ok();
+        let is_lost = |lock: &mut File| lock.metadata().is_ok_and(|held| Some(held.ino()) != named);
+        let has_lost_lock = self.lock.take_if(is_lost).is_some();
         let store = self.identify_store().ok();
-        let inodes = [lock.metadata(), self.path.join(LOCK).metadata()];
-        let has_lock = matches!(inodes, [Ok(held), Ok(named)] if held.ino() == named.ino());
-        if has_lock && store == Some(*written) {
-            return false;
+        let is_stale = |(_, written): &mut (Database, _)| has_lost_lock || store != Some(*written);
+        if let Some((_, (written_inode, _))) = self.database.take_if(is_stale) {
+            warn!(state_dir = ?self.path, "the store or its lock has been deleted or changed");
+            self.may_replace_store = store.is_none_or(|(inode, _)| inode == written_inode);
         }
-        warn!(state_dir = ?self.path, "the store or its lock has been deleted or changed");
-        self.may_replace_store = store.is_none_or(|(inode, _)| inode == written.0);
-        self.lock.take_if(|_| !has_lock);
-        self.database = None;
-        true
     }
 
     /// Whether [`update`](Self::update) will do, or it takes a [`rewrite`](Self::rewrite).

@@ -4,6 +4,7 @@ use std::time::Duration;
 use flintwire_protocol::disks::SchedulerConfig;
 use flintwire_runtime::{ConfError, SparkConf};
 
+use crate::ServiceError;
 use crate::registry::Rules;
 use crate::{AppConfig, MergeConfig, merge};
 
@@ -117,11 +118,28 @@ impl ServiceConfig {
     }
 
     /// Adds an application as [`Admin::add_application`](crate::Admin::add_application) does, but
-    /// before the service listens. One that cannot be added is logged and left out.
+    /// before the service listens. One that is invalid is logged and left out. One with a secret stops
+    /// the start, unless [`per_app_secrets`](Self::per_app_secrets) is on.
     #[must_use]
     pub fn application(mut self, app_id: impl Into<String>, config: AppConfig) -> Self {
         self.applications.push((app_id.into(), config));
         self
+    }
+
+    pub(super) fn check_secrets(&self) -> Result<(), ServiceError> {
+        match self
+            .applications
+            .iter()
+            .find(|(_, app)| app.0.secret.is_some())
+        {
+            Some((app_id, _)) if !self.rules.per_app_secrets => {
+                Err(ServiceError::Refused(format!(
+                    "application {app_id:?} has a secret, which this service would not ask for: \
+                 turn on per_app_secrets"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// How long one read, or other piece of work, may take a disk before its request fails. After a

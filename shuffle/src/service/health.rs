@@ -108,6 +108,7 @@ impl Gauges {
         self.executors.set(executors as i64);
         self.registry_bytes.set(registry.memory() as i64);
         (self.unavailable_roots).set(root_faults(&registry.disks).count() as i64);
+        self.hung_disks.clear();
         for disk in &disks {
             // The state directory may have the name of a root.
             let mut namesakes = disks.iter().filter(|other| other.name() == disk.name());

@@ -18,6 +18,7 @@ use std::time::Duration;
 use flintwire_protocol::security::{Secret, Secrets};
 use flintwire_runtime::{FrameLimits, Server, Transport};
 use futures::future::join_all;
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tracing::{info, warn};
 
@@ -57,7 +58,8 @@ pub struct ShuffleService {
     server: Arc<Server>,
     keeper: Arc<StateKeeper>,
     handler: Arc<BlockHandler<Node>>,
-    gauges: Gauges,
+    /// Locked until the page is rendered, since an update clears the labels of the disks.
+    gauges: Mutex<Gauges>,
     transport: Transport,
     is_draining: AtomicBool,
 }
@@ -74,11 +76,12 @@ impl ShuffleService {
         address: impl ToString,
         config: ServiceConfig,
     ) -> Result<Self, ServiceError> {
+        config.check_secrets()?;
         let address = address.to_string();
         let budget = Descriptors::of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let max_connections = budget.connections.min(config.max_connections);
         let registry = open_registry(transport, &config).await?;
-        let mut transport = limited(transport, max_connections);
+        let mut transport = with_service_limits(transport, max_connections);
         if config.rules.per_app_secrets {
             transport = with_secrets_of(&transport, &registry)?;
         }
@@ -138,7 +141,7 @@ impl ShuffleService {
             server,
             keeper,
             handler,
-            gauges,
+            gauges: Mutex::new(gauges),
             transport,
             is_draining: AtomicBool::new(false),
         })
@@ -156,7 +159,8 @@ impl ShuffleService {
 
     /// Its metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
-        self.gauges.update(&self.keeper, &self.server);
+        let gauges = self.gauges.lock();
+        gauges.update(&self.keeper, &self.server);
         self.handler.store().reader.update_gauges();
         self.handler.metrics()
     }
@@ -182,8 +186,8 @@ impl ShuffleService {
         (health::root_faults(disks).count() == disks.roots.len()).then_some("no root is usable")
     }
 
-    /// The faults of its disks, a sentence each: a root that is unavailable, a disk that hangs, a store that cannot be
-    /// written, or a damaged one that has been set aside.
+    /// The faults of its disks, a sentence each: a root that is unavailable, a disk that hangs, a
+    /// store that cannot be written, or a damaged one that has been set aside.
     pub fn warnings(&self) -> Vec<String> {
         health::warnings(&self.keeper)
     }
@@ -197,9 +201,8 @@ impl ShuffleService {
         registry.record_uses(Duration::ZERO);
         registry.tables.write().mark_time_unsaved();
         // A failure has been logged, and a disk that hangs must not keep the process alive.
-        self.transport
-            .timeout(MAX_WAIT_FOR_DISK, registry.save())
-            .await;
+        let save = registry.save();
+        self.transport.timeout(MAX_WAIT_FOR_DISK, save).await;
     }
 }
 
@@ -212,7 +215,7 @@ async fn open_registry(
     let checks = Vec::from_iter((0..disks.roots.len()).map(|root| disks.check_root(root)));
     transport.timeout(MAX_WAIT_FOR_DISK, join_all(checks)).await;
     let faults = Vec::from_iter(health::root_faults(&disks)).join("; ");
-    if disks.roots.are_hopeless() {
+    if disks.roots.are_all_plain_files() {
         return Err(ServiceError::Refused(faults));
     }
     if !faults.is_empty() {
@@ -269,7 +272,7 @@ impl Descriptors {
 }
 
 /// A peer that asks for much and reads nothing should leave its requests in its own socket.
-fn limited(transport: &Transport, max_connections: usize) -> Transport {
+fn with_service_limits(transport: &Transport, max_connections: usize) -> Transport {
     let config = (transport.config().clone())
         .max_connections(max_connections)
         .max_partial_frame_bytes(64 << 20);

@@ -45,10 +45,8 @@ impl BlockStore for Node {
         // An executor exits if it is refused or kept waiting, so it is accepted whatever comes of
         // the save. While the store is failing each try rewrites all of it, so only the upkeep tries.
         if self.registry.store_fault().is_none() {
-            (self
-                .transport
-                .timeout(MAX_WAIT_FOR_SAVE, self.registry.save()))
-            .await;
+            let save = self.registry.save();
+            self.transport.timeout(MAX_WAIT_FOR_SAVE, save).await;
         }
         Ok(())
     }
@@ -68,18 +66,14 @@ impl BlockStore for Node {
         let deletions = by_dir.into_iter().map(async |(dir, names)| {
             let paths = Vec::from_iter(names.iter().map(|name| executor.dirs.locate(name).1));
             let queue = disks.queue(&executor.app_id, dir);
-            match queue
-                .run_in_steps(JobKind::Delete, (paths, Ok(0)), delete_next)
-                .await
-            {
+            let deletion = queue.run_in_steps(JobKind::Delete, (paths, Ok(0)), delete_next);
+            match deletion.await {
                 Ok((_, count)) => count,
                 Err(error) => Err(io_failure("delete", dir.path(), &error)),
             }
         });
-        Ok(try_join_all(Vec::from_iter(deletions))
-            .await?
-            .into_iter()
-            .sum())
+        let counts = try_join_all(Vec::from_iter(deletions)).await?;
+        Ok(counts.into_iter().sum())
     }
 
     async fn local_dirs(&self, executor: &ExecutorId) -> Result<Vec<String>, Failure> {
@@ -95,10 +89,8 @@ impl BlockStore for Node {
         received: i64,
     ) -> Result<Corruption, Failure> {
         let executor = self.registry.executor(executor)?;
-        (self
-            .reader
-            .diagnose(&executor, (map, reduce_id), (algorithm, received)))
-        .await
+        let (block, checksum) = ((map, reduce_id), (algorithm, received));
+        self.reader.diagnose(&executor, block, checksum).await
     }
 }
 

@@ -12,8 +12,10 @@ use tempfile::TempDir;
 
 use super::requests::AdminRequests;
 use crate::cleanup::{Cleaner, DISK_GRACE, Retention};
-use crate::registry::{Enrolment, Registry, SecretText};
-use crate::{DirLayout, ExecutorId, Registration, ServiceConfig, ServiceError};
+use crate::registry::{Enrolment, MergeRecord, Registry, SecretText};
+use crate::{
+    AppConfig, DirLayout, ExecutorId, Registration, ServiceConfig, ServiceError, ShuffleService,
+};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const BLOCK: &str = "00/shuffle_0_0_0.data";
@@ -451,4 +453,80 @@ async fn a_store_that_is_deleted_cut_or_replaced_is_written_again() {
         fs::read(store.with_extension("redb.damaged-1")).unwrap(),
         b"12345"
     );
+}
+
+#[tokio::test]
+async fn a_state_directory_that_is_deleted_after_a_failed_write_is_made_again() {
+    let host = Host::new();
+    let cleaner = host.start().await;
+    // A folder in the place of the new file makes the rewrite fail.
+    fs::create_dir(host.path("state/executors.new")).unwrap();
+    fs::remove_file(host.path("state/executors.redb")).unwrap();
+    cleaner.registry.save().await.unwrap_err();
+    cleaner.registry.save().await.unwrap_err();
+
+    fs::remove_dir_all(host.path("state")).unwrap();
+    host.application(&cleaner, "app-1").await;
+    assert!(host.store_holds("app-1"));
+}
+
+#[tokio::test]
+async fn finalized_merges_are_remembered_while_their_disk_is_away() {
+    let host = Host::new();
+    let (root, away, cleaner) = (host.path("root"), host.path("away"), host.start().await);
+    host.application(&cleaner, "app").await;
+    let executor = ExecutorId::new("app", "0");
+    let merging = MergeRecord {
+        attempt: 1,
+        dirs: cleaner
+            .registry
+            .executor(&executor)
+            .unwrap()
+            .dirs
+            .all()
+            .into(),
+        sub_dirs: 1,
+        boot_id: None,
+        finalized: Default::default(),
+    };
+    {
+        let mut tables = cleaner.registry.tables.write();
+        tables.change_record("app", |record| record.merging = Some(merging));
+        tables.set_executor(&executor, None);
+    }
+    fs::rename(&root, &away).unwrap();
+    cleaner.sweep(&"app".into(), Instant::now()).await;
+    assert_eq!(app_ids(&cleaner).await, ["app"]);
+
+    fs::rename(&away, &root).unwrap();
+    fs::remove_dir_all(root.join("app")).unwrap();
+    cleaner.sweep(&"app".into(), Instant::now()).await;
+    assert!(app_ids(&cleaner).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_disk_below_a_root_is_forgotten_with_its_mount_point() {
+    let host = Host::new();
+    let (volume, disks) = (
+        host.path("root/volume"),
+        host.start().await.registry.disks.clone(),
+    );
+    fs::create_dir(&volume).unwrap();
+    disks.at(&volume.canonicalize().unwrap());
+    disks.clone().check_mounts().await;
+    assert_eq!(disks.shuffle_disks().len(), 2);
+
+    fs::remove_dir_all(host.path("root")).unwrap();
+    disks.clone().check_mounts().await;
+    assert_eq!(disks.shuffle_disks().len(), 1);
+}
+
+#[tokio::test]
+async fn a_service_that_would_not_ask_for_a_configured_secret_does_not_start() {
+    let (host, transport) = (Host::new(), flintwire_tokio::transport(Default::default()));
+    let config = host
+        .config()
+        .application("app", AppConfig::default().secret("hush"));
+    let refusal = ShuffleService::start(&transport, "127.0.0.1:0", config).await;
+    assert!(refusal.unwrap_err().to_string().contains("per_app_secrets"));
 }

@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flintwire_protocol::disks::JobKind;
 use flintwire_runtime::Transport;
-use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::node::Node;
@@ -25,11 +23,13 @@ pub(super) fn start(
     handler: &Arc<BlockHandler<Node>>,
     keeper: &Arc<StateKeeper>,
 ) {
-    let (disks, soon) = (&keeper.registry().disks, config.sweep_interval.min(SECOND));
+    let (disks, check_interval) = (&keeper.registry().disks, config.sweep_interval.min(SECOND));
     for root in 0..disks.roots.len() {
-        repeat(transport, soon, disks, move |disks| disks.check_root(root));
+        repeat(transport, check_interval, disks, move |disks| {
+            disks.check_root(root)
+        });
     }
-    repeat(transport, SECOND, disks, probe_mounts);
+    repeat(transport, SECOND, disks, Disks::check_mounts);
     repeat(transport, SECOND, handler, async |handler| {
         handler.store().reader.release_unused()
     });
@@ -37,22 +37,32 @@ pub(super) fn start(
     let is_dry_run = config.retention_dry_run;
     let retention = config.retention.map(|time| Retention { time, is_dry_run });
     let tenth = retention.map_or(Duration::MAX, |retention| retention.time / 10);
-    let rarely = config
+    let sweep_interval = config
         .sweep_interval
         .min(tenth)
         .max(Duration::from_millis(10));
-    repeat(transport, soon, keeper, move |keeper| async move {
-        // A kill loses the uses that are not yet recorded, which must be little beside the retention.
-        keeper.registry().record_uses(rarely);
-        // Each fault is among the service's warnings until a later try succeeds.
-        let _ = keeper.registry().save().await;
-        let _ = keeper.check_state_dir().await;
-    });
+    repeat(
+        transport,
+        check_interval,
+        keeper,
+        move |keeper| async move {
+            // A kill loses unrecorded uses, so they are recorded many times in each retention time.
+            keeper.registry().record_uses(sweep_interval);
+            // Each fault is among the service's warnings until a later try succeeds.
+            let _ = keeper.registry().save().await;
+            let _ = keeper.check_state_dir().await;
+        },
+    );
     let (runtime, busy) = (transport.clone(), Arc::default());
-    repeat(transport, rarely, &keeper.requests, move |requests| {
-        clean_up(&runtime, &requests, retention, &busy);
-        async {}
-    });
+    repeat(
+        transport,
+        sweep_interval,
+        &keeper.requests,
+        move |requests| {
+            clean_up(&runtime, &requests, retention, &busy);
+            async {}
+        },
+    );
 }
 
 /// Runs `task` after each `pause`, for as long as `subject` lives.
@@ -70,18 +80,6 @@ fn repeat<T: Send + Sync + 'static, F: Future + Send>(
             runtime.sleep(pause).await;
         }
     });
-}
-
-/// Gives the file systems below the roots a job, so that one which hangs is noticed while idle.
-async fn probe_mounts(disks: Arc<Disks>) {
-    let is_root = |name: &_| (0..disks.roots.len()).any(|root| disks.roots.given(root) == name);
-    let mut mounts = disks.shuffle_disks();
-    mounts.retain(|disk| !is_root(disk.name()) && disks.roots.contain(disk.name()));
-    let probes = Vec::from_iter(mounts.iter().map(|disk| {
-        let path = disk.name().to_owned();
-        (disk.own_queue()).run(JobKind::Check, move || rustix::fs::statvfs(path).is_ok())
-    }));
-    join_all(probes).await;
 }
 
 /// Starts a sweep, and retention, for each application that is not `busy` with the last one.
@@ -140,10 +138,8 @@ impl StateKeeper {
 
     pub(super) async fn check_state_dir(self: &Arc<Self>) -> Result<(), ServiceError> {
         let keeper = self.clone();
-        (self
-            .registry()
-            .in_state_dir(move |_, dir| keeper.check(dir)))
-        .await?
+        let check = move |_: &Registry, dir: &mut StateDir| keeper.check(dir);
+        self.registry().in_state_dir(check).await?
     }
 
     fn check(&self, state_dir: &StateDir) -> Result<(), ServiceError> {

@@ -27,6 +27,16 @@ pub(crate) trait Cipher: Send {
         false
     }
 
+    /// How many bytes it holds of a record whose size the peer chose.
+    fn partial_record_len(&self) -> usize {
+        0
+    }
+
+    /// Whether this is SASL's 3DES.
+    fn is_sasl(&self) -> bool {
+        false
+    }
+
     /// Says that the handshake is over, so no other cipher will start beneath this one. Until then,
     /// `decrypt` must take nothing past the record that it yields.
     fn established(&mut self) {}
@@ -94,6 +104,14 @@ impl Cipher for Layered {
 
     fn is_mid_record(&self) -> bool {
         self.upper.is_mid_record() || self.lower.is_mid_record()
+    }
+
+    fn partial_record_len(&self) -> usize {
+        self.lower.partial_record_len()
+    }
+
+    fn is_sasl(&self) -> bool {
+        self.lower.is_sasl()
     }
 
     fn established(&mut self) {

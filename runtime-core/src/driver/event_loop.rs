@@ -232,7 +232,11 @@ impl Driver {
             SessionEvent::Established => {
                 let app_id = state.session.app_id().map(str::to_owned);
                 let is_encrypted = state.session.is_encrypted();
+                let uses_sasl_encryption = state.session.uses_sasl_encryption();
                 MutexGuard::unlocked(state, || {
+                    if uses_sasl_encryption {
+                        recommend_aes(app_id.as_deref());
+                    }
                     debug!(?app_id, is_encrypted, "established");
                     shared.establish(Identity {
                         app_id,
@@ -248,4 +252,16 @@ impl Driver {
             _ => {}
         }
     }
+}
+
+/// Warns once in a process, since an application opens many connections.
+fn recommend_aes(app_id: Option<&str>) {
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            app_id,
+            "a connection uses SASL encryption (3DES), which is weak and slow: to use AES, set \
+             spark.network.crypto.enabled=true at both ends"
+        );
+    });
 }

@@ -68,6 +68,8 @@ impl<T, P> Session<T, P> {
             SecurityError::new(kind, format!("{symptom}: {CIPHER_SETTINGS}")).into()
         };
         match (&self.gate.stage, &error) {
+            // SASL names its cipher in the handshake, so the two ends cannot differ in it.
+            _ if self.uses_sasl_encryption() => error,
             (_, PeerClosed | Io(_)) => self
                 .hint_at_close()
                 .map_or(error, |hint| Unanswered { hint }),

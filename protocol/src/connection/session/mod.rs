@@ -343,10 +343,19 @@ impl<T, P> Session<T, P> {
         self.cipher.is_some()
     }
 
+    /// Whether SASL encryption is in force. Its cipher, 3DES, is weak and slow.
+    pub fn uses_sasl_encryption(&self) -> bool {
+        self.cipher.as_ref().is_some_and(|cipher| cipher.is_sasl())
+    }
+
     /// How many bytes it holds of a frame whose end is still to come. A listener adds these up, to
     /// bound the memory that peers can take by never finishing their requests.
     pub fn partial_frame_len(&self) -> usize {
-        self.input.partial_frame_len()
+        let encrypted = self
+            .cipher
+            .as_ref()
+            .map(|cipher| cipher.partial_record_len());
+        self.input.partial_frame_len() + encrypted.unwrap_or(0)
     }
 
     /// When input last arrived, or else when the session was made.

@@ -117,6 +117,20 @@ fn a_client_reaches_its_own_application_alone() {
 }
 
 #[test]
+fn an_executor_with_no_directories_is_acknowledged_as_by_spark() {
+    let message = BlockMessage::RegisterExecutor {
+        app_id: "app".into(),
+        exec_id: "1".into(),
+        local_dirs: Vec::new(),
+        sub_dirs_per_local_dir: 0,
+        shuffle_manager: String::new(),
+    };
+    let decode = |client| BlockCommand::decode(&message.to_bytes(), Some(client));
+    assert!(matches!(decode("app"), Ok(BlockCommand::Acknowledge)));
+    assert!(decode("other").is_err());
+}
+
+#[test]
 fn a_request_that_is_cut_short_is_refused_as_its_message_would_be() {
     let body = request(2, 2);
     for len in 0..body.len() {

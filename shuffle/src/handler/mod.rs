@@ -147,6 +147,7 @@ impl<S: BlockStore> BlockHandler<S> {
                 self.metrics.register_latency.observe_since(start);
                 return Ok(Bytes::new());
             }
+            BlockCommand::Acknowledge => return Ok(Bytes::new()),
             BlockCommand::Remove {
                 executor,
                 file_names,

@@ -21,6 +21,8 @@ pub enum BlockCommand {
         /// The class that writes its shuffles.
         shuffle_manager: String,
     },
+    /// Answer with an empty body: an executor with no directories has nothing to serve.
+    Acknowledge,
     /// Delete files, and answer with `BlocksRemoved`.
     #[non_exhaustive]
     Remove {
@@ -74,6 +76,12 @@ impl BlockCommand {
             check_ids(client, app_id, exec_id).map(|()| ExecutorId::new(app_id, exec_id))
         };
         Ok(match message {
+            RegisterExecutor {
+                app_id,
+                exec_id,
+                local_dirs,
+                ..
+            } if local_dirs.is_empty() => executor(&app_id, &exec_id).map(|_| Self::Acknowledge)?,
             RegisterExecutor {
                 app_id,
                 exec_id,

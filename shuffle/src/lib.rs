@@ -49,4 +49,6 @@ pub use flintwire_protocol::blocks::{
 #[cfg(feature = "handler")]
 pub use handler::{BlockHandler, BlockRequest, BlockStore, Registration};
 #[cfg(feature = "service")]
+pub use registry::Takeover;
+#[cfg(feature = "service")]
 pub use service::{Admin, AppConfig, ServiceConfig, ShuffleService};

@@ -1,14 +1,14 @@
 #!/usr/bin/env python3
 """Measures one Spark 4.3.0 job with many small blocks, on Spark's shuffle service and on flintwire.
 
-The job runs on the stand-in for YARN: two nodes, each with a one-core executor and a service in a
+The job runs on Hadoop's own YARN: two nodes, each with a one-core executor and a service in a
 process of its own. Every run starts afresh, and warms up with a smaller job. After the job, the
 shuffle files are dropped from the page cache and the reducers run again.
 
 Without merging, every block goes through a service. With merging, Spark runs a reducer on the node
 that merged its blocks, where it opens the file itself, so it hardly waits for fetches.
 
-Needs Linux and an otherwise idle machine. TMPDIR chooses the disk.
+Needs the right to make network namespaces, and an otherwise idle machine. TMPDIR chooses the disk.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from shuffle_job import HERE, start_spark
-from yarn_cluster import HOSTS, Cluster, NodeManager, empty_cluster
+from yarn_cluster import SHUFFLE_PORT, Cluster, NodeManager, empty_cluster, prepare
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -38,6 +38,7 @@ BYTES_PER_ROW = 8 * COLUMNS + 8
 JOB = {
     "spark.authenticate": "false",
     "spark.executor.memory": "2g",
+    "spark.executor.memoryOverhead": "5g",
     "spark.executor.extraJavaOptions": "",
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     # It would join the reducers' small blocks into ranges.
@@ -60,11 +61,12 @@ def start_service(cluster: Cluster, node: NodeManager, service: str) -> int:
         )
         command = ["java", f"@{HERE}/jvm.options", "-cp", f"{classes}:{jars}"]
         command.append(f"-Dlog4j2.configurationFile={HERE}/log4j2.properties")
-        command += ["NodeShuffleService", node.host, str(cluster.shuffle_port), *roots]
+        command += ["NodeShuffleService", node.host.name, str(SHUFFLE_PORT), *roots]
     else:
-        command = [cluster.site["spark.flintwire.yarn.program"], "shuffle-service"]
-        command += [f"--listen={node.host}:{cluster.shuffle_port}"]
+        command = [cluster.program, "shuffle-service"]
+        command += [f"--listen={node.host.name}:{SHUFFLE_PORT}"]
         command += [f"--state-dir={node.dir}/state", *(f"--root={r}" for r in roots)]
+    command = [*node.host.inside, *command]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     cluster.running.callback(child.wait)
     cluster.running.callback(child.kill)
@@ -119,16 +121,16 @@ class Job:
 
 def measure(args: argparse.Namespace, service: str, merges: bool) -> dict[str, float]:
     with empty_cluster(args.flintwire, "4.3.0") as cluster:
-        for host in HOSTS:
-            cluster.add_node(host, {"yarn.nodemanager.aux-services": ""}).start()
-        cluster.start_resource_manager()
+        # Spark's containers name a shuffle service, so the plug-in runs too, where nobody reaches it.
+        idle = {"spark.flintwire.yarn.bindHost": "127.0.0.1"}
+        for host in cluster.hosts:
+            cluster.add_node(host, idle)
+        cluster.start_nodes()
         # The JVMs that are measured get their usual compilers and collector.
-        os.environ["JAVA_TOOL_OPTIONS"] = f"-Djdk.net.hosts.file={cluster.work}/hosts"
+        del os.environ["JAVA_TOOL_OPTIONS"]
         pids = [start_service(cluster, node, service) for node in cluster.nodes]
         settings = cluster.settings | JOB | (MERGING if merges else {})
-        settings["spark.executorEnv.JAVA_TOOL_OPTIONS"] = os.environ[
-            "JAVA_TOOL_OPTIONS"
-        ]
+        settings["spark.executorEnv.JAVA_TOOL_OPTIONS"] = "-XX:+TieredCompilation"
         with start_spark(settings) as spark:
             warm_up = Job(spark, max(2, args.maps // 4), args.reducers, args.block_size)
             warm_up.run()
@@ -166,6 +168,7 @@ def main() -> None:
     if min(args.maps, args.reducers, args.block_size, args.rounds) < 1:
         parser.error("the numbers must be positive")
     args.flintwire = str(args.flintwire)
+    prepare(args.flintwire, "4.3.0")
 
     runs: dict[str, list[dict[str, float]]] = {}
     spawn = multiprocessing.get_context("spawn")

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Runs a stock PySpark application with push-based shuffle on a stand-in for YARN.
+"""Runs a stock PySpark application with push-based shuffle on Hadoop's own YARN.
+
+The services run as another user than the executors, in their group, as on a secure cluster. So
+this needs root.
 
 A right result proves little, since readers fall back to the original blocks in silence. So each
 read is also checked against Spark's own task metrics. Tasks and stages get one attempt.
@@ -8,16 +11,18 @@ read is also checked against Spark's own task metrics. Tasks and stages get one 
 from __future__ import annotations
 
 import os
+import shutil
 import signal
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shuffle_job import PATIENCE_SECONDS, check, start_spark, wait_until
 from support import PATIENT_FETCHES, arguments, tcp_queues
-from yarn_cluster import Cluster, NodeManager, yarn_cluster
+from yarn_cluster import SHUFFLE_PORT, Cluster, NodeManager, empty_cluster, prepare
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -38,13 +43,20 @@ PUSHING = {
     "spark.shuffle.push.finalize.timeout": "60s",
     "spark.shuffle.push.results.timeout": "60s",
 }
+SERVICE_USER, YARN_GROUP = 4242, 4243
+# Stands between the plug-in and the program. A state directory is the service's alone.
+AS_SERVICE_USER = f"""#!/bin/sh
+chmod g+x {{stores}} {{stores}}/.. {{stores}}/../..
+mkdir -p {{stores}}/flintwire && chown {SERVICE_USER} {{stores}}/flintwire
+exec setpriv --reuid={SERVICE_USER} {{program}} "$@"
+"""
 
 
 class GatedShuffle:
     """A groupBy whose maps run in three waves, each when it is let in."""
 
-    def __init__(self, context: SparkContext, cluster: Cluster, name: str) -> None:
-        self.context, self.marks = context, cluster.work / name
+    def __init__(self, context: SparkContext, work: Path, name: str) -> None:
+        self.context, self.marks = context, work / name
         self.marks.mkdir()
         marks = self.marks
 
@@ -94,11 +106,21 @@ def is_serving(node: NodeManager) -> bool:
 
 def run(context: SparkContext, cluster: Cluster) -> None:
     node = cluster.nodes[0]
-    first = GatedShuffle(context, cluster, "first")
+    first = GatedShuffle(context, cluster.work, "first")
     first.let_in(0, 1, 2)
     check("every block was merged", first.read("at first") == 0)
 
-    second = GatedShuffle(context, cluster, "second")
+    data = [
+        next(node.dir.glob(f"disk*/**/{name}*.data"))
+        for name in ["shuffle_", "shuffleM"]
+    ]
+    owners = [file.stat().st_uid for file in data]
+    check("the executors and the service are two users", owners == [0, SERVICE_USER])
+    check(
+        "only their group can reach map output", data[0].parent.stat().st_mode & 7 == 0
+    )
+
+    second = GatedShuffle(context, cluster.work, "second")
     with ThreadPoolExecutor() as background:
         reading = background.submit(second.read, "after a kill while maps pushed")
         written = node.metrics()["merge_written_bytes_total"]
@@ -111,10 +133,10 @@ def run(context: SparkContext, cluster: Cluster) -> None:
         assert child
         os.kill(child, signal.SIGSTOP)
         second.let_in(1)
-        port = f"src {node.host}:{cluster.shuffle_port}"
+        port = f"sport {SHUFFLE_PORT}"
         wait_until(
             "it is frozen, and more pushes have reached it",
-            lambda: any(unread for unread, _ in tcp_queues(port)),
+            lambda: any(unread for unread, _ in tcp_queues(port, node.host.inside)),
         )
         os.kill(child, signal.SIGKILL)
         wait_until("it is killed and started again", lambda: is_serving(node))
@@ -137,11 +159,21 @@ def run(context: SparkContext, cluster: Cluster) -> None:
 
 def main() -> None:
     args = arguments(__doc__)
-    with (
-        yarn_cluster(args.flintwire, args.spark, SITE) as cluster,
-        start_spark(cluster.settings | PATIENT_FETCHES | PUSHING) as spark,
-    ):
-        run(spark.sparkContext, cluster)
+    prepare(args.flintwire, args.spark)
+    with empty_cluster(args.flintwire, args.spark) as cluster:
+        program = shutil.copy(args.flintwire, cluster.work)
+        for host in cluster.hosts:
+            script = cluster.work / f"program-of-{host.name}"
+            site = SITE | {"spark.flintwire.yarn.program": str(script)}
+            node = cluster.add_node(host, site)
+            node.prefix = ["setpriv", f"--regid={YARN_GROUP}", "--clear-groups"]
+            script.write_text(
+                AS_SERVICE_USER.format(stores=node.stores, program=program)
+            )
+            script.chmod(0o755)
+        cluster.start_nodes()
+        with start_spark(cluster.settings | PATIENT_FETCHES | PUSHING) as spark:
+            run(spark.sparkContext, cluster)
     print(f"PASSED on Spark {args.spark}")
 
 

@@ -12,9 +12,7 @@ does not touch this machine's network.
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +20,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hosts import DRIVER, WORKERS, Host, ip, move_to_own_network, start
 from shuffle_job import SETTINGS, check, install_spark, start_spark, wait_until
 from support import (
     PATIENT_FETCHES,
@@ -36,7 +35,6 @@ from support import (
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
-DRIVER, WORKERS = "198.51.100.1", ["198.51.100.2", "198.51.100.3"]
 MASTER = f"spark://{DRIVER}:7077"
 OUTAGE_SECONDS = 3
 
@@ -51,24 +49,16 @@ DYNAMIC_ALLOCATION = {
 }
 
 
-class Host:
-    """A host whose link to the others is a veth pair and a bridge."""
+class Worker(Host):
+    """A host with a Worker and a shuffle service."""
 
     def __init__(
         self, address: str, work: Path, program: str, running: ExitStack
     ) -> None:
-        self.address, self.program, self.running = address, program, running
+        super().__init__(address, running)
+        self.program, self.running = program, running
         self.dir = work / address
         (self.dir / "disk").mkdir(parents=True)
-        self.link = f"to{address.split('.')[-1]}"
-
-        holder = ["unshare", "--net", "sh", "-c", "echo; exec sleep infinity"]
-        namespace = start(holder, running, announces=True).pid
-        self.inside = ["nsenter", f"--net=/proc/{namespace}/ns/net"]
-        ip(f"link add name {self.link} type veth peer name eth0 netns {namespace}")
-        ip(f"link set {self.link} master switch up")
-        bring_up("eth0", address, self.inside)
-
         self.start_service()
         worker = ["-c", "1", "-m", "1g", "-d", f"{self.dir}/work", MASTER]
         variables = [f"SPARK_LOCAL_DIRS={self.dir}/disk"]
@@ -94,55 +84,11 @@ class Host:
         return any(unacknowledged for _, unacknowledged in queues)
 
 
-def start(
-    command: list[str], running: ExitStack, announces: bool = False
-) -> subprocess.Popen[bytes]:
-    # It also ends if this program is killed.
-    child = subprocess.Popen(
-        ["setpriv", "--pdeathsig=TERM", *command],
-        stdout=subprocess.PIPE if announces else sys.stderr,
-    )
-    running.callback(child.wait)
-    running.callback(child.terminate)
-    if child.stdout and not child.stdout.readline():
-        sys.exit(f"FAILED: {command} did not start")
-    return child
-
-
 def spark_class(work: Path, name: str, *args: str) -> list[str]:
     return [f"{work}/home/bin/spark-class", f"org.apache.spark.deploy.{name}", *args]
 
 
-def ip(command: str, inside: list[str] | None = None) -> None:
-    subprocess.check_call([*(inside or []), "ip", *command.split()])
-
-
-def bring_up(device: str, address: str, inside: list[str] | None = None) -> None:
-    ip(f"address add {address}/24 dev {device}", inside)
-    ip(f"link set {device} up", inside)
-    ip("link set lo up", inside)
-
-
-def move_to_own_network() -> None:
-    """Starts this program again in a new namespace, which is the driver's host."""
-    if os.environ.pop("FLINTWIRE_IN_OWN_NETWORK", None):
-        return
-    os.environ["PATH"] += ":/usr/sbin:/sbin"
-    for tool in ["ip", "ss", "unshare", "nsenter", "setpriv"]:
-        if not shutil.which(tool):
-            sys.exit(f"FAILED: there is no `{tool}`: install iproute2 and util-linux")
-    unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-    if subprocess.call([*unshare, "ip", "link", "set", "lo", "up"]):
-        sys.exit(
-            "FAILED: this test lacks the privilege to make network namespaces. It needs "
-            "root with CAP_SYS_ADMIN and CAP_NET_ADMIN, or user namespaces. To leave it out: "
-            "`tests/spark/run --skip several_hosts`"
-        )
-    os.environ["FLINTWIRE_IN_OWN_NETWORK"] = "1"
-    os.execvp("unshare", [*unshare, sys.executable, "-B", *sys.argv])
-
-
-def run_job(context: SparkContext, hosts: list[Host], work: Path) -> None:
+def run_job(context: SparkContext, hosts: list[Worker], work: Path) -> None:
     shuffle = Shuffle(context, work)
     shuffle.read("at first")
     scheduler = context._jsc.sc()
@@ -187,8 +133,6 @@ def run_job(context: SparkContext, hosts: list[Host], work: Path) -> None:
 def main() -> None:
     args = arguments(__doc__)
     move_to_own_network()
-    ip("link add name switch type bridge")
-    bring_up("switch", DRIVER)
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory,
         ExitStack() as running,
@@ -199,7 +143,7 @@ def main() -> None:
         os.environ.update(SPARK_LOCAL_IP=DRIVER, SPARK_LOCAL_HOSTNAME=DRIVER)
         start(spark_class(work, "master.Master"), running)
         wait_until("a Master is up", lambda: listens(7077))
-        hosts = [Host(address, work, args.flintwire, running) for address in WORKERS]
+        hosts = [Worker(address, work, args.flintwire, running) for address in WORKERS]
         settings = SETTINGS | PATIENT_FETCHES | DYNAMIC_ALLOCATION
         with start_spark(settings | {"spark.local.dir": f"{work}/driver"}) as spark:
             run_job(spark.sparkContext, hosts, work)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs two stock PySpark applications at once on a stand-in for YARN, with authentication on.
+"""Runs two stock PySpark applications at once on Hadoop's own YARN, with authentication on.
 
 Neither can read the other. Their shuffles survive the plug-in's child being killed during a fetch,
 and a NodeManager being killed and restarted. Tasks and stages get one attempt.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from shuffle_job import check, start_spark, wait_until
 from support import PATIENT_FETCHES, Shuffle, arguments, tcp_queues
-from yarn_cluster import Cluster, yarn_cluster
+from yarn_cluster import SHUFFLE_PORT, Cluster, prepare, yarn_cluster
 
 REFUSED = "Authentication failed"
 
@@ -26,6 +26,8 @@ class Application:
 
     def start(self, settings: dict[str, str], work: Path) -> str:
         self.spark = start_spark(settings | PATIENT_FETCHES)
+        # These two outlast the application.
+        self.gateway, self.own_secret = self.spark.sparkContext._gateway, self.secret()
         self.shuffle = Shuffle(self.spark.sparkContext, work)
         self.shuffle.read("at first")
         return str(self.spark.sparkContext.applicationId)
@@ -45,17 +47,17 @@ class Application:
         """Asks for an executor's directories with Spark's own client, and this driver's secret."""
         from py4j.protocol import Py4JJavaError
 
-        context = self.spark.sparkContext
-        network, gateway = context._jvm.org.apache.spark.network, context._gateway
+        gateway = self.gateway
+        network = gateway.jvm.org.apache.spark.network
         conf = network.util.TransportConf(
             "shuffle", network.util.MapConfigProvider.EMPTY
         )
         secrets = network.sasl.ShuffleSecretManager()
-        secrets.registerApp(claimed_id, self.secret())
+        secrets.registerApp(claimed_id, self.own_secret)
         bootstrap = network.crypto.AuthClientBootstrap(conf, claimed_id, secrets)
         transport = network.TransportContext(conf, network.server.NoOpRpcHandler())
         factory = transport.createClientFactory([bootstrap])
-        executors = gateway.new_array(context._jvm.String, 1)
+        executors = gateway.new_array(gateway.jvm.String, 1)
         executors[0] = exec_id
         request = network.shuffle.protocol.GetLocalDirsForExecutors(app_id, executors)
         try:
@@ -81,13 +83,20 @@ def call(method: str, *args: object) -> object:
 
 
 def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
-    node, port = cluster.nodes[0], cluster.shuffle_port
+    node, port = cluster.nodes[0], SHUFFLE_PORT
 
     def on_both(method: str, *args: object) -> list[object]:
         calls = [driver.submit(call, method, *args) for driver in drivers]
         return [done.result() for done in calls]
 
-    apps = list(map(str, on_both("start", cluster.settings, cluster.work)))
+    def start(driver: int, settings: dict[str, str]) -> str:
+        settings = cluster.settings | settings
+        return str(
+            drivers[driver].submit(call, "start", settings, cluster.work).result()
+        )
+
+    # The first leaves each node room for one of the second's executors.
+    apps = [start(0, {}), start(1, {"spark.executor.memoryOverhead": "2560m"})]
     for metrics in (each.metrics() for each in cluster.nodes):
         check("a node has an executor of each", metrics["registered_executors"] == 2)
         check("it served their blocks", metrics["blocks_total"] > 0)
@@ -96,7 +105,7 @@ def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
 
     def look_up(driver: int, claimed_id: str, app_id: str) -> str:
         request = (claimed_id, app_id, known[app_id]["executors"][0])
-        asked = drivers[driver].submit(call, "look_up", node.host, port, *request)
+        asked = drivers[driver].submit(call, "look_up", node.host.name, port, *request)
         return str(asked.result())
 
     for driver, (own, other) in enumerate([apps, apps[::-1]]):
@@ -111,7 +120,9 @@ def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
     reading = drivers[0].submit(call, "read", "after the child was killed")
     wait_until(
         "a fetch has reached the frozen child",
-        lambda: any(unread for unread, _ in tcp_queues(f"src {node.host}:{port}")),
+        lambda: any(
+            unread for unread, _ in tcp_queues(f"sport {port}", node.host.inside)
+        ),
     )
     os.kill(child, signal.SIGKILL)
     reading.result()
@@ -120,23 +131,23 @@ def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
 
     node.kill()
     wait_until("a killed NodeManager's child exits", lambda: not node.service_pid())
-    # This one repeats no call for the running containers, so the store is all that is left.
     node.start()
     on_both("read", "after the NodeManager was restarted")
     check("the new child served blocks", node.metrics()["blocks_total"] > 0)
 
-    node.stop_application(apps[0])
+    drivers[0].submit(call, "stop").result()
     wait_until(
         "a stopped application is forgotten",
         lambda: node.metrics()["registered_executors"] == 1,
     )
     check("so is its secret", REFUSED in look_up(0, apps[0], apps[0]))
     drivers[1].submit(call, "read", "after the other application stopped").result()
-    on_both("stop")
+    drivers[1].submit(call, "stop").result()
 
 
 def main() -> None:
     args = arguments(__doc__)
+    prepare(args.flintwire, args.spark)
     spawn = multiprocessing.get_context("spawn")
     with yarn_cluster(args.flintwire, args.spark) as cluster:
         try:

@@ -47,6 +47,9 @@ pub(crate) enum Args {
         #[arg(long)]
         delete_files: bool,
     },
+    /// For the YARN plug-in: print the rows of Spark's recovery stores, secrets included
+    #[command(hide = true)]
+    SparkRows(State),
 }
 
 #[derive(clap::Args)]
@@ -87,6 +90,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 })?;
             }
             Ok(())
+        }
+        Args::SparkRows(state) => {
+            let rows = Admin::new(state.state_dir).spark_rows()?;
+            (rows.iter()).try_for_each(|(key, value)| output::line(format_args!("{key}\t{value}")))
         }
         Args::Remove {
             app_id,

@@ -5,9 +5,10 @@ use anyhow::{Context, Result, ensure};
 use flintwire_protocol::rpc::RpcAddress;
 use flintwire_shuffle::{ServiceConfig, ShuffleService};
 use flintwire_tokio::{Config, Module, SparkConf, Transport};
+use futures::future::OptionFuture;
 
 use super::http;
-use super::supervised::Parent;
+use super::supervised::{self, Parent};
 use crate::address::{self, ListenAddress};
 use crate::settings::Settings;
 use crate::{listen, output};
@@ -64,23 +65,19 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let service = ShuffleService::start(&transport, address, config).await?;
     let signals = listen::announce(service.local_addr())?;
     if let Some(parent) = &mut parent {
-        parent.obey(service.admin(), args.per_app_secrets)?;
+        parent.obey(&service, args.per_app_secrets)?;
     }
     let serving = listen::drain_on_signal(signals, service.shutdown(listen::GRACE));
-    match http {
-        None => serving.await,
-        Some(listener) => {
-            output::line(format_args!(
-                "health and metrics on http://{}",
-                listener.local_addr()?
-            ))?;
-            tokio::select! {
-                () = serving => {}
-                () = http::serve(listener, &service) => {}
-            }
-        }
+    if let Some(listener) = &http {
+        let address = listener.local_addr()?;
+        output::line(format_args!("health and metrics on http://{address}"))?;
     }
-    Ok(())
+    let answering = OptionFuture::from(http.map(|listener| http::serve(listener, &service)));
+    tokio::select! {
+        () = serving => Ok(()),
+        Some(()) = answering => Ok(()),
+        failure = supervised::report_metrics(&service), if args.supervised => failure,
+    }
 }
 
 fn listen_address(flag: &ListenAddress, conf: &SparkConf) -> Result<RpcAddress> {

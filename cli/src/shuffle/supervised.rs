@@ -3,17 +3,20 @@
 //! Each line of standard input is a JSON object: first a [`Greeting`], then [`Command`]s. Each gets
 //! one line of standard output, `ok` or `error: REASON`; the greeting's comes once the service
 //! listens. The end of the input stops the service, so it cannot outlive its parent.
+//!
+//! Every five seconds the service also writes `metrics NAME=VALUE ...`, which shows that it is alive.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io, mem, thread};
 
 use anyhow::{Context, Result, anyhow};
 use flintwire_protocol::Printable;
-use flintwire_shuffle::{Admin, AppConfig, ServiceConfig};
+use flintwire_shuffle::{Admin, AppConfig, ServiceConfig, ShuffleService, Takeover};
 use flintwire_tokio::SparkConf;
 use rustix::process::{Signal, getpid, kill_process};
 use serde::Deserialize;
@@ -29,6 +32,7 @@ pub(super) struct Parent {
     /// Serves the parent's next child, but nobody once the parent has gone.
     temporary_state: Option<PathBuf>,
     running: Vec<Command>,
+    spark_stores: Option<SparkStores>,
 }
 
 impl Parent {
@@ -57,15 +61,24 @@ impl Parent {
             has_gone,
             temporary_state: greeting.temporary_state.then(|| state_dir.into()),
             running: greeting.running,
+            spark_stores: greeting.spark_stores,
         })
     }
 
-    /// Adds the applications that are running, whose executors must not find their secrets missing.
+    /// Adds the applications that are running, whose executors must not find their secrets missing,
+    /// and those of Spark's own service.
     pub(super) fn add_running(
         &mut self,
         mut config: ServiceConfig,
         needs_secrets: bool,
     ) -> ServiceConfig {
+        if let Some(stores) = self.spark_stores.take() {
+            let takeover = Takeover::new(stores.rows, stores.running);
+            config = config.take_over(match stores.complete_at {
+                Some(millis) => takeover.complete_at(UNIX_EPOCH + Duration::from_millis(millis)),
+                None => takeover,
+            });
+        }
         for command in mem::take(&mut self.running) {
             // The parent has been told, or will be, why an application cannot be added.
             if let Command::Add(app) = command
@@ -78,10 +91,16 @@ impl Parent {
     }
 
     /// Answers the greeting, and carries out commands from now on.
-    pub(super) fn obey(&mut self, admin: Admin, needs_secrets: bool) -> Result<()> {
+    pub(super) fn obey(&mut self, service: &ShuffleService, needs_secrets: bool) -> Result<()> {
+        let admin = service.admin();
         let lines = self.lines.take().into_iter().flatten();
         let is_temporary = self.temporary_state.is_some();
-        output::line("ok")?;
+        // After `ok` the parent deletes the stores that were taken over.
+        output::line(
+            service
+                .problem()
+                .map_or("ok".into(), |it| format!("error: {it}")),
+        )?;
         spawn("parent-commands", move || {
             for line in lines {
                 let done = parse(&line)
@@ -95,6 +114,28 @@ impl Parent {
                 };
             }
         })
+    }
+}
+
+/// Never returns, unless it cannot start.
+pub(super) async fn report_metrics(service: &ShuffleService) -> Result<()> {
+    // A parent that stops reading must not stop the service.
+    let (sender, reports) = mpsc::sync_channel::<String>(1);
+    spawn("parent-metrics", move || {
+        drop(reports.into_iter().try_for_each(output::line))
+    })?;
+    loop {
+        let page = service.metrics();
+        let samples = page
+            .lines()
+            .filter_map(|line| line.strip_prefix("flintwire_shuffle_"));
+        // Other labels hold users' text.
+        let plain =
+            samples.filter(|sample| !sample.contains('{') || sample.contains("_bucket{le="));
+        let pairs = plain.map(|sample| format!(" {}", sample.replace(' ', "=")));
+        let _ = sender.try_send(format!("metrics{}", String::from_iter(pairs)));
+        // On a task of its own, so that a report also shows that the event loop is running.
+        tokio::spawn(tokio::time::sleep(Duration::from_secs(5))).await?;
     }
 }
 
@@ -115,6 +156,16 @@ struct Greeting {
     conf: BTreeMap<String, String>,
     temporary_state: bool,
     running: Vec<Command>,
+    spark_stores: Option<SparkStores>,
+}
+
+/// The arguments of a [`Takeover`].
+#[derive(Deserialize)]
+struct SparkStores {
+    rows: Vec<(String, String)>,
+    running: BTreeMap<String, Vec<PathBuf>>,
+    /// In milliseconds since 1970.
+    complete_at: Option<u64>,
 }
 
 #[derive(Deserialize)]

@@ -99,6 +99,17 @@ fn a_line_that_is_not_understood_is_refused_without_being_quoted() {
     assert_failure(&run_with_input(&args, b"[]\n"), 1, "same release");
 }
 
+#[test]
+fn the_child_reports_its_metrics_unasked() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut service = Supervised::start(dir.path(), false, false);
+    let report = service.output.next().unwrap().unwrap();
+    let samples = Vec::from_iter(report.strip_prefix("metrics ").unwrap().split(' '));
+    assert!(samples.contains(&"blocks_total=0"), "{report}");
+    assert!(samples.contains(&r#"open_latency_seconds_bucket{le="+Inf"}=0"#));
+    service.end();
+}
+
 struct Supervised {
     child: Child,
     output: Lines<BufReader<ChildStdout>>,
@@ -137,7 +148,7 @@ impl Supervised {
     fn ask(&mut self, line: Value) -> String {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
         let mut lines = self.output.by_ref().map(Result::unwrap);
-        lines.find(|line| !line.starts_with("listening")).unwrap()
+        (lines.find(|line| line == "ok" || line.starts_with("error: "))).unwrap()
     }
 
     /// Closes the child's input, and expects a clean exit.

@@ -24,6 +24,7 @@ const OWN_KEYS: &[&str] = &[
     "spark.flintwire.yarn.bindHost",
     "spark.flintwire.yarn.http",
     "spark.flintwire.yarn.program",
+    "spark.flintwire.yarn.unhealthyAfter",
 ];
 
 /// Spark's keys that turn a safeguard on. A slip in one of them would leave the safeguard off.

@@ -21,9 +21,12 @@ use flintwire_runtime::{DiskJob, JobOutcome};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tracing::{error, warn};
 
+use crate::paths::OpenDirs;
+
 #[derive(Debug)]
 pub(crate) struct Disk {
     name: PathBuf,
+    pub(crate) open_dirs: OpenDirs,
     state: Mutex<DiskState>,
     job_ready: Condvar,
     /// A copy of the scheduler's view, since every cached block asks for it.
@@ -59,6 +62,7 @@ impl Disk {
         };
         Arc::new(Self {
             name,
+            open_dirs: OpenDirs::new(),
             state: Mutex::new(state),
             job_ready: Condvar::new(),
             is_working: AtomicBool::new(true),

@@ -11,7 +11,6 @@ use flintwire_runtime::{Body, DiskJob, Failure, ReadQueue, is_shortage};
 use rustix::io::Errno;
 
 use super::AppQueue;
-use crate::paths::nofollow;
 
 /// A regular file, and how it was when it was opened. It may be dropped anywhere: its disk closes it.
 #[derive(Debug)]
@@ -45,7 +44,7 @@ impl AppQueue {
 
     /// Opens a file, from a job on this disk.
     pub(crate) fn open_blocking(self, path: PathBuf) -> Result<OpenFile, Failure> {
-        let opened = nofollow::open(&path).and_then(|file| match file.metadata()? {
+        let opened = (self.disk.open_dirs.open(&path)).and_then(|file| match file.metadata()? {
             metadata if metadata.is_file() => Ok((file, Stamp::of(&metadata))),
             _ => Err(io::Error::other("it is not a regular file")),
         });

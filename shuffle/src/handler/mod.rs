@@ -315,7 +315,11 @@ impl<S: BlockStore> Handler for BlockHandler<S> {
         self.metrics.active_connections.inc();
     }
 
-    fn disconnected(&self, _: &Client, _: &ConnectionError) {
+    fn disconnected(&self, _: &Client, cause: &ConnectionError) {
+        use ConnectionError::{Idle, LocallyClosed, PeerClosed};
+        if !matches!(cause, PeerClosed | LocallyClosed | Idle) {
+            self.metrics.connection_errors.inc();
+        }
         self.metrics.active_connections.dec();
     }
 }

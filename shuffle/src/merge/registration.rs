@@ -1,6 +1,5 @@
 //! Keeps the merger's applications in step with the registry's.
 
-use std::fs;
 use std::path::Path;
 
 use flintwire_protocol::blocks::merge::{FinalizedShuffles, Merger};
@@ -12,7 +11,7 @@ use tracing::{info, warn};
 use super::{MergeDirs, MergeStore};
 use crate::Registration;
 use crate::paths::RegisteredDirs;
-use crate::registry::{MergeRecord, Registry};
+use crate::registry::{MergeRecord, Registry, boot_id};
 
 impl MergeStore {
     /// The record of the executor's attempt, if it asks for merging and is the first of that attempt.
@@ -89,10 +88,6 @@ fn merge_dirs(record: &MergeRecord) -> Result<MergeDirs, Failure> {
         dirs: RegisteredDirs::new(record.dirs.clone(), record.sub_dirs)?,
         may_have_lost_writes: record.boot_id.is_some() && record.boot_id != boot_id(),
     })
-}
-
-fn boot_id() -> Option<String> {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
 /// What an executor's registration says about merging.

@@ -22,21 +22,26 @@ const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY).union(OFlags::PATH
 #[cfg(not(target_os = "linux"))]
 const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY);
 
-/// Blocks on the disk.
-pub(crate) fn open(path: &Path) -> io::Result<File> {
-    open_in_one_call(path).map_or_else(|| open_with(path, OFlags::RDONLY), Ok)
-}
-
+/// Opens for reading. `None` if the kernel, or a sandbox, does not know the call. Blocks on the disk.
 #[cfg(target_os = "linux")]
-fn open_in_one_call(path: &Path) -> Option<File> {
+pub(super) fn open_in_one_call(path: &Path) -> Option<io::Result<File>> {
     use rustix::fs::{ResolveFlags, openat2};
-    let opened = openat2(CWD, path, READ, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-    opened.ok().map(File::from)
+    match openat2(CWD, path, READ, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Err(Errno::NOSYS | Errno::PERM) => None,
+        opened => Some(opened.map(File::from).map_err(Into::into)),
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn open_in_one_call(_path: &Path) -> Option<File> {
+pub(super) fn open_in_one_call(_path: &Path) -> Option<io::Result<File>> {
     None
+}
+
+/// Opens `folder/file` below `dir` for reading. Blocks on the disk.
+pub(super) fn open_below(dir: &OwnedFd, path: &Path) -> io::Result<File> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
+    let folder = openat(dir, folder, PASS | OFlags::NOFOLLOW, Mode::empty())?;
+    Ok(openat(folder, name, READ | OFlags::NOFOLLOW, Mode::empty())?.into())
 }
 
 /// A file that this creates is private to the service. Blocks on the disk.

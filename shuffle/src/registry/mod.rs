@@ -8,8 +8,10 @@ mod admission;
 mod database;
 mod records;
 mod saving;
+mod spark_rows;
 mod state_dir;
 mod tables;
+mod takeover;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,10 +23,11 @@ use flintwire_runtime::{ConnectionId, Failure};
 use parking_lot::RwLock;
 use tracing::info;
 
-pub(crate) use self::records::{Enrolment, MergeRecord, SecretText, millis, time_at};
+pub(crate) use self::records::{Enrolment, MergeRecord, SecretText, boot_id, millis, time_at};
 use self::saving::Store;
 pub(crate) use self::state_dir::{StateDir, is_disk_fault};
 pub(crate) use self::tables::{App, Executor, Tables};
+pub use self::takeover::Takeover;
 use crate::disks::Disks;
 use crate::paths::{RegisteredDir, RegisteredDirs};
 use crate::{ExecutorId, Registration};
@@ -146,7 +149,7 @@ impl Registry {
         let app_id = registration.executor.app_id();
         // It may have been removed since it authenticated.
         let secret = tables.app(app_id).and_then(|app| app.record.secret());
-        if self.rules.per_app_secrets && secret.is_none() {
+        if self.rules.per_app_secrets && registration.authenticated && secret.is_none() {
             return Err(unknown_application(app_id));
         }
         // A file lies exactly two steps below its directory, so a parent or a child of a directory

@@ -105,6 +105,10 @@ impl fmt::Debug for SecretText {
     }
 }
 
+pub(crate) fn boot_id() -> Option<String> {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
 pub(crate) fn millis(time: SystemTime) -> u64 {
     let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
     since_1970.map_or(0, |since| since.as_millis() as u64)

@@ -46,7 +46,7 @@ pub(crate) struct App {
     pub(crate) memory: Lease,
     /// Ahead of the record's, since it moves with every block.
     last_used: AtomicU64,
-    is_stored: bool,
+    pub(super) is_stored: bool,
 }
 
 /// One registration.

@@ -83,6 +83,12 @@ impl Admin {
         })
     }
 
+    /// The keys and values with which Spark's own service could go on from the store, **secrets
+    /// included**. See [`Takeover`](crate::Takeover).
+    pub fn spark_rows(&self) -> Result<Vec<(String, String)>, ServiceError> {
+        self.ask(Request::SparkRows)
+    }
+
     fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, ServiceError> {
         let answer = match &self.0 {
             Target::StateDir(state_dir) => ask_in(state_dir, request)?,

@@ -6,7 +6,7 @@ use flintwire_runtime::{ConfError, SparkConf};
 
 use crate::ServiceError;
 use crate::registry::Rules;
-use crate::{AppConfig, MergeConfig, merge};
+use crate::{AppConfig, MergeConfig, Takeover, merge};
 
 /// The settings of a [`ShuffleService`](crate::ShuffleService), besides those of its transport.
 ///
@@ -22,6 +22,7 @@ pub struct ServiceConfig {
     pub(super) roots: Vec<PathBuf>,
     pub(super) rules: Rules,
     pub(super) applications: Vec<(String, AppConfig)>,
+    pub(super) takeover: Option<Takeover>,
     pub(super) disks: SchedulerConfig,
     pub(super) retention: Option<Duration>,
     pub(super) retention_dry_run: bool,
@@ -47,6 +48,7 @@ impl ServiceConfig {
                 per_app_secrets: false,
             },
             applications: Vec::new(),
+            takeover: None,
             disks: SchedulerConfig::default(),
             retention: None,
             retention_dry_run: false,
@@ -126,6 +128,14 @@ impl ServiceConfig {
         self
     }
 
+    /// Takes over the executors, secrets and finalized merges of Spark's own service, before the
+    /// service listens. They are in its store unless it then has a [problem](crate::ShuffleService::problem).
+    #[must_use]
+    pub fn take_over(mut self, takeover: Takeover) -> Self {
+        self.takeover = Some(takeover);
+        self
+    }
+
     pub(super) fn check_secrets(&self) -> Result<(), ServiceError> {
         match self
             .applications
@@ -135,7 +145,7 @@ impl ServiceConfig {
             Some((app_id, _)) if !self.rules.per_app_secrets => {
                 Err(ServiceError::Refused(format!(
                     "application {app_id:?} has a secret, which this service would not ask for: \
-                 turn on per_app_secrets"
+                     turn on per_app_secrets"
                 )))
             }
             _ => Ok(()),

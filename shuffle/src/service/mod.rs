@@ -81,6 +81,11 @@ impl ShuffleService {
         let budget = Descriptors::of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let max_connections = budget.connections.min(config.max_connections);
         let registry = open_registry(transport, &config).await?;
+        if let Some(takeover) = &config.takeover {
+            registry.take_over(transport, takeover).await;
+            // A failure is the service's problem until the upkeep has saved.
+            let _ = registry.save().await;
+        }
         let mut transport = with_service_limits(transport, max_connections);
         if config.rules.per_app_secrets {
             transport = with_secrets_of(&transport, &registry)?;

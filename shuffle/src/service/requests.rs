@@ -20,6 +20,7 @@ pub(super) enum Request {
     Add(String, Enrolment),
     Describe { with_disk_use: bool },
     End { app_id: String, delete_files: bool },
+    SparkRows,
 }
 
 pub(super) type Answer = Result<Value, RequestError>;
@@ -47,7 +48,7 @@ impl Request {
         match *self {
             Self::Describe { with_disk_use } => with_disk_use,
             Self::End { delete_files, .. } => delete_files,
-            Self::Add(..) => false,
+            Self::Add(..) | Self::SparkRows => false,
         }
     }
 }
@@ -93,6 +94,7 @@ impl AdminRequests {
             Request::Describe { with_disk_use } => {
                 return Ok(json!(self.cleaner.describe(with_disk_use).await));
             }
+            Request::SparkRows => return Ok(json!(self.cleaner.registry.spark_rows())),
             Request::Add(app_id, enrolment) => {
                 json!(
                     self.add(&app_id, enrolment)

@@ -18,7 +18,7 @@ on_each_adapter!(
     a_fetch_counts_as_a_use_across_a_restart,
 );
 
-fn with_secret(adapter: Adapter, secret: &str, is_aes: bool) -> Transport {
+pub(crate) fn with_secret(adapter: Adapter, secret: &str, is_aes: bool) -> Transport {
     let conf = SparkConf::from_iter([
         ("spark.authenticate", "true"),
         ("spark.authenticate.secret", secret),

@@ -8,6 +8,8 @@ on_each_spark!(
     executor_pod_template,
     job_on_several_hosts,
     jobs_on_yarn,
+    second_attempt_on_yarn,
+    switching_services_on_yarn,
     yarn_plugin_alone
 );
 
@@ -24,6 +26,14 @@ fn job_on_several_hosts(spark: Spark) {
 
 fn jobs_on_yarn(spark: Spark) {
     passes("yarn_job.py", spark);
+}
+
+fn second_attempt_on_yarn(spark: Spark) {
+    passes("yarn_attempts_job.py", spark);
+}
+
+fn switching_services_on_yarn(spark: Spark) {
+    passes("yarn_takeover.py", spark);
 }
 
 fn yarn_plugin_alone(spark: Spark) {

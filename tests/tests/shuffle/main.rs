@@ -12,3 +12,4 @@ mod merging;
 mod recovery;
 mod serving;
 mod support;
+mod takeover;

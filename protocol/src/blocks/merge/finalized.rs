@@ -1,4 +1,4 @@
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 
 use super::ShuffleMergeId;
 use crate::blocks::{Bitmap, BlockDecodeError};
@@ -46,6 +46,12 @@ impl FinalizedShuffles {
         let bits = bits.map(|bitmap| u32::from(bitmap.contains(shuffle_id.cast_unsigned())));
         let stored = bits.fold(0, |stored, bit| stored << 1 | bit);
         stored.checked_sub(1)?.try_into().ok()
+    }
+
+    /// Each shuffle with its merge id, in ascending order.
+    pub fn iter(&self) -> impl Iterator<Item = ShuffleMergeId> {
+        let shuffle_ids = self.bits.iter().union().into_iter().map(u32::cast_signed);
+        shuffle_ids.filter_map(|id| Some(ShuffleMergeId::new(id, self.get(id)?)))
     }
 
     /// Sets the merge id of a shuffle. A merge id of -1 clears it.

@@ -6,7 +6,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
-import java.util.stream.Collectors;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -27,18 +26,9 @@ final class Commands {
   /** The line that adds each application which has not stopped. */
   private final Map<String, String> running = new HashMap<>();
 
-  /**
-   * The first line that each child reads. It repeats the running applications, since the store may
-   * lack their secrets.
-   */
-  synchronized String greeting(Map<String, String> sparkKeys, boolean isStateTemporary) {
-    String conf =
-        sparkKeys.entrySet().stream()
-            .map(entry -> quote(entry.getKey()) + ":" + quote(entry.getValue()))
-            .collect(Collectors.joining(","));
-    return String.format(
-        "{\"conf\":{%s},\"temporary_state\":%s,\"running\":[%s]}",
-        conf, isStateTemporary, String.join(",", running.values()));
+  /** For a new child, whose store may lack their secrets, as a JSON array. */
+  synchronized String runningApplications() {
+    return Json.array(running.values(), line -> line);
   }
 
   /**
@@ -49,10 +39,8 @@ final class Commands {
   synchronized void add(String appId, String serviceData, List<String> dirs) {
     String line =
         String.format(
-            "{\"add\":{\"app_id\":%s,\"service_data\":%s,\"dirs\":[%s]}}",
-            quote(appId),
-            quote(serviceData),
-            dirs.stream().map(Commands::quote).collect(Collectors.joining(",")));
+            "{\"add\":{\"app_id\":%s,\"service_data\":%s,\"dirs\":%s}}",
+            Json.string(appId), Json.string(serviceData), Json.array(dirs, Json::string));
     boolean isNew = !line.equals(running.put(appId, line));
     queue(appId, line);
     if (isNew && !awaitUnlessOverdue(() -> !unanswered.containsKey(appId))) {
@@ -62,7 +50,7 @@ final class Commands {
 
   synchronized void remove(String appId) {
     running.remove(appId);
-    queue(appId, "{\"remove\":{\"app_id\":" + quote(appId) + "}}");
+    queue(appId, "{\"remove\":{\"app_id\":" + Json.string(appId) + "}}");
   }
 
   /** Waits for a command, and leaves it queued. */
@@ -107,16 +95,6 @@ final class Commands {
       Thread.currentThread().interrupt();
       return false;
     }
-  }
-
-  /** A JSON string. Hadoop's API has no JSON writer that is the same in every release. */
-  private static String quote(String text) {
-    StringBuilder json = new StringBuilder("\"");
-    for (char c : text.toCharArray()) {
-      boolean isPlain = c >= ' ' && c != '"' && c != '\\';
-      json.append(isPlain ? String.valueOf(c) : String.format("\\u%04x", (int) c));
-    }
-    return json.append('"').toString();
   }
 
   static final class Command {

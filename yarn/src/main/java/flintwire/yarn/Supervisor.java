@@ -1,9 +1,7 @@
 package flintwire.yarn;
 
 import java.io.IOException;
-import java.util.List;
 import java.util.concurrent.TimeUnit;
-import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -22,23 +20,20 @@ final class Supervisor {
   /** A child that ran this long was no part of a series of failures. */
   private static final long STEADY_NANOS = TimeUnit.MINUTES.toNanos(1);
 
-  private final List<String> commandLine;
-  private final Supplier<String> greeting;
-  private final Commands commands;
+  private final Launcher launcher;
   private final Thread thread = Child.daemon("supervisor", this::keepRunning);
 
   private boolean hasListened;
   private String lastFailure = "it is still starting";
+  /** Null while a child listens. */
+  private Long downSince = System.nanoTime();
 
-  Supervisor(List<String> commandLine, Supplier<String> greeting, Commands commands) {
-    this.commandLine = commandLine;
-    this.greeting = greeting;
-    this.commands = commands;
+  Supervisor(Launcher launcher) {
+    this.launcher = launcher;
   }
 
   /** Returns once a child listens. If none does in time this throws, but the attempts go on. */
   synchronized void start(long timeoutMillis) throws IOException, InterruptedException {
-    LOG.info("Starting {}", commandLine);
     thread.start();
     long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(timeoutMillis);
     while (!hasListened) {
@@ -52,9 +47,15 @@ final class Supervisor {
 
   /** Returns once the child has exited, and so has freed its port and its store. */
   void stop() throws InterruptedException {
-    commands.awaitAnswers();
     thread.interrupt();
     thread.join();
+  }
+
+  /** Why no child has been listening for that long, or null if one has. */
+  synchronized String outage(long minMillis) {
+    long minNanos = TimeUnit.MILLISECONDS.toNanos(minMillis);
+    boolean isLong = downSince != null && System.nanoTime() - downSince >= minNanos;
+    return isLong ? lastFailure : null;
   }
 
   private void keepRunning() {
@@ -78,21 +79,21 @@ final class Supervisor {
 
   /** Returns why the child is no longer running. */
   private String runChild() throws InterruptedException {
-    Child child;
     try {
-      child = new Child(commandLine);
-    } catch (IOException e) {
-      return e.getMessage();
+      return launcher.runChild(this::noteListening);
+    } catch (IOException | RuntimeException e) {
+      return e.toString();
     }
-    return child.run(greeting.get(), commands, this::noteListening);
   }
 
   private synchronized void noteListening() {
     hasListened = true;
+    downSince = null;
     notifyAll();
   }
 
   private synchronized void noteFailure(String failure) {
     lastFailure = failure;
+    downSince = downSince == null ? (Long) System.nanoTime() : downSince;
   }
 }

@@ -2,15 +2,13 @@ package flintwire.yarn;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.io.File;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.nio.file.Files;
-import java.util.Map;
+import java.nio.file.Path;
+import java.util.concurrent.Executors;
+import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
-import java.util.function.Supplier;
 import org.apache.hadoop.conf.Configuration;
-import org.apache.hadoop.fs.FileUtil;
 import org.apache.hadoop.yarn.server.api.ApplicationInitializationContext;
 import org.apache.hadoop.yarn.server.api.ApplicationTerminationContext;
 import org.apache.hadoop.yarn.server.api.AuxiliaryService;
@@ -22,19 +20,24 @@ import org.slf4j.LoggerFactory;
  * as a child of the NodeManager, and tells it of applications. No block passes through the JVM.
  */
 public final class FlintwireShuffleService extends AuxiliaryService {
+  static final String NAME = "spark_shuffle";
+
   private static final Logger LOG = LoggerFactory.getLogger(FlintwireShuffleService.class);
 
   /** Longer than the child of a NodeManager that was just killed can keep the store locked. */
   private static final long START_TIMEOUT_MILLIS = TimeUnit.SECONDS.toMillis(20);
 
   private final Commands commands = new Commands();
+  private final ScheduledExecutorService clock =
+      Executors.newSingleThreadScheduledExecutor(task -> Child.daemon("clock", task));
   private volatile Settings settings;
+  private volatile Metrics metrics;
+  private volatile NodeHealth health;
+  private volatile Launcher launcher;
   private volatile Supervisor supervisor;
-  /** Null if the NodeManager has recovery on. */
-  private volatile File temporaryStateDir;
 
   public FlintwireShuffleService() {
-    super("spark_shuffle");
+    super(NAME);
   }
 
   @Override
@@ -43,7 +46,7 @@ public final class FlintwireShuffleService extends AuxiliaryService {
     settings = new Settings(conf);
     try {
       startChild();
-    } catch (IOException | IllegalArgumentException e) {
+    } catch (IOException | RuntimeException e) {
       if (settings.stopOnFailure()) {
         throw e;
       }
@@ -53,18 +56,19 @@ public final class FlintwireShuffleService extends AuxiliaryService {
   }
 
   private void startChild() throws IOException, InterruptedException {
-    File stateDir;
-    if (getRecoveryPath() == null) {
-      // As in Spark's service, registrations then last as long as the NodeManager does. Secrets
-      // are kept out of it.
-      temporaryStateDir = Files.createTempDirectory("flintwire-").toFile();
-      stateDir = temporaryStateDir;
-    } else {
-      stateDir = new File(getRecoveryPath().toUri().getPath(), "flintwire");
-    }
-    Map<String, String> keys = settings.sparkKeys();
-    Supplier<String> greeting = () -> commands.greeting(keys, temporaryStateDir != null);
-    supervisor = new Supervisor(settings.commandLine(stateDir), greeting, commands);
+    Path recoveryDir =
+        getRecoveryPath() == null ? null : Settings.localPath(getRecoveryPath().toString());
+    long unhealthyAfter = settings.unhealthyAfterMillis();
+    metrics = new Metrics(settings.metricsNamespace());
+    health = new NodeHealth();
+    launcher = new Launcher(settings, recoveryDir, commands, metrics);
+    supervisor = new Supervisor(launcher);
+    Runnable tick =
+        () -> {
+          metrics.tick();
+          health.report(unhealthyAfter > 0 ? supervisor.outage(unhealthyAfter) : null);
+        };
+    clock.scheduleAtFixedRate(tick, Metrics.TICK_SECONDS, Metrics.TICK_SECONDS, TimeUnit.SECONDS);
     supervisor.start(START_TIMEOUT_MILLIS);
   }
 
@@ -91,12 +95,13 @@ public final class FlintwireShuffleService extends AuxiliaryService {
 
   @Override
   protected void serviceStop() throws Exception {
+    clock.shutdown();
     if (supervisor != null) {
+      commands.awaitAnswers();
       supervisor.stop();
-    }
-    // A child deletes it too, but none may have been running.
-    if (temporaryStateDir != null) {
-      FileUtil.fullyDelete(temporaryStateDir);
+      launcher.cleanUp();
+      health.close();
+      metrics.close();
     }
     super.serviceStop();
   }

@@ -1,13 +1,15 @@
 //! How the applications of a node share its disks and its memory.
 //!
 //! A [`Scheduler`] says which job a disk runs next, and notices when the disk hangs. A [`Budget`]
-//! gives each application a share of a limit. Each disk has its own scheduler, so a disk that hangs
+//! gives each application a share of a limit, and [`Neighbours`] saves seeks. Each disk has its own scheduler, so a disk that hangs
 //! holds its own threads and its own queue, and nothing else.
 
 mod budget;
+mod neighbours;
 mod queue;
 mod scheduler;
 
 pub use budget::{Budget, Lease, Share};
+pub use neighbours::{BlockRead, Neighbours};
 pub use queue::JobKind;
 pub use scheduler::{DiskError, DiskStatus, JobId, Scheduler, SchedulerConfig};

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
 use flintwire_protocol::disks::{
-    DiskError, DiskStatus, JobId, JobKind, Scheduler, SchedulerConfig,
+    DiskError, DiskStatus, JobId, JobKind, Neighbours, Scheduler, SchedulerConfig,
 };
 use flintwire_runtime::{DiskJob, JobOutcome};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -27,6 +27,7 @@ use crate::paths::OpenDirs;
 pub(crate) struct Disk {
     name: PathBuf,
     pub(crate) open_dirs: OpenDirs,
+    pub(super) neighbours: Mutex<Neighbours>,
     state: Mutex<DiskState>,
     job_ready: Condvar,
     /// A copy of the scheduler's view, since every cached block asks for it.
@@ -63,6 +64,7 @@ impl Disk {
         Arc::new(Self {
             name,
             open_dirs: OpenDirs::new(),
+            neighbours: Mutex::default(),
             state: Mutex::new(state),
             job_ready: Condvar::new(),
             is_working: AtomicBool::new(true),
@@ -113,6 +115,7 @@ impl Disk {
         let was_hung = mem::replace(&mut state.was_hung, is_hung);
         self.dispatch(&mut state, now);
         drop(state);
+        self.neighbours.lock().handle_tick(now);
         match (was_hung, is_hung) {
             (false, true) => error!(disk = ?self.name, "a disk is not answering"),
             (true, false) => warn!(disk = ?self.name, "a disk is answering again"),

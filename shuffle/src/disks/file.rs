@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use flintwire_protocol::disks::JobKind;
+use flintwire_protocol::disks::{BlockRead, JobKind};
 use flintwire_runtime::{Body, DiskJob, Failure, ReadQueue, is_shortage};
 use rustix::io::Errno;
 
@@ -91,6 +91,24 @@ impl OpenFile {
         Ok(body)
     }
 
+    /// Calls `read_block`, after asking the kernel for any neighbours that should come along.
+    /// Blocks on the disk.
+    pub(crate) fn with_neighbours<T>(
+        &self,
+        block: &BlockRead<'_>,
+        read_block: impl FnOnce() -> T,
+    ) -> T {
+        let neighbours = &self.queue().disk.neighbours;
+        let window = neighbours.lock().plan(block, Instant::now());
+        let started = Instant::now();
+        if let Some(window) = window {
+            start_reading(self.file(), window);
+        }
+        let (outcome, now) = (read_block(), Instant::now());
+        neighbours.lock().handle_done(block, started, now);
+        outcome
+    }
+
     /// Blocks on the disk.
     pub(crate) fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), Failure> {
         (self.file().read_exact_at(buffer, offset)).map_err(|error| self.read_failure(error))
@@ -133,6 +151,17 @@ impl ReadQueue for FileQueue {
         self.is_local && self.queue.disk.is_working()
     }
 }
+
+/// Has the kernel bring `bytes` into the page cache with one request. An error is left for a read
+/// to find.
+#[cfg(target_os = "linux")]
+fn start_reading(file: &File, bytes: Range<u64>) {
+    let len = (bytes.end - bytes.start).try_into().ok();
+    let _ = rustix::fs::fadvise(file, bytes.start, len, rustix::fs::Advice::WillNeed);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_reading(_file: &File, _bytes: Range<u64>) {}
 
 pub(crate) fn io_failure(verb: &str, path: &Path, error: &io::Error) -> Failure {
     let text = |cause: &dyn std::fmt::Display| {

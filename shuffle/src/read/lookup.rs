@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use flintwire_protocol::disks::JobKind;
+use flintwire_protocol::disks::{BlockRead, JobKind};
 use flintwire_runtime::{Body, Bytes, Failure, JobOutcome, Transport, is_shortage};
 use quick_cache::sync::Cache;
 
@@ -117,7 +117,11 @@ impl Lookup {
                     let mut body = files.data.body(bytes.clone())?;
                     if !(matches!(access, Access::PageCache) && body.try_preload()) {
                         access.reach(files.data.queue())?;
-                        (body.preload()).map_err(|error| files.data.read_failure(error))?;
+                        let outcome = match self.as_block_read(bytes.clone()) {
+                            Some(read) => files.data.with_neighbours(&read, || body.preload()),
+                            None => body.preload(),
+                        };
+                        outcome.map_err(|error| files.data.read_failure(error))?;
                     }
                     return Ok(self.found(body, Some(files.clone())));
                 }
@@ -219,6 +223,22 @@ impl Lookup {
             sources.close_files();
         }
         Ok(file?)
+    }
+
+    /// `None` for a block that is a whole file.
+    fn as_block_read(&self, bytes: Range<u64>) -> Option<BlockRead<'_>> {
+        let (map, reduce_id) = match self.block {
+            BlockId::Shuffle { map, reduce_id } => (map, reduce_id),
+            BlockId::ShuffleBatch { map, start, .. } => (map, start),
+            _ => return None,
+        };
+        Some(BlockRead {
+            app_id: &self.executor.app_id,
+            shuffle_id: map.shuffle_id,
+            map_id: map.map_id,
+            reduce_id,
+            bytes,
+        })
     }
 
     fn take_stage(&mut self) -> Stage {

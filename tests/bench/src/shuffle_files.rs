@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use flintwire_tests::noise;
 use flintwire_tokio::Bytes;
 use flintwire_tokio::protocol::blocks::{BlockMessage, DirLayout, MapOutputId};
+use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
 pub(crate) const APP: &str = "bench";
@@ -59,6 +60,13 @@ impl Shuffle {
         maps: 1500,
         partitions: 4,
         block_size: 32 << 10,
+    };
+    /// Written only by the rows that need it.
+    pub(crate) const WIDE: Self = Self {
+        id: 6,
+        maps: 40,
+        partitions: 256,
+        block_size: 8000,
     };
     const ALL: [Self; 5] = [
         Self::SMALL,
@@ -117,6 +125,17 @@ impl ShuffleFiles {
         }
         // Writing them back must not overlap with a measurement.
         Ok(rustix::fs::syncfs(fs::File::open(self.root())?)?)
+    }
+
+    /// Drops a shuffle's files from the page cache.
+    pub(crate) fn evict(&self, shuffle: Shuffle) -> Result<()> {
+        let dir = self.local_dir();
+        for map in 0..shuffle.maps {
+            for path in [shuffle.index_file(&dir, map), shuffle.data_file(&dir, map)] {
+                fadvise(fs::File::open(path)?, 0, None, Advice::DontNeed)?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn root(&self) -> &Path {

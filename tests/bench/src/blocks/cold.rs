@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use flintwire_shuffle::{BlockClient, ClientConfig, ShuffleIndex};
-use rustix::fs::{Advice, fadvise};
 
 use crate::Bench;
 use crate::contender::Contender::{self, Bare};
@@ -29,7 +28,10 @@ pub(super) fn run(bench: &mut Bench, name: &str, turns: Vec<Contender>) -> Resul
     let local_dir = bench.files.local_dir();
     for contender in turns {
         let time = match contender {
-            Bare => evict(&local_dir).and_then(|()| read_bare(&local_dir))?,
+            Bare => bench
+                .files
+                .evict(SHUFFLE)
+                .and_then(|()| read_bare(&local_dir))?,
             _ => fetch(bench, contender)?,
         };
         let rate = f64::from(SHUFFLE.maps) / time.as_secs_f64() / 1e3;
@@ -44,7 +46,7 @@ fn fetch(bench: &Bench, contender: Contender) -> Result<Duration> {
     let server = bench.start_server(contender, work)?;
     let load = (64, Shuffle::SCATTERED.block_size);
     bench.measure(contender, work, &server, load)?;
-    evict(&bench.files.local_dir())?;
+    bench.files.evict(SHUFFLE)?;
     as_client(server.address, work, async |peer| {
         let client = BlockClient::new(peer.transport(), APP, ClientConfig::default());
         let len = SHUFFLE.block_size;
@@ -77,16 +79,4 @@ fn read_bare(local_dir: &Path) -> Result<Duration> {
         (Vec::from_iter(readers).into_iter()).try_for_each(|reader| reader.join().unwrap())
     })?;
     Ok(start.elapsed())
-}
-
-fn evict(local_dir: &Path) -> Result<()> {
-    for map in 0..SHUFFLE.maps {
-        for path in [
-            SHUFFLE.index_file(local_dir, map),
-            SHUFFLE.data_file(local_dir, map),
-        ] {
-            fadvise(File::open(path)?, 0, None, Advice::DontNeed)?;
-        }
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod cold;
 mod mounts;
+mod seeks;
 
 use std::time::Duration;
 
@@ -44,7 +45,9 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     on_overlayfs(bench, "overlayfs, 4 KiB blocks", ScatteredBlocks, SMALL)?;
     on_overlayfs(bench, "overlayfs, 4 MiB blocks", Blocks, HUGE)?;
     on_own_disk(bench, "Cold 32 KiB blocks, this disk")?;
-    on_slow_disk(bench, "Cold 32 KiB blocks, 5 ms a read")
+    on_slow_disk(bench, "Cold 32 KiB blocks, 5 ms a read")?;
+    on_hard_disk(bench, "Hard disk, 256 reducers", Shuffle::WIDE.partitions)?;
+    on_hard_disk(bench, "Hard disk, one reducer", 1)
 }
 
 fn cached(
@@ -110,6 +113,13 @@ fn on_slow_disk(bench: &mut Bench, name: &str) -> Result<()> {
     let _disk = Mount::slow_disk(bench.files.root(), Duration::from_millis(5))?;
     bench.files.add(Shuffle::SCATTERED)?;
     cold::run(bench, name, turns)
+}
+
+fn on_hard_disk(bench: &mut Bench, name: &str, reducers: u32) -> Result<()> {
+    match turns_as_root(bench, name, &[Spark, Tokio]) {
+        turns if turns.is_empty() => Ok(()),
+        turns => seeks::run(bench, name, turns, reducers),
+    }
 }
 
 fn cpu_micros(

@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -21,7 +22,18 @@ pub(super) struct Mount {
     path: PathBuf,
     _device: Option<BackgroundSession>,
     _scratch: TempDir,
+    traffic: Arc<Mutex<Traffic>>,
 }
+
+/// What a device has read.
+#[derive(Default, Clone, Copy)]
+pub(super) struct Traffic {
+    pub(super) reads: u64,
+    pub(super) bytes: u64,
+}
+
+/// When a read of these bytes, asked for at this time, ends.
+type Model = Box<dyn FnMut(Instant, Range<u64>) -> Instant + Send>;
 
 impl Mount {
     /// Shows `dir` through overlayfs, as the layer that a container writes to.
@@ -36,12 +48,33 @@ impl Mount {
             path: dir.into(),
             _device: None,
             _scratch: scratch,
+            traffic: Arc::default(),
         })
     }
 
-    /// Hides `dir` under an empty ext4 file system, on a device that takes `delay` over each read
-    /// and serves any number at once. The device is a loop device over a file that FUSE serves.
+    /// A device that takes `delay` over each read, and serves any number at once.
     pub(super) fn slow_disk(dir: &Path, delay: Duration) -> Result<Self> {
+        Self::modelled(dir, Box::new(move |asked_at, _| asked_at + delay))
+    }
+
+    /// A device that serves one read at a time, with 8 ms for a seek and 150 MB/s.
+    pub(super) fn hard_disk(dir: &Path) -> Result<Self> {
+        let (mut free_at, mut head) = (Instant::now(), 0);
+        let model = move |asked_at: Instant, bytes: Range<u64>| {
+            let seek = if bytes.start == head { 0 } else { 8000 };
+            let time = Duration::from_micros(seek + (bytes.end - bytes.start) / 150);
+            (free_at, head) = (free_at.max(asked_at) + time, bytes.end);
+            free_at
+        };
+        Self::modelled(dir, Box::new(model))
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        *self.traffic.lock().unwrap()
+    }
+
+    /// Hides `dir` under an empty ext4 file system, on a loop device over a file that FUSE serves.
+    fn modelled(dir: &Path, model: Model) -> Result<Self> {
         let scratch = TempDir::new()?;
         let [image, delayed] = ["image", "delayed"].map(|name| scratch.path().join(name));
         let file = File::create_new(&image)?;
@@ -52,7 +85,8 @@ impl Mount {
             &image,
         )?;
         File::create_new(&delayed)?;
-        let device = SlowFile::new(file, delay);
+        let traffic = Arc::<Mutex<Traffic>>::default();
+        let device = SlowFile::new(file, model, traffic.clone());
         let device = fuser::spawn_mount(device, &delayed, &fuser::Config::default())?;
         // Without direct IO, the loop device would read through a cache, one request at a time.
         let name = run("losetup", &["--find", "--show", "--direct-io=on"], &delayed)?;
@@ -64,6 +98,7 @@ impl Mount {
             path: dir.into(),
             _device: Some(device),
             _scratch: scratch,
+            traffic,
         })
     }
 }
@@ -90,13 +125,17 @@ struct SlowFile {
 }
 
 impl SlowFile {
-    fn new(file: File, delay: Duration) -> Self {
+    fn new(file: File, mut model: Model, traffic: Arc<Mutex<Traffic>>) -> Self {
         let (reads, queue) = mpsc::channel::<(Instant, u64, u32, ReplyData)>();
         let file = Arc::new(file);
         let source = file.clone();
         thread::spawn(move || {
             for (asked_at, offset, len, reply) in queue {
-                thread::sleep(delay.saturating_sub(asked_at.elapsed()));
+                let end = model(asked_at, offset..offset + u64::from(len));
+                thread::sleep(end.saturating_duration_since(Instant::now()));
+                let mut traffic = traffic.lock().unwrap();
+                traffic.reads += 1;
+                traffic.bytes += u64::from(len);
                 let mut data = vec![0; len as usize];
                 match source.read_exact_at(&mut data, offset) {
                     Ok(()) => reply.data(&data),

@@ -1,7 +1,7 @@
 //! A client and a server shake hands, in any pairing of modes, over a link that edits their bytes.
 
 use arbitrary::{Arbitrary, Unstructured};
-use flintwire_protocol::security::{Aes, AesMode, EngineVersion, Secret, Security};
+use flintwire_protocol::security::{Aes, AesMode, EngineVersion, SaslEncryption, Secret, Security};
 use flintwire_sim::{Calls, Event, Pair, Side};
 
 use crate::gcm_records::{Edit, secured_pair};
@@ -43,13 +43,20 @@ struct Case {
 #[derive(Arbitrary)]
 enum Mode {
     Sasl,
+    SaslEncryption,
+    AesOrSaslEncryption,
     Aes { gcm: bool, v2: bool, required: bool },
 }
 
 impl Mode {
     fn with(&self, secret: &str) -> Security {
         let secret = Secret::new(secret);
+        let encrypted = |mode: Security| {
+            (mode.with_sasl_encryption(SaslEncryption::Always)).expect("it has a secret")
+        };
         match *self {
+            Self::SaslEncryption => encrypted(Security::sasl(secret)),
+            Self::AesOrSaslEncryption => encrypted(Security::aes(secret, Aes::default())),
             Self::Sasl => Security::sasl(secret),
             Self::Aes { gcm, v2, required } => {
                 let mode = [AesMode::Ctr, AesMode::Gcm][usize::from(gcm)];

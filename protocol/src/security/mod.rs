@@ -9,7 +9,7 @@
 //! | `Security::tls_with_sasl` | `auth`, `tls` | `spark.authenticate`, `spark.ssl.rpc.enabled` |
 //! | `Security::tls_with_aes` | `auth`, `tls` | all three |
 //!
-//! Nothing is negotiated: both ends must be given the same mode.
+//! Both ends must be given the same mode. Only SASL's own encryption is negotiated.
 
 #[cfg(feature = "auth")]
 mod auth;
@@ -19,7 +19,7 @@ mod tls;
 use std::sync::Arc;
 
 #[cfg(feature = "auth")]
-pub use auth::{Aes, AesMode, EngineVersion, Secret, Secrets};
+pub use auth::{Aes, AesMode, EngineVersion, SaslEncryption, Secret, Secrets};
 #[cfg(feature = "tls")]
 pub use tls::{Identity, Tls, TlsBuilder, TlsVersion, Trust};
 
@@ -38,7 +38,8 @@ pub struct Security {
 }
 
 impl Security {
-    /// Both ends prove with SASL that they know the secret. Traffic is then plaintext.
+    /// Both ends prove with SASL that they know the secret. Traffic is then plaintext, unless one
+    /// end insists on [`SaslEncryption`].
     ///
     /// ```
     /// use flintwire_protocol::security::{Secret, Security};
@@ -122,6 +123,14 @@ impl Security {
     #[cfg(feature = "auth")]
     pub fn with_secrets(mut self, secrets: impl Secrets) -> Option<Self> {
         self.authentication.as_mut()?.secrets = Arc::new(secrets);
+        Some(self)
+    }
+
+    /// The same mode, insisting on SASL's own encryption in these roles, or `None` if the mode uses
+    /// no secret.
+    #[cfg(feature = "auth")]
+    pub fn with_sasl_encryption(mut self, roles: SaslEncryption) -> Option<Self> {
+        self.authentication.as_mut()?.sasl_encryption = roles;
         Some(self)
     }
 

@@ -29,7 +29,7 @@ fn only_encryption_hides_a_message() {
     let encrypted = aes_settings()
         .map(aes)
         .into_iter()
-        .chain([tls(tls_as("node"))]);
+        .chain([tls(tls_as("node")), triple_des()]);
     for (mode, hides) in encrypted.map(|mode| (mode, true)).chain([(sasl(), false)]) {
         let mut pair = pair(&mode, &mode);
         pair.settle();
@@ -145,6 +145,44 @@ fn aes_falls_back_to_sasl_unless_encryption_is_required() {
     assert_incompatible(&strict, &sasl(), [setting, "closed"]);
     assert_incompatible(&sasl(), &strict, [setting; 2]);
     assert!(echoes(&mut pair(&strict, &lenient)) && echoes(&mut pair(&lenient, &strict)));
+}
+
+#[test]
+fn sasl_encrypts_only_if_an_end_insists_and_never_in_place_of_aes() {
+    use SaslEncryption::*;
+    let roles = [IfPeerInsists, AsClient, AsServer, Always];
+    let lenient = aes(Aes::default().require_encryption(false));
+    for (client, server) in roles
+        .into_iter()
+        .flat_map(|one| roles.map(|other| (one, other)))
+    {
+        // Whether the connection is encrypted, and whether by SASL.
+        let outcome = |client_mode: &Security, server_mode: &Security| {
+            let mut pair = pair(
+                &client_mode.clone().with_sasl_encryption(client).unwrap(),
+                &server_mode.clone().with_sasl_encryption(server).unwrap(),
+            );
+            let works = echoes(&mut pair);
+            let session = &pair.server.session;
+            works.then(|| (session.is_encrypted(), session.uses_sasl_encryption()))
+        };
+        let asks = matches!(client, AsClient | Always);
+        let insists = asks || matches!(server, AsServer | Always);
+        for (one, other) in [(&sasl(), &sasl()), (&lenient, &sasl()), (&sasl(), &lenient)] {
+            assert_eq!(outcome(one, other), Some((insists, insists)));
+        }
+        let default = aes(Aes::default());
+        assert_eq!(outcome(&lenient, &lenient), Some((true, false)));
+        assert_eq!(outcome(&default, &default), Some((true, false)));
+        assert_eq!(outcome(&sasl(), &default), insists.then_some((true, true)));
+        assert_eq!(outcome(&default, &sasl()), asks.then_some((true, true)));
+        let strict = aes(Aes::default().require_encryption(true));
+        assert_eq!(
+            outcome(&sasl(), &strict).or(outcome(&strict, &sasl())),
+            None
+        );
+    }
+    assert_incompatible(&sasl(), &aes(Aes::default()), ["requires AES"; 2]);
 }
 
 #[test]

@@ -11,7 +11,8 @@ use flintwire_protocol::connection::{
     ConnectionConfig, ConnectionError, Handshake, Request, Response, SecurityError,
 };
 use flintwire_protocol::security::{
-    Aes, AesMode, EngineVersion, Identity, Secret, Security, Tls, TlsBuilder, TlsVersion,
+    Aes, AesMode, EngineVersion, Identity, SaslEncryption, Secret, Security, Tls, TlsBuilder,
+    TlsVersion,
 };
 use flintwire_sim::{Calls, Event, Pair, Side, one_ways};
 
@@ -19,6 +20,10 @@ const SECRET: &str = "hunter2";
 
 fn sasl() -> Security {
     Security::sasl(Secret::new(SECRET))
+}
+
+fn triple_des() -> Security {
+    sasl().with_sasl_encryption(SaslEncryption::Always).unwrap()
 }
 
 fn aes(aes: Aes) -> Security {
@@ -50,14 +55,16 @@ fn tamper_evident_modes() -> Vec<Security> {
     let versions = [TlsVersion::V1_2, TlsVersion::V1_3];
     let tls = versions.map(|version| tls(tls_as("node").version(version)));
     let gcm = aes_settings().into_iter().skip(2).map(aes);
-    gcm.chain(tls).collect()
+    gcm.chain(tls).chain([triple_des()]).collect()
 }
 
 /// Every mode that authenticates with the secret.
 fn authenticated_modes() -> Vec<Security> {
     let tls = Security::tls_with_sasl(tls_as("node").build().unwrap(), Secret::new(SECRET));
     let aes = aes_settings().into_iter().map(aes);
-    aes.chain([sasl(), tls]).chain(tls_with_aes()).collect()
+    aes.chain([sasl(), triple_des(), tls])
+        .chain(tls_with_aes())
+        .collect()
 }
 
 /// With each of the two ciphers.

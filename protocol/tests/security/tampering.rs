@@ -1,4 +1,4 @@
-//! Under GCM and TLS, altered or cut ciphertext never becomes plaintext.
+//! Under GCM, TLS and SASL encryption, altered or cut ciphertext never becomes plaintext.
 
 use bytes::BytesMut;
 use flintwire_sim::pattern;
@@ -161,5 +161,31 @@ fn impossible_gcm_headers_are_refused_at_once() {
     assert!(verdict_on_header(100, 40).unwrap().contains("header"));
     for length in [32, 49, 32 + 32_768, 32 + 32_768 + 17, 1 << 40] {
         assert_eq!(verdict_on_header(length, 24), None);
+    }
+}
+
+#[test]
+fn a_sasl_record_is_judged_by_its_length_and_held_only_as_it_comes() {
+    const LONGEST: u64 = (16 << 20) + 30;
+    for (length, verdict) in [
+        (0, Some("impossible")),
+        (22, Some("impossible")),
+        (31, Some("impossible")),
+        (LONGEST + 8, Some("maxEncryptedBlockSize")),
+        (u64::MAX, Some("maxEncryptedBlockSize")),
+        (30, None),
+        (LONGEST, None),
+    ] {
+        let mut pair = pair(&triple_des(), &triple_des());
+        pair.settle();
+        let held = allocation_counter::measure(|| {
+            (pair.client.session).handle_input(&length.to_be_bytes()[..], pair.now);
+        });
+        assert!(held.bytes_max < 4096);
+        pair.poll(Side::Client, usize::MAX);
+        match verdict {
+            Some(words) => assert_closed_with(&pair, Side::Client, words),
+            None => assert_eq!(pair.client.session.partial_frame_len(), 8),
+        }
     }
 }

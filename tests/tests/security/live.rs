@@ -7,6 +7,7 @@ use super::*;
 on_each_spark!(
     every_mode_in_both_roles,
     aes_falls_back_to_sasl_in_both_roles,
+    sasl_encrypts_where_either_end_asks,
     spark_refuses_a_mismatch,
     spark_is_refused_on_a_mismatch,
 );
@@ -67,11 +68,21 @@ fn aes_falls_back_to_sasl_in_both_roles(spark: Spark) {
     }
 }
 
+fn sasl_encrypts_where_either_end_asks(spark: Spark) {
+    let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
+    let insistent = with(sasl(), [SASL_ENCRYPTION, ALWAYS_ENCRYPT]);
+    let large_records = ("spark.network.sasl.maxEncryptedBlockSize", "1m");
+    for keys in [
+        [sasl(), with(insistent.clone(), [large_records])],
+        [with(aes(GCM, "2"), [SASL_ENCRYPTION]), insistent],
+    ] {
+        adapter.block_on(talk(&mut java, adapter, keys, true));
+    }
+}
+
 fn spark_refuses_a_mismatch(spark: Spark) {
     let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
-    let setting = "spark.network.sasl.serverAlwaysEncrypt";
-    let obsolete = (sasl(), with(sasl(), [(setting, "true")]), setting);
-    for (client, server, setting) in mismatches(spark).into_iter().chain([obsolete]) {
+    for (client, server, setting) in mismatches(spark) {
         java.configure(&server);
         adapter.block_on(assert_told(
             &transport(adapter, &client),
@@ -83,13 +94,13 @@ fn spark_refuses_a_mismatch(spark: Spark) {
 
 fn spark_is_refused_on_a_mismatch(spark: Spark) {
     let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
-    let obsolete = with(
-        sasl(),
-        [("spark.authenticate.enableSaslEncryption", "true")],
-    );
     for (client, server) in [
         (vec![], sasl()),
-        (obsolete, sasl()),
+        (sasl(), with(sasl(), [ALWAYS_ENCRYPT])),
+        (
+            with(sasl(), [SASL_ENCRYPTION]),
+            with(aes(GCM, "2"), [NO_FALLBACK]),
+        ),
         (sasl(), aes(GCM, "2")),
         (with(sasl(), [WRONG_SECRET]), sasl()),
         (with(aes(CTR, "1"), [WRONG_SECRET]), aes(CTR, "1")),

@@ -26,6 +26,8 @@ const SECRET: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789
 const WRONG_SECRET: (&str, &str) = ("spark.authenticate.secret", "hunter2");
 /// Spark needs to be told this; it is flintwire's default.
 const NO_FALLBACK: (&str, &str) = ("spark.network.crypto.saslFallback", "false");
+const SASL_ENCRYPTION: (&str, &str) = ("spark.authenticate.enableSaslEncryption", "true");
+const ALWAYS_ENCRYPT: (&str, &str) = ("spark.network.sasl.serverAlwaysEncrypt", "true");
 const CTR: &str = "AES/CTR/NoPadding";
 const GCM: &str = "AES/GCM/NoPadding";
 
@@ -67,6 +69,7 @@ fn tls_from_pem() -> Keys {
 fn modes_with_a_secret() -> Vec<Keys> {
     vec![
         sasl(),
+        with(sasl(), [SASL_ENCRYPTION, ALWAYS_ENCRYPT]),
         aes(CTR, "1"),
         aes(CTR, "2"),
         aes(GCM, "1"),
@@ -94,6 +97,7 @@ fn modes_with_tls() -> Vec<Keys> {
         with(tls_from_stores(), aes(CTR, "1")),
         with(tls_from_stores(), aes(GCM, "2")),
         with(tls_from_pem(), aes(GCM, "1")),
+        with(tls_from_stores(), with(sasl(), [SASL_ENCRYPTION])),
     ]
 }
 

@@ -38,6 +38,33 @@ fn a_file_is_served_only_to_who_knows_the_secret() {
     );
 }
 
+#[test]
+fn aes_is_recommended_once_to_a_server_whose_clients_ask_for_sasl_encryption() {
+    let files = Files::samples();
+    let settings = sasl()
+        .into_iter()
+        .map(|(key, value)| format!("--conf={key}={value}"));
+    let mut server = Process::spawn(
+        flintwire()
+            .arg("serve")
+            .arg(files.path())
+            .args(settings.clone()),
+    );
+    let uri = format!("spark://{}/files/small", server.line_after("listening on "));
+    for _ in 0..2 {
+        let mut get = flintwire();
+        get.args(["get", &uri, "--output=-"]).args(settings.clone());
+        get.arg(format!("--conf={}=true", SASL_ENCRYPTION.0));
+        assert!(get.output().unwrap().stdout == Files::sample(1001));
+    }
+    let log = server.log();
+    assert_eq!(
+        log.matches("spark.network.crypto.enabled=true").count(),
+        1,
+        "{log}"
+    );
+}
+
 /// SASL inside TLS, with no secret yet and all logging on.
 fn command(name: &str) -> Command {
     let mut command = flintwire();

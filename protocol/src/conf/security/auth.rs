@@ -4,7 +4,7 @@ use super::{
 };
 use crate::conf::environment::file;
 use crate::conf::{ConfError, Environment, Settings};
-use crate::security::{Aes, AesMode, EngineVersion, Secret};
+use crate::security::{Aes, AesMode, EngineVersion, SaslEncryption, Secret};
 
 impl<E: Environment> Settings<E> {
     /// The secret, from the first of its sources in Spark's order of precedence.
@@ -62,13 +62,28 @@ impl<E: Environment> Settings<E> {
             None | Some(1) => EngineVersion::V1,
             Some::<i32>(_) => EngineVersion::V2,
         };
-        // The fallback to SASL is plaintext, unless it runs inside TLS.
+        let aes = Aes::new(mode, version);
         let falls_back = self.boolean("spark.network.crypto.saslFallback")?;
-        let mut required = !falls_back.unwrap_or(self.is_on(TLS)?);
-        // Each of these keys asks for encryption, so it overrides `saslFallback=true`.
-        for key in SASL_CIPHER.into_iter().chain([REQUIRE_ENCRYPTION]) {
-            required |= self.is_on(key)?;
+        if falls_back == Some(false) || self.is_on(REQUIRE_ENCRYPTION)? {
+            return Ok(aes.require_encryption(true));
         }
-        Ok(Aes::new(mode, version).require_encryption(required))
+        // SASL without its cipher is plaintext, unless it runs inside TLS. A key that asks for that
+        // cipher asks for encryption, so it overrides `saslFallback=true`.
+        let allows_plain_sasl = falls_back.unwrap_or(self.is_on(TLS)?)
+            && self.sasl_encryption()? == SaslEncryption::IfPeerInsists;
+        Ok(match allows_plain_sasl {
+            true => aes.require_encryption(false),
+            false => aes,
+        })
+    }
+
+    pub(super) fn sasl_encryption(&self) -> Result<SaslEncryption, ConfError> {
+        let [as_client, as_server] = SASL_CIPHER.map(|key| self.is_on(key));
+        Ok(match (as_client?, as_server?) {
+            (false, false) => SaslEncryption::IfPeerInsists,
+            (true, false) => SaslEncryption::AsClient,
+            (false, true) => SaslEncryption::AsServer,
+            (true, true) => SaslEncryption::Always,
+        })
     }
 }

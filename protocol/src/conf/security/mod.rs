@@ -22,20 +22,13 @@ impl<E: Environment> Settings<E> {
         // Spark encrypts with AES or a SASL cipher only where it authenticates.
         let aes = authenticate && self.is_on(AES)?;
         self.check_switches(tls)?;
-        for key in SASL_CIPHER {
-            if self.is_on(key)? && authenticate && !aes {
-                let reason = "SASL encryption (3DES or RC4) is not supported: at both ends, unset \
-                    it and set spark.network.crypto.enabled or spark.ssl.rpc.enabled";
-                return Err(ConfError::invalid(key, reason));
-            }
-        }
         if self.is_on(REQUIRE_ENCRYPTION)? && !aes && !tls {
             let reason = "it needs spark.ssl.rpc.enabled, or spark.authenticate and \
                 spark.network.crypto.enabled";
             return Err(ConfError::invalid(REQUIRE_ENCRYPTION, reason));
         }
 
-        Ok(match (authenticate, tls) {
+        let security = match (authenticate, tls) {
             (false, false) => Security::default(),
             #[cfg(feature = "auth")]
             (true, false) if aes => Security::aes(self.secret()?, self.aes()?),
@@ -56,7 +49,12 @@ impl<E: Environment> Settings<E> {
                 let reason = format!("this build lacks flintwire's Cargo feature `{feature}`");
                 return Err(ConfError::invalid(key, reason));
             }
-        })
+        };
+        #[cfg(feature = "auth")]
+        let security = (security.clone())
+            .with_sasl_encryption(self.sasl_encryption()?)
+            .unwrap_or(security);
+        Ok(security)
     }
 
     /// Refuses a setting that has no effect because its switch was left out. Spark would start, and

@@ -31,9 +31,6 @@ fn assert_refused(settings: &str, key: &str, words: &str) {
 #[test]
 fn a_safeguard_that_cannot_be_provided_is_refused() {
     let aes = "network.crypto.enabled";
-    for key in SASL_CIPHER.map(|key| &key["spark.".len()..]) {
-        assert_refused(&format!("authenticate=true {key}=true"), key, aes);
-    }
     let required = "flintwire.requireEncryption";
     assert_refused(&format!("authenticate=true {required}=true"), required, aes);
     let idle_aes = format!("authenticate=false {aes}=true {required}=true");
@@ -101,7 +98,7 @@ fn a_missing_feature_is_an_error() {
 #[cfg(feature = "auth")]
 mod auth {
     use super::*;
-    use crate::security::{Aes, AesMode, EngineVersion, Secret};
+    use crate::security::{Aes, AesMode, EngineVersion, SaslEncryption, Secret};
 
     const AES_ON: &str =
         "authenticate=true authenticate.secret=hunter2 network.crypto.enabled=true";
@@ -168,6 +165,31 @@ mod auth {
         );
         let key = "network.crypto.cipher";
         assert_refused(&format!("{AES_ON} {key}=hunter2"), key, "AES/GCM/NoPadding");
+    }
+
+    #[test]
+    fn each_key_of_sasl_encryption_binds_one_role() {
+        let client = "authenticate.enableSaslEncryption=true";
+        let server = "network.sasl.serverAlwaysEncrypt=true";
+        for (keys, roles) in [
+            ("", SaslEncryption::IfPeerInsists),
+            (client, SaslEncryption::AsClient),
+            (server, SaslEncryption::AsServer),
+            (&format!("{client} {server}"), SaslEncryption::Always),
+        ] {
+            let read =
+                security(&format!("authenticate=true authenticate.secret=x {keys}")).unwrap();
+            let built = Security::sasl(Secret::new("x")).with_sasl_encryption(roles);
+            assert_eq!(format!("{read:?}"), format!("{:?}", built.unwrap()));
+            assert_eq!(read.always_encrypts(), roles == SaslEncryption::Always);
+        }
+        for aes_only in [
+            "network.crypto.saslFallback=false",
+            "flintwire.requireEncryption=true",
+        ] {
+            let aes = settings(&format!("{client} {aes_only}")).aes();
+            assert_eq!(aes, Ok(Aes::default().require_encryption(true)));
+        }
     }
 
     #[test]

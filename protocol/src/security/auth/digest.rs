@@ -11,35 +11,74 @@ pub(super) const REALM: &str = "default";
 pub(super) const URI: &str = "null/default";
 /// There is no second authentication on a connection.
 pub(super) const NONCE_COUNT: &str = "00000001";
-/// Authentication without SASL's own, obsolete, ciphers.
-pub(super) const QOP: &str = "auth";
+/// The quality of protection that authenticates, and leaves the traffic plaintext.
+pub(super) const QOP_PLAIN: &str = "auth";
+/// The quality of protection that also encrypts.
+pub(super) const QOP_ENCRYPTED: &str = "auth-conf";
+pub(super) const CIPHER: &str = "3des";
 
-/// What each end sends to show that it knows the secret.
-pub(super) struct Proofs {
-    pub(super) client: Proof,
-    pub(super) server: Proof,
+/// What both ends derive from the secret and the two nonces.
+pub(super) struct Exchange {
+    /// What each end sends to show that it knows the secret.
+    pub(super) client_proof: Proof,
+    pub(super) server_proof: Proof,
+    /// The RFC's `H(A1)`, if a cipher is to be keyed with it.
+    session_key: Option<Zeroizing<[u8; 16]>>,
 }
 
-impl Proofs {
-    pub(super) fn new(user: &str, secret: &Secret, nonce: &str, client_nonce: &str) -> Self {
+impl Exchange {
+    pub(super) fn new(
+        user: &str,
+        secret: &Secret,
+        nonce: &str,
+        client_nonce: &str,
+        encrypts: bool,
+    ) -> Self {
         let (nonce, client_nonce) = (nonce.as_bytes(), client_nonce.as_bytes());
         let credentials = md5(&[user.as_bytes(), REALM.as_bytes(), &password(secret)]);
-        let session = hex_md5(&[&*credentials, nonce, client_nonce]);
+        let session_key = md5(&[&*credentials, nonce, client_nonce]);
         let proof = |method: &[u8]| {
+            let (qop, request) = match encrypts {
+                true => (
+                    QOP_ENCRYPTED,
+                    hex_md5(&[method, URI.as_bytes(), &[b'0'; 32]]),
+                ),
+                false => (QOP_PLAIN, hex_md5(&[method, URI.as_bytes()])),
+            };
             Proof(hex_md5(&[
-                session.as_bytes(),
+                Zeroizing::new(hex::encode(&session_key)).as_bytes(),
                 nonce,
                 NONCE_COUNT.as_bytes(),
                 client_nonce,
-                QOP.as_bytes(),
-                hex_md5(&[method, URI.as_bytes()]).as_bytes(),
+                qop.as_bytes(),
+                request.as_bytes(),
             ]))
         };
         Self {
-            client: proof(b"AUTHENTICATE"),
-            server: proof(b""),
+            client_proof: proof(b"AUTHENTICATE"),
+            server_proof: proof(b""),
+            session_key: encrypts.then_some(session_key),
         }
     }
+
+    /// The keys of what the client sends and of what the server sends, if the two encrypt.
+    pub(super) fn keys(&self) -> Option<[DirectionKeys; 2]> {
+        let session = Md5::new_with_prefix(self.session_key.as_ref()?);
+        let key = |label| Zeroizing::new(session.clone().chain_update(label).finalize().into());
+        Some(
+            ["client-to-server", "server-to-client"].map(|way| DirectionKeys {
+                signing: key(format!(
+                    "Digest session key to {way} signing key magic constant"
+                )),
+                sealing: key(format!("Digest H(A1) to {way} sealing key magic constant")),
+            }),
+        )
+    }
+}
+
+pub(super) struct DirectionKeys {
+    pub(super) signing: Zeroizing<[u8; 16]>,
+    pub(super) sealing: Zeroizing<[u8; 16]>,
 }
 
 pub(super) struct Proof(Zeroizing<String>);
@@ -100,8 +139,16 @@ impl<'a> Token<'a> {
     }
 
     /// Whether the sender will do without a SASL cipher.
-    pub(super) fn allows_plain_auth(&self) -> bool {
-        (self.get("qop")).is_none_or(|options| options.split(',').any(|qop| qop.trim() == QOP))
+    pub(super) fn allows_plaintext(&self) -> bool {
+        self.get("qop").is_none() || self.lists("qop", QOP_PLAIN)
+    }
+
+    pub(super) fn allows_3des(&self) -> bool {
+        self.lists("qop", QOP_ENCRYPTED) && self.lists("cipher", CIPHER)
+    }
+
+    fn lists(&self, key: &str, wanted: &str) -> bool {
+        (self.get(key)).is_some_and(|list| list.split(',').any(|option| option.trim() == wanted))
     }
 }
 

@@ -2,9 +2,13 @@
 
 use super::engine::{self, Offer};
 use super::sasl::{SaslClient, SaslServer};
-use super::{AUTHENTICATION_FAILED, headline, mismatch, reject, wrong_secret};
+use super::{
+    AES_REQUIRED, AUTHENTICATION_FAILED, Fallback, headline, mismatch, reject, wrong_secret,
+};
 use crate::connection::SecurityError;
-use crate::connection::handshake::{ClientStep, ClientSteps, ServerStep, ServerSteps};
+use crate::connection::handshake::{
+    Authenticated, ClientStep, ClientSteps, ServerStep, ServerSteps,
+};
 
 pub(super) enum AesClient {
     Challenged(engine::Client, Option<SaslClient>),
@@ -47,13 +51,15 @@ impl ClientSteps for AesClient {
 pub(super) struct AesServer {
     /// Only the first request may be a challenge.
     engine: Option<engine::Server>,
-    fallback: Option<SaslServer>,
+    sasl: SaslServer,
+    fallback: Fallback,
 }
 
 impl AesServer {
-    pub(super) fn new(engine: engine::Server, fallback: Option<SaslServer>) -> Self {
+    pub(super) fn new(engine: engine::Server, sasl: SaslServer, fallback: Fallback) -> Self {
         Self {
             engine: Some(engine),
+            sasl,
             fallback,
         }
     }
@@ -67,13 +73,14 @@ impl ServerSteps for AesServer {
                 Err(error) => reject(error),
             };
         }
-        match &mut self.fallback {
-            Some(sasl) => sasl.handle_request(request),
-            None => reject(mismatch(
-                "the server requires AES encryption: set spark.authenticate and \
-                 spark.network.crypto.enabled to true on the client, or allow plaintext with \
-                 spark.network.crypto.saslFallback=true on the server",
-            )),
+        // Plaintext is offered and then refused, so that both ends can log what to set.
+        match (self.fallback, self.sasl.handle_request(request)) {
+            (Fallback::Never, _)
+            | (
+                Fallback::Encrypted,
+                ServerStep::Decline(_) | ServerStep::Done(_, Authenticated { cipher: None, .. }),
+            ) => reject(mismatch(AES_REQUIRED)),
+            (_, step) => step,
         }
     }
 }

@@ -8,6 +8,7 @@ mod gcm;
 mod keys;
 mod sasl;
 mod secret;
+mod triple_des;
 #[cfg(test)]
 mod vectors;
 
@@ -28,7 +29,7 @@ use crate::connection::{SecurityError, SecurityErrorKind};
 pub struct Aes {
     mode: AesMode,
     version: EngineVersion,
-    falls_back_to_sasl: bool,
+    fallback: Fallback,
 }
 
 impl Aes {
@@ -37,17 +38,47 @@ impl Aes {
         Self {
             mode,
             version,
-            falls_back_to_sasl: false,
+            fallback: Fallback::default(),
         }
     }
 
-    /// Whether to refuse a peer that speaks only SASL, as is the default. With `false` such a
-    /// connection is plaintext. The opposite of `spark.network.crypto.saslFallback`.
+    /// Whether to refuse a peer that speaks only SASL. With `false` such a connection may be
+    /// plaintext. The opposite of `spark.network.crypto.saslFallback`.
+    ///
+    /// By default such a peer is refused unless the client asks for [`SaslEncryption`].
     #[must_use]
     pub fn require_encryption(mut self, required: bool) -> Self {
-        self.falls_back_to_sasl = !required;
+        self.fallback = match required {
+            true => Fallback::Never,
+            false => Fallback::Always,
+        };
         self
     }
+}
+
+/// When an end that has AES accepts a peer that has only SASL.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Fallback {
+    Never,
+    /// If the client asks for SASL encryption.
+    #[default]
+    Encrypted,
+    Always,
+}
+
+/// In which roles this end insists on SASL's own encryption, where a connection uses SASL. Its
+/// cipher, 3DES, is weak and slow, so two ends that both have [`Aes`] use that instead.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SaslEncryption {
+    /// In neither: it is used only if the peer insists.
+    #[default]
+    IfPeerInsists,
+    /// `spark.authenticate.enableSaslEncryption`.
+    AsClient,
+    /// `spark.network.sasl.serverAlwaysEncrypt`.
+    AsServer,
+    /// Both of those settings.
+    Always,
 }
 
 /// `spark.network.crypto.cipher`.
@@ -77,6 +108,7 @@ pub(super) struct Authentication {
     pub(super) secrets: Arc<dyn Secrets>,
     /// `None` is SASL alone.
     aes: Option<Aes>,
+    pub(super) sasl_encryption: SaslEncryption,
 }
 
 impl Authentication {
@@ -84,11 +116,13 @@ impl Authentication {
         Self {
             secrets: Arc::new(secrets),
             aes,
+            sasl_encryption: SaslEncryption::default(),
         }
     }
 
     pub(super) fn always_encrypts(&self) -> bool {
-        self.aes.is_some_and(|aes| !aes.falls_back_to_sasl)
+        self.sasl_encryption == SaslEncryption::Always
+            || self.aes.is_some_and(|aes| aes.fallback != Fallback::Always)
     }
 
     pub(super) fn client(
@@ -98,7 +132,11 @@ impl Authentication {
     ) -> Result<Authenticator, SecurityError> {
         let seed = Seed::new(seed, "client");
         let secret = secret_of(&*self.secrets, app_id)?;
-        let sasl = SaslClient::new(app_id, secret.clone(), seed.sasl_nonce());
+        let encrypts = matches!(
+            self.sasl_encryption,
+            SaslEncryption::AsClient | SaslEncryption::Always
+        );
+        let sasl = SaslClient::new(app_id, secret.clone(), seed.sasl_nonce(), encrypts);
         Ok(match self.aes {
             None => Authenticator::Client {
                 first_request: sasl.first_request(),
@@ -106,12 +144,14 @@ impl Authentication {
             },
             Some(aes) => {
                 let engine = engine::Client::new(aes, app_id, secret, seed.ephemeral());
+                let falls_back = match aes.fallback {
+                    Fallback::Never => false,
+                    Fallback::Encrypted => encrypts,
+                    Fallback::Always => true,
+                };
                 Authenticator::Client {
                     first_request: engine.challenge(),
-                    steps: Box::new(AesClient::new(
-                        engine,
-                        aes.falls_back_to_sasl.then_some(sasl),
-                    )),
+                    steps: Box::new(AesClient::new(engine, falls_back.then_some(sasl))),
                 }
             }
         })
@@ -119,15 +159,16 @@ impl Authentication {
 
     pub(super) fn server(&self, seed: [u8; 32]) -> Authenticator {
         let seed = Seed::new(seed, "server");
-        let sasl = SaslServer::new(self.secrets.clone(), seed.sasl_nonce());
+        let encrypts = matches!(
+            self.sasl_encryption,
+            SaslEncryption::AsServer | SaslEncryption::Always
+        );
+        let sasl = SaslServer::new(self.secrets.clone(), seed.sasl_nonce(), encrypts);
         Authenticator::Server(match self.aes {
             None => Box::new(sasl),
             Some(aes) => {
                 let engine = engine::Server::new(aes, self.secrets.clone(), seed.ephemeral());
-                Box::new(AesServer::new(
-                    engine,
-                    aes.falls_back_to_sasl.then_some(sasl),
-                ))
+                Box::new(AesServer::new(engine, sasl, aes.fallback))
             }
         })
     }
@@ -137,6 +178,7 @@ impl fmt::Debug for Authentication {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Authentication")
             .field("aes", &self.aes)
+            .field("sasl_encryption", &self.sasl_encryption)
             .finish_non_exhaustive()
     }
 }
@@ -177,3 +219,7 @@ fn reject(error: SecurityError) -> ServerStep {
 
 /// Spark's words for a challenge that it cannot open.
 const AUTHENTICATION_FAILED: &str = "Authentication failed.";
+
+const AES_REQUIRED: &str = "the server requires AES encryption: set spark.authenticate and \
+    spark.network.crypto.enabled to true on the client, or allow plaintext with \
+    spark.network.crypto.saslFallback=true on the server";

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{BufMut, Bytes};
 
-use super::digest::{NONCE_COUNT, Proof, Proofs, QOP, REALM, Token, URI};
+use super::digest::{CIPHER, Exchange, NONCE_COUNT, QOP_ENCRYPTED, QOP_PLAIN, REALM, Token, URI};
+use super::triple_des::TripleDes;
 use super::{
-    Secret, Secrets, engine, headline, mismatch, reject, secret_of, unproven, wrong_secret,
+    AES_REQUIRED, Secret, Secrets, engine, headline, mismatch, reject, secret_of, unproven,
+    wrong_secret,
 };
 use crate::connection::SecurityError;
 use crate::connection::handshake::{
@@ -21,17 +23,19 @@ pub(super) struct SaslClient {
     app_id: String,
     secret: Secret,
     nonce: String,
-    /// What the server must answer, once the client has sent its own proof.
-    expected: Option<Proof>,
+    always_encrypts: bool,
+    /// Known once the client has sent its proof.
+    exchange: Option<Exchange>,
 }
 
 impl SaslClient {
-    pub(super) fn new(app_id: &str, secret: Secret, nonce: String) -> Self {
+    pub(super) fn new(app_id: &str, secret: Secret, nonce: String, always_encrypts: bool) -> Self {
         Self {
             app_id: app_id.to_owned(),
             secret,
             nonce,
-            expected: None,
+            always_encrypts,
+            exchange: None,
         }
     }
 
@@ -52,51 +56,59 @@ impl SaslClient {
         let (nonce, challenge) = challenge
             .and_then(|challenge| Some((challenge.get("nonce")?, challenge)))
             .ok_or_else(|| no_sasl("its answer is not a challenge"))?;
-        if !challenge.allows_plain_auth() {
-            return Err(obsolete_cipher("spark.network.sasl.serverAlwaysEncrypt"));
-        }
+        let encrypts = self.always_encrypts || !challenge.allows_plaintext();
+        let qop = match encrypts {
+            false => QOP_PLAIN.to_owned(),
+            true if challenge.allows_3des() => format!("{QOP_ENCRYPTED},cipher=\"{CIPHER}\""),
+            true => return Err(no_3des("server")),
+        };
 
         let user = BASE64_STANDARD.encode(SPARK_USER);
-        let proofs = Proofs::new(&user, &self.secret, nonce, &self.nonce);
-        self.expected = Some(proofs.server);
-        Ok(self.request(&format!(
+        let exchange = Exchange::new(&user, &self.secret, nonce, &self.nonce, encrypts);
+        let request = self.request(&format!(
             "charset=utf-8,username=\"{user}\",realm=\"{REALM}\",nonce=\"{nonce}\",\
-             nc={NONCE_COUNT},cnonce=\"{}\",digest-uri=\"{URI}\",maxbuf=65536,response={},qop={QOP}",
+             nc={NONCE_COUNT},cnonce=\"{}\",digest-uri=\"{URI}\",maxbuf=65536,response={},qop={qop}",
             self.nonce,
-            proofs.client.as_str(),
-        )))
+            exchange.client_proof.as_str(),
+        ));
+        self.exchange = Some(exchange);
+        Ok(request)
     }
 }
 
 impl ClientSteps for SaslClient {
     fn handle_answer(&mut self, answer: Result<&[u8], &str>) -> Result<ClientStep, SecurityError> {
-        let Some(expected) = &self.expected else {
+        let Some(exchange) = &self.exchange else {
             return self.prove(answer).map(ClientStep::Ask);
         };
-        let token = answer.map_err(|failure| {
-            wrong_secret(format!("the server answered \"{}\"", headline(failure)))
+        let token = answer.map_err(|failure| match failure {
+            AES_REQUIRED => mismatch(failure),
+            _ => wrong_secret(format!("the server answered \"{}\"", headline(failure))),
         })?;
         Token::parse(token)
             .and_then(|token| token.get("rspauth"))
-            .filter(|claimed| expected.matches(claimed))
-            .map(|_| ClientStep::Done(plaintext_session(&self.app_id)))
-            .ok_or_else(|| wrong_secret("the server did not prove that it knows the secret"))
+            .filter(|claimed| exchange.server_proof.matches(claimed))
+            .ok_or_else(|| wrong_secret("the server did not prove that it knows the secret"))?;
+        let cipher = (exchange.keys()).map(|[client, server]| TripleDes::new(&client, &server));
+        Ok(ClientStep::Done(session(&self.app_id, cipher)))
     }
 }
 
 pub(super) struct SaslServer {
     secrets: Arc<dyn Secrets>,
     nonce: String,
+    always_encrypts: bool,
     /// The application that the first message named.
     app_id: Option<String>,
     declined: bool,
 }
 
 impl SaslServer {
-    pub(super) fn new(secrets: Arc<dyn Secrets>, nonce: String) -> Self {
+    pub(super) fn new(secrets: Arc<dyn Secrets>, nonce: String, always_encrypts: bool) -> Self {
         Self {
             secrets,
             nonce,
+            always_encrypts,
             app_id: None,
             declined: false,
         }
@@ -104,29 +116,44 @@ impl SaslServer {
 
     fn challenge(&self) -> Bytes {
         let nonce = &self.nonce;
+        let qop = match self.always_encrypts {
+            true => QOP_ENCRYPTED.to_owned(),
+            false => format!("{QOP_ENCRYPTED},{QOP_PLAIN}"),
+        };
         format!(
-            "realm=\"{REALM}\",nonce=\"{nonce}\",qop=\"{QOP}\",charset=utf-8,algorithm=md5-sess"
+            "realm=\"{REALM}\",nonce=\"{nonce}\",qop=\"{qop}\",charset=utf-8,\
+             cipher=\"{CIPHER}\",algorithm=md5-sess"
         )
         .into()
     }
 
     /// The proof covers the realm, the URI and the nonce as this end knows them, so a client that
     /// names others fails it.
-    fn verify(&self, app_id: &str, token: &[u8]) -> Result<Bytes, SecurityError> {
+    fn verify(&self, app_id: &str, token: &[u8]) -> Result<ServerStep, SecurityError> {
         let malformed = || unproven("the client's SASL response is malformed");
         let token = Token::parse(token).ok_or_else(malformed)?;
-        if !token.allows_plain_auth() {
-            return Err(obsolete_cipher("spark.authenticate.enableSaslEncryption"));
+        let encrypts = !token.allows_plaintext();
+        if encrypts && !token.allows_3des() {
+            return Err(no_3des("client"));
+        }
+        if self.always_encrypts && !encrypts {
+            return Err(mismatch(
+                "the server has spark.network.sasl.serverAlwaysEncrypt: set \
+                 spark.authenticate.enableSaslEncryption to true on the client",
+            ));
         }
         let field = |key| token.get(key).ok_or_else(malformed);
         let secret = secret_of(&*self.secrets, app_id)?;
-        let proofs = Proofs::new(field("username")?, &secret, &self.nonce, field("cnonce")?);
-        match proofs.client.matches(field("response")?) {
-            true => Ok(format!("rspauth={}", proofs.server.as_str()).into()),
-            false => Err(wrong_secret(format!(
+        let (user, client_nonce) = (field("username")?, field("cnonce")?);
+        let exchange = Exchange::new(user, &secret, &self.nonce, client_nonce, encrypts);
+        if !exchange.client_proof.matches(field("response")?) {
+            return Err(wrong_secret(format!(
                 "the peer has another secret for {app_id}"
-            ))),
+            )));
         }
+        let proof = format!("rspauth={}", exchange.server_proof.as_str());
+        let cipher = (exchange.keys()).map(|[client, server]| TripleDes::new(&server, &client));
+        Ok(ServerStep::Done(proof.into(), session(app_id, cipher)))
     }
 
     /// A client that offered AES may go on to SASL, so it gets one more try.
@@ -151,10 +178,7 @@ impl ServerSteps for SaslServer {
             self.app_id = Some(named.to_owned());
             return ServerStep::Reply(self.challenge());
         };
-        match self.verify(app_id, token) {
-            Ok(proof) => ServerStep::Done(proof, plaintext_session(app_id)),
-            Err(error) => reject(error),
-        }
+        self.verify(app_id, token).unwrap_or_else(reject)
     }
 }
 
@@ -166,10 +190,10 @@ fn parse_request(request: &[u8]) -> Option<(&str, &[u8])> {
     Some((app_id, fields.rest()))
 }
 
-fn plaintext_session(app_id: &str) -> Authenticated {
+fn session(app_id: &str, cipher: Option<TripleDes>) -> Authenticated {
     Authenticated {
         app_id: app_id.to_owned(),
-        cipher: None,
+        cipher: cipher.map(|cipher| Box::new(cipher) as _),
     }
 }
 
@@ -181,10 +205,10 @@ fn no_sasl(refusal: &str) -> SecurityError {
     ))
 }
 
-fn obsolete_cipher(setting: &str) -> SecurityError {
+fn no_3des(peer: &str) -> SecurityError {
     mismatch(format!(
-        "SASL encryption (3DES or RC4) is not supported: in place of {setting}, set \
-         spark.network.crypto.enabled or spark.ssl.rpc.enabled at both ends"
+        "SASL encryption is required (spark.authenticate.enableSaslEncryption or \
+         spark.network.sasl.serverAlwaysEncrypt), but the {peer} does not offer it with 3DES"
     ))
 }
 

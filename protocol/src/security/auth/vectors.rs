@@ -25,8 +25,8 @@ fn every_vector_holds() {
         println!("{}", case.name);
         match case.text("kind") {
             "password" => password(&case),
-            "sasl" if case.text("qop") == "auth" => sasl(&case),
-            "sasl" => sasl_cipher_is_refused(&case),
+            "sasl" if case.name.ends_with("rc4") => rc4_is_refused(&case),
+            "sasl" => sasl(&case),
             "engine" => engine(&case),
             "gcm-record" => gcm_record(&case),
             "gcm-open" => case.opens(&mut case.gcm(&[]), "s2c"),
@@ -46,32 +46,50 @@ fn password(case: &Case) {
 }
 
 fn sasl(case: &Case) {
-    let mut client = case.sasl_client();
+    let encrypts = case.text("qop") == "auth-conf";
+    let mut client = case.sasl_client(encrypts);
     assert_eq!(client.first_request(), case.body("c2s_frame1"));
     let step = client.handle_answer(Ok(&case.body("s2c_frame1")));
     assert!(matches!(step, Ok(ClientStep::Ask(proof)) if proof == case.body("c2s_frame2")));
     let mut forged = case.body("s2c_frame2");
     forged[10] ^= 1;
     assert!(client.handle_answer(Ok(&forged)).is_err());
-    let step = client.handle_answer(Ok(&case.body("s2c_frame2")));
-    assert!(matches!(step, Ok(ClientStep::Done(session)) if session.cipher.is_none()));
+    let Ok(ClientStep::Done(client)) = client.handle_answer(Ok(&case.body("s2c_frame2"))) else {
+        panic!("the server was refused");
+    };
 
-    let ServerStep::Done(proof, session) = case.sasl_server_verdict() else {
+    let ServerStep::Done(proof, server) = case.sasl_server_verdict(encrypts) else {
         panic!("the client was refused");
     };
     assert_eq!(proof, case.body("s2c_frame2"));
-    assert_eq!(session.app_id, case.text("app_id"));
+    assert_eq!(server.app_id, case.text("app_id"));
+
+    for (session, sent, received) in [(client, "c2s", "s2c"), (server, "s2c", "c2s")] {
+        assert_eq!(session.cipher.is_some(), encrypts);
+        if let Some(mut cipher) = session.cipher {
+            case.seals(&mut *cipher, sent);
+            case.opens(&mut *cipher, received);
+        }
+    }
+    if !encrypts {
+        let step = case.sasl_server_verdict(true);
+        assert!(
+            matches!(step, ServerStep::Reject(text, _) if text.contains("serverAlwaysEncrypt"))
+        );
+    }
 }
 
-fn sasl_cipher_is_refused(case: &Case) {
-    let step = case.sasl_server_verdict();
-    assert!(matches!(step, ServerStep::Reject(text, _) if text.contains("enableSaslEncryption")));
+fn rc4_is_refused(case: &Case) {
+    let step = case.sasl_server_verdict(false);
+    assert!(matches!(step, ServerStep::Reject(text, _) if text.contains("3DES")));
 
-    let insistent = case
-        .text("challenge")
-        .replace("auth-conf,auth", "auth-conf");
-    let step = case.sasl_client().handle_answer(Ok(insistent.as_bytes()));
-    assert!(matches!(step, Err(error) if error.to_string().contains("serverAlwaysEncrypt")));
+    for removed in ["3des,", "auth-conf,"] {
+        let challenge = case.text("challenge").replace(removed, "");
+        let step = case
+            .sasl_client(true)
+            .handle_answer(Ok(challenge.as_bytes()));
+        assert!(matches!(step, Err(error) if error.to_string().contains("3DES")));
+    }
 }
 
 fn engine(case: &Case) {
@@ -208,20 +226,20 @@ impl Case {
         }
     }
 
-    fn sasl_client(&self) -> SaslClient {
-        SaslClient::new(
-            self.text("app_id"),
-            self.secret(),
-            self.text("cnonce").into(),
-        )
+    fn sasl_client(&self, always_encrypts: bool) -> SaslClient {
+        let nonce = self.text("cnonce").into();
+        SaslClient::new(self.text("app_id"), self.secret(), nonce, always_encrypts)
     }
 
-    fn sasl_server_verdict(&self) -> ServerStep {
-        let mut server = SaslServer::new(Arc::new(self.secret()), self.text("nonce").into());
-        let without_ciphers = (self.text("challenge").replace("auth-conf,", ""))
-            .replace("cipher=\"3des,rc4,des,rc4-56,rc4-40\",", "");
+    fn sasl_server_verdict(&self, always_encrypts: bool) -> ServerStep {
+        let nonce = self.text("nonce").into();
+        let mut server = SaslServer::new(Arc::new(self.secret()), nonce, always_encrypts);
+        let mut expected = self.text("challenge").replace(",rc4,des,rc4-56,rc4-40", "");
+        if always_encrypts {
+            expected = expected.replace("auth-conf,auth", "auth-conf");
+        }
         let step = server.handle_request(&self.body("c2s_frame1"));
-        assert!(matches!(step, ServerStep::Reply(challenge) if challenge == without_ciphers));
+        assert!(matches!(step, ServerStep::Reply(challenge) if challenge == expected));
         server.handle_request(&self.body("c2s_frame2"))
     }
 

@@ -141,14 +141,17 @@ impl Security {
 
     /// Whether every connection is encrypted, whatever the peer asks for.
     pub fn always_encrypts(&self) -> bool {
-        #[cfg(feature = "tls")]
-        if self.tls.is_some() {
-            return true;
-        }
         #[cfg(feature = "auth")]
         if let Some(authentication) = &self.authentication {
-            return authentication.always_encrypts();
+            return self.has_tls() || authentication.always_encrypts();
         }
+        self.has_tls()
+    }
+
+    fn has_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls.is_some();
+        #[cfg(not(feature = "tls"))]
         false
     }
 
@@ -181,7 +184,7 @@ impl Security {
             cipher: None,
             #[cfg(feature = "auth")]
             authenticator: (self.authentication.as_ref())
-                .map(|authentication| authentication.client(self.app_id(), seed))
+                .map(|authentication| authentication.client(self.app_id(), self.has_tls(), seed))
                 .transpose()?,
             #[cfg(not(feature = "auth"))]
             authenticator: None,

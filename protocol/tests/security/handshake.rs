@@ -186,6 +186,20 @@ fn sasl_encrypts_only_if_an_end_insists_and_never_in_place_of_aes() {
 }
 
 #[test]
+fn inside_tls_sasl_encrypts_only_if_the_server_insists() {
+    let mode = Security::tls_with_sasl(tls_as("node").build().unwrap(), Secret::new(SECRET));
+    for (roles, encrypts) in [
+        (SaslEncryption::AsClient, false),
+        (SaslEncryption::Always, true),
+    ] {
+        let mode = mode.clone().with_sasl_encryption(roles).unwrap();
+        let mut pair = pair(&mode, &mode);
+        assert!(echoes(&mut pair));
+        assert_eq!(pair.server.session.uses_sasl_encryption(), encrypts);
+    }
+}
+
+#[test]
 fn a_server_that_echoes_the_handshake_is_not_believed() {
     for client in [sasl(), aes(Aes::default())] {
         let mut pair = pair(&client, &Security::default());

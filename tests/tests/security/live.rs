@@ -72,12 +72,37 @@ fn sasl_encrypts_where_either_end_asks(spark: Spark) {
     let (mut java, adapter) = (JavaPeer::start(spark, &[]), Adapter::Tokio);
     let insistent = with(sasl(), [SASL_ENCRYPTION, ALWAYS_ENCRYPT]);
     let large_records = ("spark.network.sasl.maxEncryptedBlockSize", "1m");
-    for keys in [
-        [sasl(), with(insistent.clone(), [large_records])],
-        [with(aes(GCM, "2"), [SASL_ENCRYPTION]), insistent],
-    ] {
-        adapter.block_on(talk(&mut java, adapter, keys, true));
-    }
+    let keys = [sasl(), with(insistent, [large_records])];
+    adapter.block_on(talk(&mut java, adapter, keys, true));
+
+    let with_aes = transport(adapter, &with(aes(GCM, "2"), [SASL_ENCRYPTION]));
+    java.configure(&with(sasl(), [SASL_ENCRYPTION]));
+    let client = with_aes.dial(java.listen(), ());
+    assert_eq!(adapter.block_on(client.rpc("there")).unwrap(), "there");
+    let server = adapter
+        .block_on(with_aes.listen("127.0.0.1:0", Peer::new()))
+        .unwrap();
+    java.connect(server.local_addr()).unwrap();
+    assert_eq!(java.ok("rpc back"), "back");
+    assert!(client.is_encrypted() && server.connections()[0].is_encrypted());
+}
+
+/// The messages are small, since Spark loses bytes in this mode once its socket is full.
+#[test]
+#[ignore = "needs Java and Spark: run tests/spark/run"]
+fn sasl_encryption_runs_beneath_tls() {
+    let (mut java, adapter) = (JavaPeer::start(Spark::V4, &[]), Adapter::Tokio);
+    let keys = with(tls_from_stores(), sasl());
+    java.configure(&with(keys.clone(), [SASL_ENCRYPTION, ALWAYS_ENCRYPT]));
+    let transport = transport(adapter, &keys);
+    let client = transport.dial(java.listen(), ());
+    assert_eq!(adapter.block_on(client.rpc("there")).unwrap(), "there");
+
+    let server = adapter
+        .block_on(transport.listen("127.0.0.1:0", Peer::new()))
+        .unwrap();
+    java.connect(server.local_addr()).unwrap();
+    assert_eq!(java.ok("rpc back"), "back");
 }
 
 fn spark_refuses_a_mismatch(spark: Spark) {

@@ -97,7 +97,6 @@ fn modes_with_tls() -> Vec<Keys> {
         with(tls_from_stores(), aes(CTR, "1")),
         with(tls_from_stores(), aes(GCM, "2")),
         with(tls_from_pem(), aes(GCM, "1")),
-        with(tls_from_stores(), with(sasl(), [SASL_ENCRYPTION])),
     ]
 }
 

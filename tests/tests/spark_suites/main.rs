@@ -77,7 +77,10 @@ async fn serve(keys: &[&str], temp: &Path) -> (u16, Box<dyn Any>) {
         .collect();
     let mut conf = SparkConf::from_iter(keys.clone());
     if !secrets.is_empty() {
-        conf.set("spark.authenticate.secret", "replaced by each application's");
+        conf.set(
+            "spark.authenticate.secret",
+            "replaced by each application's",
+        );
     }
     let config = Config::from_spark(&conf, Module::Shuffle).unwrap();
     let config = config.clone().with_secrets(secrets).unwrap_or(config);

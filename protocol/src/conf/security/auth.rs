@@ -69,8 +69,9 @@ impl<E: Environment> Settings<E> {
         }
         // SASL without its cipher is plaintext, unless it runs inside TLS. A key that asks for that
         // cipher asks for encryption, so it overrides `saslFallback=true`.
-        let allows_plain_sasl = falls_back.unwrap_or(self.is_on(TLS)?)
-            && self.sasl_encryption()? == SaslEncryption::IfPeerInsists;
+        let allows_plain_sasl = self.is_on(TLS)?
+            || (falls_back == Some(true)
+                && self.sasl_encryption()? == SaslEncryption::IfPeerInsists);
         Ok(match allows_plain_sasl {
             true => aes.require_encryption(false),
             false => aes,

@@ -73,7 +73,7 @@ pub enum SaslEncryption {
     /// In neither: it is used only if the peer insists.
     #[default]
     IfPeerInsists,
-    /// `spark.authenticate.enableSaslEncryption`.
+    /// `spark.authenticate.enableSaslEncryption`. TLS satisfies it too.
     AsClient,
     /// `spark.network.sasl.serverAlwaysEncrypt`.
     AsServer,
@@ -128,6 +128,7 @@ impl Authentication {
     pub(super) fn client(
         &self,
         app_id: &str,
+        is_inside_tls: bool,
         seed: [u8; 32],
     ) -> Result<Authenticator, SecurityError> {
         let seed = Seed::new(seed, "client");
@@ -136,7 +137,9 @@ impl Authentication {
             self.sasl_encryption,
             SaslEncryption::AsClient | SaslEncryption::Always
         );
-        let sasl = SaslClient::new(app_id, secret.clone(), seed.sasl_nonce(), encrypts);
+        // 3DES adds nothing to TLS, and Spark loses bytes under the two when its socket is full.
+        let asks_for_3des = encrypts && !is_inside_tls;
+        let sasl = SaslClient::new(app_id, secret.clone(), seed.sasl_nonce(), asks_for_3des);
         Ok(match self.aes {
             None => Authenticator::Client {
                 first_request: sasl.first_request(),

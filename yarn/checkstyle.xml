@@ -14,6 +14,7 @@
     </module>
     <module name="Indentation">
       <property name="basicOffset" value="2"/>
+      <property name="arrayInitIndent" value="2"/>
       <property name="caseIndent" value="2"/>
     </module>
     <module name="NeedBraces"/>

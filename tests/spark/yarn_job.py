@@ -19,6 +19,7 @@ from support import PATIENT_FETCHES, Shuffle, arguments, tcp_queues
 from yarn_cluster import SHUFFLE_PORT, Cluster, prepare, yarn_cluster
 
 REFUSED = "Authentication failed"
+SASL_ENCRYPTION = "spark.authenticate.enableSaslEncryption"
 
 
 class Application:
@@ -96,7 +97,9 @@ def run(cluster: Cluster, drivers: list[ProcessPoolExecutor]) -> None:
         )
 
     # The first leaves each node room for one of the second's executors.
-    apps = [start(0, {}), start(1, {"spark.executor.memoryOverhead": "2560m"})]
+    second = {"spark.executor.memoryOverhead": "2560m", SASL_ENCRYPTION: "true"}
+    apps = [start(0, {}), start(1, second)]
+    check("the log recommends AES once", node.log().count("AES") == 1)
     for metrics in (each.metrics() for each in cluster.nodes):
         check("a node has an executor of each", metrics["registered_executors"] == 2)
         check("it served their blocks", metrics["blocks_total"] > 0)

@@ -26,7 +26,7 @@ use crate::paths::OpenDirs;
 #[derive(Debug)]
 pub(crate) struct Disk {
     name: PathBuf,
-    pub(crate) open_dirs: OpenDirs,
+    pub(super) open_dirs: OpenDirs,
     pub(super) neighbours: Mutex<Neighbours>,
     state: Mutex<DiskState>,
     job_ready: Condvar,
@@ -86,8 +86,22 @@ impl Disk {
         self.queue(&Arc::default())
     }
 
-    pub(crate) fn status(&self) -> DiskStatus {
-        self.state.lock().scheduler.status(Instant::now())
+    /// A sentence that names the disk, if it is doing no better than `status`.
+    pub(crate) fn fault_at(&self, status: DiskStatus) -> Option<String> {
+        let is_as_bad = self.state.lock().scheduler.status(Instant::now()) >= status;
+        is_as_bad.then(|| self.io_error(DiskError::Hung).to_string())
+    }
+
+    /// The same, if it has hung.
+    pub(crate) fn hang(&self) -> Option<String> {
+        self.fault_at(DiskStatus::Hung)
+    }
+
+    /// Has its own threads close the directories that are kept open.
+    pub(crate) fn close_dirs(self: &Arc<Self>) {
+        for dir in self.open_dirs.take_all() {
+            self.own_queue().submit(JobKind::Close, DiskJob::close(dir));
+        }
     }
 
     /// Whether its status was [`DiskStatus::Working`] a moment ago.
@@ -125,16 +139,12 @@ impl Disk {
 
     /// Gives threads to the jobs that may start, and tells the waiters of those that have failed.
     fn dispatch(self: &Arc<Self>, state: &mut MutexGuard<'_, DiskState>, now: Instant) {
-        let mut has_new_job = false;
         while let Some(job) = state.scheduler.poll_job(now) {
             state.ready.push_back(job);
-            has_new_job = true;
+            self.job_ready.notify_one();
         }
         let is_working = state.scheduler.status(now) == DiskStatus::Working;
         self.is_working.store(is_working, Relaxed);
-        for _ in 0..state.ready.len() * usize::from(has_new_job) {
-            self.job_ready.notify_one();
-        }
         while state.ready.len() > state.idle_threads {
             let (disk, thread) = (self.clone(), thread::Builder::new().name("disk".into()));
             match thread.spawn(move || disk.work()) {

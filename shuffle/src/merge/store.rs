@@ -45,13 +45,9 @@ impl MergeStore {
         let owner = (self.driver).inspect(|merger| merger.owner(app_id).cloned())?;
         let mut dirs = owner.dirs.dirs.all().iter();
         let disks = &self.driver.registry.disks;
-        match dirs.find(|dir| disks.at(dir.anchor.as_ref()).status() == DiskStatus::Failing) {
-            Some(dir) => Err(MergeError::CannotWrite(format!(
-                "the disk {:?} is not answering",
-                dir.anchor
-            ))),
-            None => Ok(()),
-        }
+        let fault =
+            dirs.find_map(|dir| disks.at(dir.anchor.as_ref()).fault_at(DiskStatus::Failing));
+        fault.map_or(Ok(()), |fault| Err(MergeError::CannotWrite(fault)))
     }
 
     fn finalized(&self, block: &MergedBlockId) -> Result<FinalizedPartition<'_>, Failure> {

@@ -26,9 +26,10 @@ impl OpenDirs {
         nofollow::open_in_one_call(path).unwrap_or_else(|| self.open_from_dir(path))
     }
 
-    /// An open directory keeps its disk from being unmounted.
-    pub(crate) fn close_all(&self) {
-        self.0.clear();
+    /// Gives up the directories, for their disk to close: the last close of a deleted one writes to it.
+    pub(crate) fn take_all(&self) -> Vec<File> {
+        let unused = self.0.drain().filter_map(|(_, dir)| Arc::into_inner(dir));
+        unused.map(File::from).collect()
     }
 
     fn open_from_dir(&self, path: &Path) -> io::Result<File> {
@@ -66,4 +67,5 @@ fn a_directory_that_is_kept_open_follows_no_link_and_may_be_replaced() {
         assert!(read("dir/01/block").is_err() && read("dir/00/link").is_err());
         fs::remove_dir_all(path("dir")).unwrap();
     }
+    assert_eq!((dirs.take_all().len(), dirs.0.len()), (1, 0));
 }

@@ -281,7 +281,7 @@ impl Sources {
     /// An open file keeps its space after it is deleted, and its disk from being unmounted.
     pub(super) fn close_files(&self) {
         self.open_outputs.clear();
-        (self.disks.shuffle_disks().iter()).for_each(|disk| disk.open_dirs.close_all());
+        self.disks.shuffle_disks().iter().for_each(Disk::close_dirs);
     }
 }
 

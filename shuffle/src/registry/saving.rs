@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use flintwire_protocol::disks::{DiskStatus, JobKind};
+use flintwire_protocol::disks::JobKind;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::counter::Counter;
 use tracing::{error, warn};
@@ -142,10 +142,8 @@ impl Registry {
 
     /// Why the store is behind memory, if it is.
     pub(crate) fn store_fault(&self) -> Option<String> {
-        let disk = &self.disks.state;
-        let hang = || format!("the disk {:?} is not answering", disk.name());
         let fault = self.store.fault.lock().clone();
-        fault.or_else(|| (disk.status() >= DiskStatus::Hung).then(hang))
+        fault.or_else(|| self.disks.state.hang())
     }
 
     pub(crate) fn failed_saves(&self) -> &Counter {

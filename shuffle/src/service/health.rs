@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use flintwire_protocol::disks::{DiskStatus, JobKind};
+use flintwire_protocol::disks::JobKind;
 use flintwire_runtime::Server;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -10,18 +10,13 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::upkeep::StateKeeper;
 use crate::cleanup::Cleaner;
-use crate::disks::{Disk, Disks};
+use crate::disks::Disks;
 use crate::metrics::Page;
 
 /// Each root that cannot serve now, and why.
 pub(super) fn root_faults(disks: &Disks) -> impl Iterator<Item = String> {
     let roots = &disks.roots;
-    (0..roots.len()).filter_map(|root| hang(&disks.at(roots.given(root))).or(roots.fault(root)))
-}
-
-fn hang(disk: &Disk) -> Option<String> {
-    let is_hung = disk.status() >= DiskStatus::Hung;
-    is_hung.then(|| format!("the disk {:?} is not answering", disk.name()))
+    (0..roots.len()).filter_map(|root| disks.at(roots.given(root)).hang().or(roots.fault(root)))
 }
 
 /// The faults of the disks and of the state directory.
@@ -29,7 +24,7 @@ pub(super) fn warnings(keeper: &StateKeeper) -> Vec<String> {
     let (registry, disks) = (keeper.registry(), &keeper.registry().disks);
     let mut warnings = Vec::from_iter(root_faults(disks));
     for disk in disks.shuffle_disks().iter().chain([&disks.outside]) {
-        warnings.extend(hang(disk).filter(|hang| !warnings.contains(hang)));
+        warnings.extend(disk.hang().filter(|hang| !warnings.contains(hang)));
     }
     let unsaved = registry.store_fault();
     warnings
@@ -114,7 +109,7 @@ impl Gauges {
             let mut namesakes = disks.iter().filter(|other| other.name() == disk.name());
             let label = [("disk", disk.name().display().to_string())];
             (self.hung_disks.get_or_create(&label))
-                .set(namesakes.any(|d| hang(d).is_some()).into());
+                .set(namesakes.any(|d| d.hang().is_some()).into());
         }
         for (gauge, (_, _, kind)) in self.queued.iter().zip(QUEUES) {
             gauge.set(disks.iter().map(|disk| disk.jobs(kind) as i64).sum());

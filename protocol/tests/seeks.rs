@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flintwire_protocol::disks::{BlockRead, Neighbours};
+use flintwire_protocol::disks::{MapRead, Neighbours};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -57,7 +57,7 @@ impl HardDisk {
         self.cost
     }
 
-    fn serve(&mut self, read: &BlockRead<'_>) {
+    fn serve(&mut self, read: &MapRead<'_>) {
         let started = self.start + self.cost.time;
         let plan = |neighbours: &mut Neighbours| neighbours.plan(read, started);
         let bytes = (self.neighbours.as_mut().and_then(plan)).unwrap_or(read.bytes.clone());
@@ -80,8 +80,8 @@ impl HardDisk {
     }
 }
 
-fn block(app_id: &Arc<str>, map_id: i64, reduce_id: i32, bytes: Range<u64>) -> BlockRead<'_> {
-    BlockRead {
+fn block(app_id: &Arc<str>, map_id: i64, reduce_id: i32, bytes: Range<u64>) -> MapRead<'_> {
+    MapRead {
         app_id,
         shuffle_id: 0,
         map_id,
@@ -148,7 +148,7 @@ fn an_application_with_many_shuffles_leaves_room_and_idle_ones_are_forgotten() {
     let [greedy, other] = ["greedy", "other"].map(Arc::from);
     for shuffle_id in 1..100_000 {
         let read = block(&greedy, 0, 0, 0..1);
-        neighbours.plan(&BlockRead { shuffle_id, ..read }, now);
+        neighbours.plan(&MapRead { shuffle_id, ..read }, now);
     }
     let fetches_a_window = |neighbours: &mut Neighbours, app_id| {
         popular(app_id, neighbours, now);

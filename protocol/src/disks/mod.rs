@@ -10,6 +10,6 @@ mod queue;
 mod scheduler;
 
 pub use budget::{Budget, Lease, Share};
-pub use neighbours::{BlockRead, Neighbours};
+pub use neighbours::{MapRead, Neighbours};
 pub use queue::JobKind;
 pub use scheduler::{DiskError, DiskStatus, JobId, Scheduler, SchedulerConfig};

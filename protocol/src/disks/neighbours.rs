@@ -18,12 +18,12 @@ use super::{Budget, Lease};
 ///
 /// ```
 /// use std::time::Instant;
-/// use flintwire_protocol::disks::{BlockRead, Neighbours};
+/// use flintwire_protocol::disks::{MapRead, Neighbours};
 ///
 /// let (mut neighbours, app_id, now) = (Neighbours::default(), "app".into(), Instant::now());
 /// let windows = Vec::from_iter((0..9).map(|reduce_id| {
 ///     let bytes = 1000 * reduce_id as u64..1000 * (reduce_id as u64 + 1);
-///     let read = BlockRead { app_id: &app_id, shuffle_id: 0, map_id: 0, reduce_id, bytes };
+///     let read = MapRead { app_id: &app_id, shuffle_id: 0, map_id: 0, reduce_id, bytes };
 ///     neighbours.plan(&read, now)
 /// }));
 /// assert_eq!(windows[6..], [None, Some(0..512 << 10), None]);
@@ -36,7 +36,7 @@ pub struct Neighbours {
 
 /// The read of one block of a map output.
 #[derive(Debug, Clone)]
-pub struct BlockRead<'a> {
+pub struct MapRead<'a> {
     /// The application.
     pub app_id: &'a Arc<str>,
     /// The shuffle.
@@ -64,7 +64,7 @@ struct Shuffle {
 
 impl Neighbours {
     /// The bytes of the file to fetch along with a block, if any. They may end past its end.
-    pub fn plan(&mut self, read: &BlockRead<'_>, now: Instant) -> Option<Range<u64>> {
+    pub fn plan(&mut self, read: &MapRead<'_>, now: Instant) -> Option<Range<u64>> {
         let window = read.window()?;
         let shuffle = match self.shuffles.entry(read.shuffle()) {
             Entry::Occupied(known) => known.into_mut(),
@@ -92,7 +92,7 @@ impl Neighbours {
     }
 
     /// Learns from how long a read took.
-    pub fn handle_done(&mut self, read: &BlockRead<'_>, started: Instant, now: Instant) {
+    pub fn handle_done(&mut self, read: &MapRead<'_>, started: Instant, now: Instant) {
         let (Some(window), Some(shuffle)) = (read.window(), self.shuffles.get_mut(&read.shuffle()))
         else {
             return;
@@ -125,7 +125,7 @@ impl Default for Neighbours {
     }
 }
 
-impl BlockRead<'_> {
+impl MapRead<'_> {
     fn shuffle(&self) -> (Arc<str>, i32) {
         (self.app_id.clone(), self.shuffle_id)
     }

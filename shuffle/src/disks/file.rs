@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use flintwire_protocol::disks::{BlockRead, JobKind};
+use flintwire_protocol::disks::{JobKind, MapRead};
 use flintwire_runtime::{Body, DiskJob, Failure, ReadQueue, is_shortage};
 use rustix::io::Errno;
 
@@ -95,7 +95,7 @@ impl OpenFile {
     /// Blocks on the disk.
     pub(crate) fn with_neighbours<T>(
         &self,
-        block: &BlockRead<'_>,
+        block: &MapRead<'_>,
         read_block: impl FnOnce() -> T,
     ) -> T {
         let neighbours = &self.queue().disk.neighbours;

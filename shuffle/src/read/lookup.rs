@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use flintwire_protocol::disks::{BlockRead, JobKind};
+use flintwire_protocol::disks::{JobKind, MapRead};
 use flintwire_runtime::{Body, Bytes, Failure, JobOutcome, Transport, is_shortage};
 use quick_cache::sync::Cache;
 
@@ -117,7 +117,7 @@ impl Lookup {
                     let mut body = files.data.body(bytes.clone())?;
                     if !(matches!(access, Access::PageCache) && body.try_preload()) {
                         access.reach(files.data.queue())?;
-                        let outcome = match self.as_block_read(bytes.clone()) {
+                        let outcome = match self.as_map_read(bytes.clone()) {
                             Some(read) => files.data.with_neighbours(&read, || body.preload()),
                             None => body.preload(),
                         };
@@ -226,13 +226,13 @@ impl Lookup {
     }
 
     /// `None` for a block that is a whole file.
-    fn as_block_read(&self, bytes: Range<u64>) -> Option<BlockRead<'_>> {
+    fn as_map_read(&self, bytes: Range<u64>) -> Option<MapRead<'_>> {
         let (map, reduce_id) = match self.block {
             BlockId::Shuffle { map, reduce_id } => (map, reduce_id),
             BlockId::ShuffleBatch { map, start, .. } => (map, start),
             _ => return None,
         };
-        Some(BlockRead {
+        Some(MapRead {
             app_id: &self.executor.app_id,
             shuffle_id: map.shuffle_id,
             map_id: map.map_id,

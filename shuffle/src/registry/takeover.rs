@@ -1,6 +1,6 @@
 //! Taking a node over from Spark's own service while jobs run, and handing it back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -38,7 +38,8 @@ impl Takeover {
     }
 
     /// Says that the rows name every application that was running at `time`. Any other that this
-    /// service last saw before then has ended while Spark's service ran, and is forgotten.
+    /// service last saw before then has ended while Spark's service ran, and is forgotten. One that
+    /// it has seen since then keeps the executors that it has here.
     #[must_use]
     pub fn complete_at(mut self, time: SystemTime) -> Self {
         self.complete_at = Some(time);
@@ -63,7 +64,8 @@ impl Registry {
             }
         }
         apps.retain(|app_id, _| takeover.running.contains_key(app_id));
-        if let Some(time) = takeover.complete_at.map(millis) {
+        let written_at = takeover.complete_at.map(millis);
+        if let Some(time) = written_at {
             let mut tables = self.tables.write();
             let absent = tables.apps().filter(|app| !apps.contains_key(&*app.id));
             let ended = absent
@@ -74,6 +76,12 @@ impl Registry {
                 .for_each(|app_id| _ = tables.end(app_id));
         }
         let imports = apps.iter().map(async |(app_id, app)| {
+            // A store that could not be read at first is out of date by now, and an application's
+            // next attempt uses the same executor ids for other files.
+            let newer_here = (self.tables.read().app(app_id))
+                .filter(|here| written_at.is_some_and(|time| here.last_used() > time))
+                .map(|here| BTreeSet::from_iter(here.executors.keys().cloned()))
+                .unwrap_or_default();
             let known = || Some(self.tables.read().app(app_id)?.record.secret()?.to_owned());
             let secret = app.secret.clone().or_else(known);
             let enrolment = Enrolment {
@@ -84,7 +92,8 @@ impl Registry {
                 ..Enrolment::default()
             };
             self.enrol(app_id, enrolment);
-            let executors = app.executors.iter().map(async |(exec_id, row)| {
+            let wanted = (app.executors.iter()).filter(|(id, _)| !newer_here.contains(id.as_str()));
+            let executors = wanted.map(async |(exec_id, row)| {
                 let (dirs, sub_dirs) = (&row.local_dirs, row.sub_dirs_per_local_dir);
                 let registration = registration(app_id, exec_id, dirs, sub_dirs)?;
                 self.register(&registration, self.admit(transport, app_id, dirs).await?)

@@ -6,7 +6,7 @@
 //!
 //! Every five seconds the service also writes `metrics NAME=VALUE ...`, which shows that it is alive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,6 +32,7 @@ pub(super) struct Parent {
     /// Serves the parent's next child, but nobody once the parent has gone.
     temporary_state: Option<PathBuf>,
     running: Vec<Command>,
+    running_ids: BTreeSet<String>,
     spark_stores: Option<SparkStores>,
 }
 
@@ -61,6 +62,7 @@ impl Parent {
             has_gone,
             temporary_state: greeting.temporary_state.then(|| state_dir.into()),
             running: greeting.running,
+            running_ids: BTreeSet::new(),
             spark_stores: greeting.spark_stores,
         })
     }
@@ -84,6 +86,7 @@ impl Parent {
             if let Command::Add(app) = command
                 && let Ok(settings) = app.config(needs_secrets, self.temporary_state.is_some())
             {
+                self.running_ids.insert(app.app_id.clone());
                 config = config.application(app.app_id, settings);
             }
         }
@@ -95,6 +98,7 @@ impl Parent {
         let admin = service.admin();
         let lines = self.lines.take().into_iter().flatten();
         let is_temporary = self.temporary_state.is_some();
+        let running = mem::take(&mut self.running_ids);
         // After `ok` the parent deletes the stores that were taken over.
         output::line(
             service
@@ -102,6 +106,9 @@ impl Parent {
                 .map_or("ok".into(), |it| format!("error: {it}")),
         )?;
         spawn("parent-commands", move || {
+            if let Err(error) = catch_up_on_ends(&admin, running) {
+                tracing::warn!(%error, "cannot forget the applications that have ended");
+            }
             for line in lines {
                 let done = parse(&line)
                     .and_then(|it: Command| it.run(&admin, needs_secrets, is_temporary));
@@ -115,6 +122,30 @@ impl Parent {
             }
         })
     }
+}
+
+/// Forgets the applications whose directories YARN has deleted. An end that is queued for a child
+/// that is down is lost when the NodeManager restarts. Those `running` may have no directories yet.
+fn catch_up_on_ends(admin: &Admin, running: BTreeSet<String>) -> Result<()> {
+    let mut apps = admin.describe_applications(false)?;
+    let (sender, ended) = mpsc::channel();
+    // A disk that hangs must not hold up the parent's commands.
+    spawn("parent-ended", move || {
+        apps.retain(|app| !running.contains(&app.app_id) && are_deleted(&app.confined_to));
+        let _ = sender.send(apps);
+    })?;
+    let ended = ended.recv_timeout(Duration::from_secs(1));
+    for app in ended.context("a disk is slow")? {
+        admin.end_application(&app.app_id, false)?;
+    }
+    Ok(())
+}
+
+/// A directory whose parent is missing too may be on a disk that is not mounted yet.
+fn are_deleted(dirs: &[PathBuf]) -> bool {
+    let is_missing = |dir: &PathBuf| matches!(dir.try_exists(), Ok(false));
+    let has_parent = |dir: &PathBuf| dir.parent().is_some_and(Path::is_dir);
+    dirs.iter().all(is_missing) && dirs.iter().any(has_parent)
 }
 
 /// Never returns, unless it cannot start.

@@ -98,19 +98,41 @@ def applications_are_relayed(cluster: Cluster) -> None:
     node.stop()
     check("the NodeManager stops although its child is frozen", not node.service_pid())
     check("it leaves a way back", "Wrote 1 rows" in node.log())
+    secrets = node.stores / "sparkShuffleRecovery.ldb"
+    for made in [secrets, node.stores / "flintwire"]:
+        check(f"{made.name} is private", made.stat().st_mode & 0o077 == 0)
 
     damaged = node.stores / "registeredExecutors.ldb"
     damaged.mkdir()
     (damaged / "CURRENT").write_text("MANIFEST-000009\n")
     node.start()
     check("stored applications are recovered", late in node.applications())
-    check(
-        "the way back is gone", not (node.stores / "sparkShuffleRecovery.ldb").exists()
-    )
+    check("the way back is gone", not secrets.exists())
     check("a damaged store is named", f"{damaged} cannot be read" in node.log())
     node.stop()
     check("a stop ends the child", not node.service_pid())
     check("the damaged store is unchanged", os.listdir(damaged) == ["CURRENT"])
+    slips_at_the_switch_lose_nothing(node, late)
+
+
+def slips_at_the_switch_lose_nothing(node: NodeManager, app_id: str) -> None:
+    """Without our state, the stopped node has only Spark's store of the secret."""
+    shutil.rmtree(node.stores / "flintwire")
+    shutil.rmtree(node.stores / "registeredExecutors.ldb")
+    node.site["spark.authenticate"] = "false"
+    node.site["spark.flintwire.yarn.unhealthyAfter"] = "120"
+    node.site["spark.flintwire.yarn.bindhost"] = "127.0.0.1"
+    node.start()
+    check("a time with no unit is named", "unhealthyAfter must be" in node.log())
+    check("a key's letter case is ignored", "listening on 127.0.0.1" in node.log())
+    check("unused secrets are named", "spark.authenticate is off" in node.log())
+    node.stop()
+
+    node.site["spark.authenticate"] = "true"
+    node.start()
+    check("and are taken over later", "Took over" in node.log())
+    check("the application has its own", node.applications()[app_id]["has_secret"])
+    node.stop()
 
 
 def state_is_temporary_without_recovery(cluster: Cluster) -> None:

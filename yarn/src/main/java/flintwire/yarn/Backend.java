@@ -25,6 +25,10 @@ enum Backend {
   LEVELDB(".ldb"),
   ROCKSDB(".rdb");
 
+  static final String NEEDS =
+      "RocksDB needs Spark's own shuffle jar on this service's class path, and a java.io.tmpdir"
+          + " where programs may run";
+
   final String extension;
 
   Backend(String extension) {
@@ -71,6 +75,12 @@ enum Backend {
   }
 
   private static final class Rocks {
+    static {
+      // Tried only once: after a failure, as in a noexec directory, RocksDB's next attempt waits
+      // for the first to finish.
+      RocksDB.loadLibrary();
+    }
+
     static Map<String, String> read(Path dir) throws IOException {
       Map<String, String> rows = new TreeMap<>();
       try (org.rocksdb.Options options = options();
@@ -100,7 +110,6 @@ enum Backend {
     }
 
     private static org.rocksdb.Options options() {
-      RocksDB.loadLibrary();
       // By default it would drop, in silence, all that follows a damaged record.
       return new org.rocksdb.Options()
           .setWalRecoveryMode(org.rocksdb.WALRecoveryMode.TolerateCorruptedTailRecords);

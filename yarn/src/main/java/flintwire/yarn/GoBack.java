@@ -37,9 +37,13 @@ public final class GoBack {
         Settings.localPath(conf.getTrimmed(YarnConfiguration.NM_RECOVERY_DIR))
             .resolve(Paths.get("nm-aux-services", name));
     try {
+      if (!Files.getAttribute(recoveryDir, "unix:uid").equals(Program.thisUser())) {
+        // The NodeManager could not open another user's stores.
+        throw new IOException("run this as " + Files.getOwner(recoveryDir));
+      }
       System.out.println(writeStores(new Settings(conf), recoveryDir));
     } catch (IOException | IllegalArgumentException e) {
-      System.err.println("Cannot write Spark's stores: " + e.getMessage());
+      System.err.println("Cannot write Spark's stores: " + e);
       System.exit(1);
     }
   }
@@ -72,7 +76,7 @@ public final class GoBack {
       }
     }
     written.removeAll(missing);
-    String lacks = missing + " is not on the class path: Spark's own shuffle jar has it";
+    String lacks = missing + " cannot be loaded: " + Backend.NEEDS;
     if (!kept.isEmpty()) {
       throw new IOException(kept + " has not been taken over, and is left unchanged");
     } else if (written.isEmpty()) {

@@ -67,7 +67,7 @@ final class Launcher {
       try {
         LOG.info("{}", GoBack.writeStores(settings, recoveryDir));
       } catch (IOException | RuntimeException e) {
-        LOG.warn("Spark's own shuffle service could not take over from here: {}", e.toString());
+        LOG.warn("Going back to Spark's shuffle service now would lose state: {}", e.toString());
       }
     }
   }

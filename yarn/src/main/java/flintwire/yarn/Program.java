@@ -18,8 +18,8 @@ import java.util.Set;
 
 /** Finds the program: the one that the settings name, or else the one in this jar, unpacked. */
 final class Program {
-  private static final Set<PosixFilePermission> PRIVATE =
-      PosixFilePermissions.fromString("rwx------");
+  static final Set<PosixFilePermission> PRIVATE = PosixFilePermissions.fromString("rwx------");
+
   private static final int WRITABLE_BY_GROUP_OR_OTHERS = 0022;
   private static final int STICKY = 01000;
 
@@ -53,7 +53,7 @@ final class Program {
   }
 
   private static Path unpack(URL bundled, Path parent) throws IOException {
-    int user = (Integer) Files.getAttribute(Paths.get("/proc/self"), "unix:uid");
+    int user = thisUser();
     for (Path above = parent; above != null; above = above.getParent()) {
       int mode = attribute(above, "mode");
       boolean isShared = (mode & WRITABLE_BY_GROUP_OR_OTHERS) != 0 && (mode & STICKY) == 0;
@@ -82,6 +82,10 @@ final class Program {
     } finally {
       Files.deleteIfExists(partial);
     }
+  }
+
+  static int thisUser() throws IOException {
+    return (Integer) Files.getAttribute(Paths.get("/proc/self"), "unix:uid");
   }
 
   private static int attribute(Path path, String name) throws IOException {

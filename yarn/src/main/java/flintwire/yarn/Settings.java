@@ -18,9 +18,14 @@ import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** What the NodeManager's configuration means for the child. */
 final class Settings {
+  private static final Logger LOG = LoggerFactory.getLogger(Settings.class);
+
+  private static final String UNHEALTHY_AFTER = "2m";
   private static final String OVERLAY = "spark-shuffle-site.xml";
   private static final String MERGER_KEY = "spark.shuffle.push.server.mergedShuffleFileManagerImpl";
   private static final String NO_MERGER =
@@ -40,31 +45,36 @@ final class Settings {
   }
 
   boolean stopOnFailure() {
-    return conf.getBoolean("spark.yarn.shuffle.stopOnFailure", false);
+    return Boolean.parseBoolean(get("spark.yarn.shuffle.stopOnFailure", "false"));
+  }
+
+  boolean authenticates() {
+    return Boolean.parseBoolean(get("spark.authenticate", "false"));
   }
 
   /** Empty if none is set. */
   String program() {
-    return conf.getTrimmed("spark.flintwire.yarn.program", "");
+    return get("spark.flintwire.yarn.program", "");
   }
 
   String metricsNamespace() {
-    return conf.getTrimmed("spark.yarn.shuffle.service.metrics.namespace", "sparkShuffleService");
+    return get("spark.yarn.shuffle.service.metrics.namespace", "sparkShuffleService");
   }
 
-  /** Zero means never. */
+  /** Zero means never. A bad value is only logged, so that failures are still reported. */
   long unhealthyAfterMillis() {
     String key = "spark.flintwire.yarn.unhealthyAfter";
-    String time = conf.getTrimmed(key, "2m").toLowerCase(Locale.ROOT).replaceAll("min$", "m");
+    String time = get(key, UNHEALTHY_AFTER).toLowerCase(Locale.ROOT).replaceAll("min$", "m");
     if (!time.matches("0|\\d{1,9}(ms|s|m|h|d)")) {
-      throw new IllegalArgumentException(key + " must be 0, or a time with its unit, such as 2m");
+      LOG.error("{} must be 0, or a time with its unit. Using {}", key, UNHEALTHY_AFTER);
+      time = UNHEALTHY_AFTER;
     }
     return conf.getTimeDurationHelper(key, time, TimeUnit.MILLISECONDS);
   }
 
   /** The engine of Spark's stores, if it is set. */
   Optional<Backend> backend() {
-    String name = conf.getTrimmed("spark.shuffle.service.db.backend", "");
+    String name = get("spark.shuffle.service.db.backend", "");
     return Arrays.stream(Backend.values()).filter(it -> it.name().equalsIgnoreCase(name)).findAny();
   }
 
@@ -73,13 +83,13 @@ final class Settings {
     List<String> command =
         new ArrayList<>(Arrays.asList(program, "shuffle-service", "--supervised", "--verbose"));
     command.add("--state-dir=" + stateDir);
-    if (conf.getBoolean("spark.authenticate", false)) {
+    if (authenticates()) {
       command.add("--per-app-secrets");
     }
     // As a JVM's wildcard does, [::] takes both families.
     String wildcard = Files.exists(Paths.get("/proc/net/if_inet6")) ? "[::]" : "0.0.0.0";
-    command.add("--listen=" + conf.getTrimmed("spark.flintwire.yarn.bindHost", wildcard));
-    String http = conf.getTrimmed("spark.flintwire.yarn.http", "");
+    command.add("--listen=" + get("spark.flintwire.yarn.bindHost", wildcard));
+    String http = get("spark.flintwire.yarn.http", "");
     if (!http.isEmpty()) {
       command.add("--http=" + http);
     }
@@ -92,7 +102,7 @@ final class Settings {
     // On YARN, Spark's service merges only when it is told to.
     keys.put(MERGER_KEY, NO_MERGER);
     for (Map.Entry<String, String> entry : conf) {
-      if (entry.getKey().startsWith("spark.")) {
+      if (entry.getKey().toLowerCase(Locale.ROOT).startsWith("spark.")) {
         // Unlike the entry's value, this has its ${...} expanded.
         keys.put(entry.getKey(), conf.getTrimmed(entry.getKey()));
       }
@@ -133,6 +143,16 @@ final class Settings {
         .filter(dir -> !dir.isEmpty())
         .map(Settings::localPath)
         .collect(Collectors.toList());
+  }
+
+  /** Ignores the key's letter case, as the child does. */
+  private String get(String key, String fallback) {
+    for (Map.Entry<String, String> entry : conf) {
+      if (entry.getKey().equalsIgnoreCase(key)) {
+        return conf.getTrimmed(key, conf.getTrimmed(entry.getKey()));
+      }
+    }
+    return fallback;
   }
 
   /** Takes a path or a file: URI. */

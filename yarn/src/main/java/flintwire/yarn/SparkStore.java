@@ -6,6 +6,7 @@ import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -22,6 +23,7 @@ import org.apache.hadoop.fs.FileUtil;
  */
 final class SparkStore {
   static final String EXECUTORS = "registeredExecutors";
+  static final String SECRETS = "sparkShuffleRecovery";
 
   private static final String VERSION_KEY = "StoreVersion";
 
@@ -46,7 +48,7 @@ final class SparkStore {
     List<SparkStore> stores = new ArrayList<>();
     for (Backend backend : Backend.values()) {
       stores.add(new SparkStore(recoveryDir, EXECUTORS, "AppExecShuffleInfo", backend));
-      stores.add(new SparkStore(recoveryDir, "sparkShuffleRecovery", "AppCreds", backend));
+      stores.add(new SparkStore(recoveryDir, SECRETS, "AppCreds", backend));
       stores.add(new SparkStore(recoveryDir, "sparkShuffleMergeRecovery", "AppAttempt", backend));
     }
     return stores;
@@ -82,7 +84,7 @@ final class SparkStore {
 
   /** Reads a copy, so the store itself stays as it is. */
   Map<String, String> read() throws IOException {
-    Path copy = Files.createDirectories(emptyScratch());
+    Path copy = createPrivate(emptyScratch());
     try {
       for (File file : files()) {
         Files.copy(file.toPath(), copy.resolve(file.getName()));
@@ -107,10 +109,14 @@ final class SparkStore {
       return;
     }
     own.put(VERSION_KEY, "{\"major\":1,\"minor\":0}");
-    Path partial = emptyScratch();
-    backend.create(partial, own);
-    delete();
-    Files.move(partial, dir);
+    Path partial = createPrivate(emptyScratch());
+    try {
+      backend.create(partial, own);
+      delete();
+      Files.move(partial, dir);
+    } finally {
+      emptyScratch();
+    }
     setMark(-changedAt());
   }
 
@@ -137,8 +143,15 @@ final class SparkStore {
   }
 
   private void setMark(long time) throws IOException {
-    Files.createDirectories(mark.getParent());
+    createPrivate(mark.getParent());
     Files.write(mark, Long.toString(time).getBytes(UTF_8));
+  }
+
+  /** The engines make their files, which hold secrets, with the NodeManager's umask. */
+  private static Path createPrivate(Path dir) throws IOException {
+    return Files.isDirectory(dir)
+        ? dir
+        : Files.createDirectories(dir, PosixFilePermissions.asFileAttribute(Program.PRIVATE));
   }
 
   private Path emptyScratch() {

@@ -23,8 +23,10 @@ final class Takeover {
   private final List<SparkStore> stores = new ArrayList<>();
   private final List<SparkStore> unusedWayBack = new ArrayList<>();
   private final Map<String, String> rows = new TreeMap<>();
-  /** When the store of executors was last written. Null unless every store could be read. */
-  private Long completeAt;
+  /** Null unless the store of executors has been read. */
+  private Long executorsWrittenAt;
+  /** The same, but null unless every store has been read. */
+  private final Long completeAt;
 
   Takeover(Settings settings, Path recoveryDir) throws IOException {
     this.settings = settings;
@@ -55,7 +57,7 @@ final class Takeover {
         store.markSeen();
       }
     }
-    completeAt = isWhole ? completeAt : null;
+    completeAt = isWhole ? executorsWrittenAt : null;
   }
 
   /** For the child's greeting. It holds secrets. */
@@ -63,20 +65,12 @@ final class Takeover {
     if (stores.isEmpty()) {
       return "null";
     }
-    Map<String, List<String>> running = new TreeMap<>();
-    for (String key : rows.keySet()) {
-      Matcher appId = APP_ID.matcher(key);
-      if (appId.find()) {
-        running.computeIfAbsent(appId.group(1), settings::existingApplicationDirs);
-      }
-    }
-    running.values().removeIf(List::isEmpty);
     return String.format(
         "{\"rows\":%s,\"running\":%s,\"complete_at\":%s}",
         Json.array(
             rows.entrySet(),
             row -> Json.array(Arrays.asList(row.getKey(), row.getValue()), Json::string)),
-        Json.object(running, dirs -> Json.array(dirs, Json::string)),
+        Json.object(runningApplications(rows), dirs -> Json.array(dirs, Json::string)),
         completeAt);
   }
 
@@ -95,20 +89,45 @@ final class Takeover {
     }
   }
 
+  /** Those that the rows name and that still have directories, with these. */
+  private Map<String, List<String>> runningApplications(Map<String, String> naming) {
+    Map<String, List<String>> running = new TreeMap<>();
+    for (String key : naming.keySet()) {
+      Matcher appId = APP_ID.matcher(key);
+      if (appId.find()) {
+        running.computeIfAbsent(appId.group(1), settings::existingApplicationDirs);
+      }
+    }
+    running.values().removeIf(List::isEmpty);
+    return running;
+  }
+
   private boolean read(SparkStore store) {
+    Map<String, String> own;
     try {
-      rows.putAll(store.read());
+      own = store.read();
     } catch (IOException | RuntimeException | LinkageError e) {
       LOG.error(
           "Spark's store {} cannot be read, and is left unchanged; the next start tries again."
-              + " RocksDB needs Spark's own shuffle jar on this service's class path. Cause: {}",
+              + " {}. Cause: {}",
           store.dir,
+          Backend.NEEDS,
           e.toString());
       return false;
     }
+    if (store.name.equals(SparkStore.SECRETS)
+        && !settings.authenticates()
+        && !runningApplications(own).isEmpty()) {
+      LOG.error(
+          "Spark's store {} has the secrets of running applications, but spark.authenticate is off,"
+              + " so their fetches fail. It is left unchanged: turn that on and restart",
+          store.dir);
+      return false;
+    }
+    rows.putAll(own);
     stores.add(store);
     if (store.name.equals(SparkStore.EXECUTORS)) {
-      completeAt = store.changedAt();
+      executorsWrittenAt = store.changedAt();
     }
     return true;
   }

@@ -212,7 +212,7 @@ class Cluster:
         new = request_json(f"{RESOURCE_MANAGER}/apps/new-application", "POST", {})
         data = base64.b64encode(service_data.encode()).decode()
         container = {
-            "commands": {"command": "sleep infinity"},
+            "commands": {"command": "touch started && exec sleep infinity"},
             "service-data": {"entry": [{"key": "spark_shuffle", "value": data}]},
         }
         application = {
@@ -223,7 +223,9 @@ class Cluster:
         }
         request_json(f"{RESOURCE_MANAGER}/apps", "POST", application)
         app_id = str(new["application-id"])
-        wait_until(f"{app_id} runs", lambda: self.has_dirs(app_id, "/container_*"))
+        # A NodeManager that stops between making the directory and the launch fails the container.
+        started = "/container_*/started"
+        wait_until(f"{app_id} runs", lambda: self.has_dirs(app_id, started))
         return app_id
 
     def stop_application(self, app_id: str) -> None:

@@ -31,6 +31,29 @@ fn an_application_is_confined_and_kept_until_it_is_removed() {
 }
 
 #[test]
+fn an_application_that_ended_while_no_child_ran_is_forgotten() {
+    let dir = tempfile::tempdir().unwrap();
+    let add = |path: &str| {
+        let own = dir.path().join(path);
+        let app_id = own.file_name().unwrap().to_str();
+        json!({"add": {"app_id": app_id, "service_data": "secret", "dirs": [&own]}})
+    };
+    std::fs::create_dir_all(dir.path().join("disk/idle")).unwrap();
+    let mut service = Supervised::start(dir.path(), true, false);
+    for path in ["disk/ended", "disk/idle", "disk/starting", "no/unmounted"] {
+        assert_eq!(service.ask(add(path)), "ok");
+    }
+    service.end();
+
+    let mut service = Supervised::start_with(dir.path(), true, false, &[add("disk/starting")]);
+    assert_eq!(service.ask(json!({"remove": {"app_id": "other"}})), "ok");
+    let apps = applications(dir.path());
+    let ids = Vec::from_iter(apps.iter().map(|app| app["app_id"].as_str().unwrap()));
+    assert_eq!(ids, ["idle", "starting", "unmounted"]);
+    service.end();
+}
+
+#[test]
 fn an_application_with_recovery_disabled_is_not_stored() {
     let dir = tempfile::tempdir().unwrap();
     let mut service = Supervised::start(dir.path(), true, false);

@@ -54,7 +54,7 @@ async fn sparks_rows_are_served_and_written_back_and_no_ended_application_return
         (rows[3].0.replace(":1", ":0"), String::new()),
     ];
     let running = BTreeMap::from([("A".to_owned(), vec![own.clone()])]);
-    let takeover = Takeover::new([&rows[..], &ignored].concat(), running);
+    let takeover = Takeover::new([&rows[..], &ignored].concat(), running.clone());
 
     let config = node.config().per_app_secrets(true);
     node.restart(config.clone().take_over(takeover.clone()))
@@ -63,6 +63,13 @@ async fn sparks_rows_are_served_and_written_back_and_no_ended_application_return
     let later = SystemTime::now() + Duration::from_secs(1);
     node.restart(config.clone().take_over(takeover.complete_at(later)))
         .await;
+    // Rows that are older than the application's last use do not replace its executors.
+    let stale = (
+        rows[1].0.clone(),
+        rows[1].1.replace("/own/", "/own/earlier/"),
+    );
+    let stale = Takeover::new(vec![stale], running).complete_at(SystemTime::UNIX_EPOCH);
+    node.restart(config.clone().take_over(stale)).await;
     node.restart(config).await;
     assert_eq!(node.applications(), ["A"]);
 

@@ -278,15 +278,20 @@ def empty_cluster(program: str, version: str) -> Iterator[Cluster]:
                     os.kill(pid, signal.SIGKILL)
 
 
+def download(version: str) -> None:
+    """Fetches what a cluster for this Spark needs, besides Spark."""
+    hadoop, is_on_java_8 = HADOOPS[version]
+    output_of(HERE / "fetch-jars", "hadoop", hadoop)
+    output_of(HERE / "fetch-jars", "spark-service", "3.5.5")
+    if is_on_java_8:
+        output_of(HERE / "fetch-java-8")
+
+
 def prepare(program: str, version: str) -> None:
     """Downloads and builds while the network is still there, and then moves to a network of its own."""
     if "FLINTWIRE_TEST_JAR" not in os.environ:
-        hadoop, is_on_java_8 = HADOOPS[version]
         output_of(HERE / "fetch", version)
-        output_of(HERE / "fetch-jars", "hadoop", hadoop)
-        output_of(HERE / "fetch-jars", "spark-service", "3.5.5")
-        if is_on_java_8:
-            output_of(HERE / "fetch-java-8")
+        download(version)
         jar = Path(program).with_name("flintwire-yarn.jar")
         sources = [Path(program), *HERE.parents[1].glob("yarn/src/**/*.java")]
         changed_at = max(source.stat().st_mtime for source in sources)

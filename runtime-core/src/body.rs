@@ -23,6 +23,7 @@ use crate::disk::{BodyFile, CachedPrefix};
 pub struct Body {
     pub(crate) source: Source,
     pub(crate) len: u64,
+    pub(crate) guard: Option<Box<dyn Send>>,
 }
 
 pub(crate) enum Source {
@@ -60,6 +61,7 @@ impl Body {
                 cached: None,
             },
             len: range.end.saturating_sub(range.start),
+            guard: None,
         }
     }
 
@@ -71,7 +73,16 @@ impl Body {
         Self {
             source: Source::Reader(Box::pin(reader)),
             len,
+            guard: None,
         }
+    }
+
+    /// Has `guard` dropped once the last byte is written or in the send buffer, or the body is given
+    /// up. Its `drop` must be quick, and must not use the connection.
+    #[must_use]
+    pub fn keep_until_sent(mut self, guard: impl Send + 'static) -> Self {
+        self.guard = Some(Box::new((self.guard.take(), guard)));
+        self
     }
 
     /// Its length in bytes.
@@ -91,6 +102,7 @@ impl<B: Into<Bytes>> From<B> for Body {
         Self {
             len: bytes.len() as u64,
             source: Source::Memory(bytes),
+            guard: None,
         }
     }
 }

@@ -37,7 +37,10 @@ const PRELOAD_WINDOW: u64 = 1 << 20;
 
 /// What a session holds of a payload. It may be dropped under the session's lock and on the event
 /// loop, so it leaves the dropping of a user's reader, and of a deleted file, to others.
-pub(crate) struct PayloadToken(Option<Box<(Payload, Transport)>>);
+pub(crate) struct PayloadToken(Option<Box<(Payload, Transport, Guard)>>);
+
+/// See [`Body::keep_until_sent`].
+type Guard = Option<Box<dyn Send>>;
 
 enum Payload {
     File(FileRange),
@@ -139,7 +142,7 @@ impl Body {
             Source::File { file, start, .. } if self.len <= BATCH_UP_TO => {
                 let read = transport.read_file(&file, start, self.len as usize).await;
                 file.close(transport);
-                read.map(SessionBody::Bytes)
+                read.map(|bytes| guarded(bytes, self.guard))
             }
             _ => self.check(transport),
         }
@@ -148,7 +151,7 @@ impl Body {
     /// A file must be known to be long enough before its header goes: after that, only a close is left.
     pub(crate) fn check(self, transport: &Transport) -> io::Result<SessionBody<PayloadToken>> {
         let payload = match self.source {
-            Source::Memory(bytes) => return Ok(SessionBody::Bytes(bytes)),
+            Source::Memory(bytes) => return Ok(guarded(bytes, self.guard)),
             Source::File {
                 file,
                 start,
@@ -172,10 +175,28 @@ impl Body {
             },
         };
         Ok(SessionBody::Payload {
-            token: PayloadToken(Some(Box::new((payload, transport.clone())))),
+            token: PayloadToken(Some(Box::new((payload, transport.clone(), self.guard)))),
             len: self.len,
         })
     }
+}
+
+fn guarded(bytes: Bytes, guard: Guard) -> SessionBody<PayloadToken> {
+    struct Guarded {
+        bytes: Bytes,
+        _guard: Guard,
+    }
+
+    impl AsRef<[u8]> for Guarded {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+
+    SessionBody::Bytes(match guard {
+        None => bytes,
+        _guard => Bytes::from_owner(Guarded { bytes, _guard }),
+    })
 }
 
 impl PayloadToken {
@@ -186,7 +207,7 @@ impl PayloadToken {
     }
 
     pub(crate) fn is_file(&self) -> bool {
-        matches!(self.0.as_deref(), Some((Payload::File(_), _)))
+        matches!(self.0.as_deref(), Some((Payload::File(_), ..)))
     }
 
     /// Produces some of the `remaining` bytes from `offset`: straight into `socket`, if there is one
@@ -197,7 +218,7 @@ impl PayloadToken {
         socket: Option<&mut dyn Socket>,
         (offset, remaining): (u64, u64),
     ) -> Poll<io::Result<Produced>> {
-        let (payload, transport) = &mut **self.0.as_mut().expect("the driver has taken it");
+        let (payload, transport, _) = &mut **self.0.as_mut().expect("the driver has taken it");
         match payload {
             Payload::File(range) => {
                 match socket.and_then(|socket| {
@@ -228,11 +249,11 @@ impl PayloadToken {
 impl Drop for PayloadToken {
     fn drop(&mut self) {
         match self.0.take().map(|boxed| *boxed) {
-            Some((Payload::File(range), transport)) => {
+            Some((Payload::File(range), transport, _)) => {
                 drop((range.filling, range.reading));
                 range.file.close(&transport);
             }
-            Some((reader, transport)) => transport.spawn(async move { drop(reader) }),
+            Some((reader, transport, _)) => transport.spawn(async move { drop(reader) }),
             None => {}
         }
     }

@@ -38,6 +38,10 @@ impl Page {
         ))
     }
 
+    pub(crate) fn fine_timer(&mut self, name: &str, help: &str) -> Timer {
+        Timer(self.add(name, help, fine_histogram()))
+    }
+
     pub(crate) fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
         self.0.register(name, help, metric.clone());
         metric
@@ -51,14 +55,32 @@ impl Page {
     }
 }
 
+/// From 250 microseconds to two minutes, which is Spark's timeout.
+pub(crate) fn fine_histogram() -> Histogram {
+    Histogram::new(exponential_buckets(2.5e-4, 2.0, 20))
+}
+
 /// Counters told apart by one label.
 pub(crate) type Counters = Family<[(&'static str, &'static str); 1], Counter>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Timer(Histogram);
 
 impl Timer {
     pub(crate) fn observe_since(&self, start: Instant) {
         self.0.observe(start.elapsed().as_secs_f64());
+    }
+
+    /// Observes the time from `start` until the result is dropped.
+    pub(crate) fn until_dropped(&self, start: Instant) -> impl Send + use<> {
+        struct Running(Timer, Instant);
+
+        impl Drop for Running {
+            fn drop(&mut self) {
+                self.0.observe_since(self.1);
+            }
+        }
+
+        Running(self.clone(), start)
     }
 }

@@ -8,9 +8,9 @@ use tracing::{field, warn};
 
 use super::BlockRequest;
 
-pub(super) fn refused(peer: &Client, failure: &Failure) {
+pub(super) fn refused(peer: &Client, app_id: Option<&str>, failure: &Failure) {
     let (peer, failure) = (peer.peer_addr(), Excerpt(failure.text()));
-    warn!(peer = peer.map(field::display), %failure, "refused a request");
+    warn!(peer = peer.map(field::display), app_id, %failure, "refused a request");
 }
 
 pub(super) fn unreadable(peer: &Client, request: BlockRequest<'_>, failure: &Failure) {

@@ -15,6 +15,7 @@ pub(super) struct Metrics {
     pub(super) push_requests: Counter,
     pub(super) open_latency: Timer,
     pub(super) register_latency: Timer,
+    pub(super) fetch_latency: Timer,
     blocks: Counter,
     chunks: Counter,
     bytes: Counter,
@@ -40,6 +41,10 @@ impl Metrics {
             requests,
             open_latency: page.timer("open_latency_seconds", "Time to open a stream"),
             register_latency: page.timer("register_latency_seconds", "Time to register"),
+            fetch_latency: page.fine_timer(
+                "fetch_latency_seconds",
+                "Time from a request for blocks to its last byte",
+            ),
             blocks: page.counter("blocks", "Blocks served, counting each one of a batch"),
             chunks: page.counter("chunks", "Chunks served"),
             bytes: page.counter("block_bytes", "Bytes of the chunks served"),

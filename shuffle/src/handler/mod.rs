@@ -69,8 +69,12 @@ impl<S: BlockStore> BlockHandler<S> {
     /// names about four million blocks; [`StreamLimits::max_memory`] says who gives way.
     #[must_use]
     pub fn max_stream_memory(self, bytes: usize) -> Self {
-        lock(&self.server).set_limits(stream_limits().max_memory(bytes));
+        self.set_max_stream_memory(bytes);
         self
+    }
+
+    pub(crate) fn set_max_stream_memory(&self, bytes: usize) {
+        lock(&self.server).set_limits(stream_limits().max_memory(bytes));
     }
 
     /// Its store.
@@ -80,11 +84,22 @@ impl<S: BlockStore> BlockHandler<S> {
 
     /// Its metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
+        self.page().render()
+    }
+
+    /// Its metrics, brought up to date.
+    pub(crate) fn page(&self) -> &Page {
         self.metrics.observe_streams(&lock(&self.server));
         if let Some(merging) = &self.merging {
             merging.update_metrics();
         }
-        self.page.render()
+        &self.page
+    }
+
+    /// The bytes that open streams take.
+    #[cfg(feature = "service")]
+    pub(crate) fn stream_memory(&self) -> usize {
+        lock(&self.server).streams().memory()
     }
 
     /// `page` may hold the store's own metrics.
@@ -127,7 +142,7 @@ impl<S: BlockStore> BlockHandler<S> {
                 return Err(no_merging());
             }
             BlockCommand::Open(stream) => {
-                let handle = self.open(peer, stream)?;
+                let handle = self.open(peer, stream.requested_at(start))?;
                 self.metrics.open_latency.observe_since(start);
                 handle
             }
@@ -212,7 +227,7 @@ impl<S: BlockStore> BlockHandler<S> {
         let read = match next {
             Ok(read) => read,
             Err(refusal) if refusal.is_overload() => {
-                return self.reported(peer, Err(refusal.into()));
+                return self.reported(peer, None, Err(refusal.into()));
             }
             Err(refusal) => return self.counted(Err(refusal.into())),
         };
@@ -239,7 +254,10 @@ impl<S: BlockStore> BlockHandler<S> {
             Err(failure) if read.note_failure() => log::unreadable(peer, request, failure),
             Err(_) => {}
         }
-        self.counted(body)
+        self.counted(body).map(|body| match read.ends_request_of() {
+            Some(start) => body.keep_until_sent(self.metrics.fetch_latency.until_dropped(start)),
+            None => body,
+        })
     }
 
     async fn local_dirs(&self, executors: &[ExecutorId]) -> Result<BlockMessage, Failure> {
@@ -263,15 +281,22 @@ impl<S: BlockStore> BlockHandler<S> {
         outcome.inspect_err(|failure| self.metrics.count_failure(failure))
     }
 
-    fn reported<T>(&self, peer: &Client, outcome: Result<T, Failure>) -> Result<T, Failure> {
+    /// `named` is the application that the request names.
+    fn reported<T>(
+        &self,
+        peer: &Client,
+        named: Option<&str>,
+        outcome: Result<T, Failure>,
+    ) -> Result<T, Failure> {
         self.counted(outcome)
-            .inspect_err(|failure| log::refused(peer, failure))
+            .inspect_err(|failure| log::refused(peer, peer.app_id().or(named), failure))
     }
 }
 
 impl<S: BlockStore> Handler for BlockHandler<S> {
     async fn rpc(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
-        self.reported(peer, self.answer(peer, body).await)
+        let app_id = named_application(&body);
+        self.reported(peer, app_id.as_deref(), self.answer(peer, body).await)
     }
 
     /// Spark sends `RemoveShuffleMerge` this way, and its service treats any such message as an RPC.
@@ -302,12 +327,13 @@ impl<S: BlockStore> Handler for BlockHandler<S> {
         block: MergedBlockId,
     ) -> Result<MergedBlockMeta, Failure> {
         self.metrics.count_request("MergedBlockMetaRequest");
+        let app_id = block.app_id.clone();
         let meta = async {
             self.check_admitted(peer)?;
             BlockCommand::authorize_application(&block.app_id, peer.app_id())?;
             self.merging()?.meta(block).await
         };
-        self.reported(peer, meta.await)
+        self.reported(peer, Some(&app_id), meta.await)
     }
 
     fn connected(&self, _: &Client) {
@@ -330,6 +356,16 @@ impl<S> fmt::Debug for BlockHandler<S> {
             .field("open_streams", &lock(&self.server).streams().open_streams())
             .finish_non_exhaustive()
     }
+}
+
+/// The id with which every block request starts, unless `body` is no such request.
+pub(crate) fn named_application(body: &[u8]) -> Option<String> {
+    const MAX_ID_LEN: usize = 512;
+    let (len, rest) = body.get(1..)?.split_first_chunk()?;
+    let id = rest
+        .get(..u32::from_be_bytes(*len) as usize)
+        .filter(|id| id.len() <= MAX_ID_LEN)?;
+    str::from_utf8(id).ok().map(Into::into)
 }
 
 /// Spark has 48 MiB in flight for each task, so this many chunks allow four tasks on a connection

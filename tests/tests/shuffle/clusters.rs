@@ -40,7 +40,7 @@ fn yarn_plugin_alone(spark: Spark) {
     passes("yarn_plugin.py", spark);
 }
 
-fn passes(script: &str, spark: Spark) {
+pub(crate) fn passes(script: &str, spark: Spark) {
     let mut python = Command::new("python3");
     let script = format!("{}/spark/{script}", env!("CARGO_MANIFEST_DIR"));
     python.args(["-B", &script, "--spark", spark.version()]);

@@ -1,6 +1,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use super::list::BlockList;
 use super::{Refusal, StreamLimits, StreamOwner, StreamTable};
@@ -44,6 +45,7 @@ pub struct BlockStream {
     executor: ExecutorId,
     blocks: BlockList,
     has_failed: AtomicBool,
+    requested_at: Option<Instant>,
 }
 
 /// A block to read, and to send as the answer to the request that gave this.
@@ -133,11 +135,19 @@ impl BlockStream {
         }
     }
 
+    /// Notes when the request for it arrived, for [`BlockRead::ends_request_of`].
+    #[must_use]
+    pub fn requested_at(mut self, time: Instant) -> Self {
+        self.requested_at = Some(time);
+        self
+    }
+
     pub(super) fn new(executor: ExecutorId, blocks: BlockList) -> Self {
         Self {
             executor,
             blocks,
             has_failed: AtomicBool::new(false),
+            requested_at: None,
         }
     }
 
@@ -158,6 +168,12 @@ impl BlockRead {
     /// Which block.
     pub fn block(&self) -> BlockId {
         self.stream.blocks.get(self.chunk.chunk_index as usize)
+    }
+
+    /// When its stream was [requested](BlockStream::requested_at), if it is that stream's last block.
+    pub fn ends_request_of(&self) -> Option<Instant> {
+        let is_last = self.chunk.chunk_index as usize + 1 == self.stream.blocks.len();
+        self.stream.requested_at.filter(|_| is_last)
     }
 
     /// Notes that the block could not be read, and says whether it is the first such block of its

@@ -1,9 +1,8 @@
-use std::process::Command;
-
 use flintwire_runtime::{Config, Transport};
-use flintwire_tests::{Adapter, Process, Spark, flintwire, on_each_spark};
+use flintwire_tests::{Adapter, Spark, on_each_spark};
 
 use super::*;
+use crate::clusters::passes;
 
 on_each_spark!(
     the_same_pushes_give_the_same_answers_and_files_as_in_spark,
@@ -11,15 +10,7 @@ on_each_spark!(
 );
 
 fn job_on_yarn_reads_merged_blocks_also_after_a_kill(spark: Spark) {
-    let mut job = Command::new("python3");
-    job.args([
-        "-B",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/spark/merge_job.py"),
-    ]);
-    job.args(["--spark", spark.version(), "--flintwire"])
-        .arg(flintwire().get_program());
-    let (status, lines) = Process::spawn_jvm(&mut job).finish();
-    assert!(status.success() && lines.last().unwrap().starts_with("PASSED"));
+    passes("merge_job.py", spark);
 }
 
 fn the_same_pushes_give_the_same_answers_and_files_as_in_spark(spark: Spark) {

@@ -6,6 +6,7 @@ use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -16,6 +17,12 @@ use futures::{AsyncRead, AsyncWrite};
 pub trait Runtime: Debug + Send + Sync + 'static {
     /// Runs `task` in the background.
     fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Another runtime for the socket and the tasks of a connection that has just been accepted. A
+    /// server with one runtime for each core spreads its connections this way.
+    fn for_connection(&self) -> Option<Arc<dyn Runtime>> {
+        None
+    }
 
     /// Runs `job` on a thread where it may block.
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);

@@ -71,6 +71,14 @@ impl Transport {
         &self.config
     }
 
+    /// See [`Runtime::for_connection`].
+    pub(crate) fn for_connection(&self) -> Self {
+        Self {
+            runtime: (self.runtime.for_connection()).unwrap_or_else(|| self.runtime.clone()),
+            config: self.config.clone(),
+        }
+    }
+
     pub(crate) fn runtime(&self) -> &dyn Runtime {
         &*self.runtime
     }

@@ -4,7 +4,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | Make requests | [`Transport::connect`], [`Client`], [`Pool`] |
-//! | Serve requests | [`Transport::listen`], [`Handler`], [`ChunkStreams`] |
+//! | Serve requests | [`Transport::listen`], [`Handler`], [`ChunkStreams`], [`transport_per_core`] |
 //! | Serve and download files | [`FileServer`], [`Transport::download_file`] |
 //! | Run and call named endpoints | [`rpc`] |
 //! | Set limits, timeouts and security | [`Config`], [`SparkConf`], [`Security`] |
@@ -40,6 +40,8 @@
 //! | `tls` | TLS, with PEM files and PKCS#12 stores |
 //! | `serde` | Typed RPC payloads |
 
+mod cores;
+
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -53,6 +55,8 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, Interest};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+
+pub use self::cores::transport_per_core;
 
 /// A transport on the current tokio runtime, which must have IO and time enabled.
 ///

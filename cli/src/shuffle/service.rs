@@ -104,7 +104,7 @@ fn transport(conf: &SparkConf, per_app_secrets: bool) -> Result<Transport> {
         conf.set("spark.authenticate.secret", "replaced");
     }
     let config = Config::from_spark(&conf, Module::Shuffle)?;
-    Ok(flintwire_tokio::transport(config))
+    flintwire_tokio::transport_per_core(config).context("cannot start the threads")
 }
 
 /// Unlike in Spark, the temporary directory is no default: it is too much to expose by an oversight.

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::id_map::IdMap;
-use super::output::Outgoing;
-use super::{InboundId, Request, RequestId, SessionEvent};
+use super::lookups::Lookups;
+use super::{ConnectionConfig, InboundId, Request, RequestId, SessionEvent};
 use crate::wire::{ChunkId, FrameLimits, Message};
 
 /// What parking an arrival costs besides its content, so that empty ones are bounded too.
@@ -14,6 +14,13 @@ pub(super) const ARRIVAL_OVERHEAD: usize = size_of::<Arrival>();
 
 /// An upload is not held whole, but its handler will buffer some of it.
 const MAX_UPLOAD_WEIGHT: u64 = 1 << 20;
+
+/// What [deferred](super::Session::defer) requests may weigh together: about 250,000 small ones, which
+/// is more than a flintwire peer has outstanding.
+const MAX_DEFERRED_WEIGHT: usize = 64 << 20;
+
+/// What a deferred request costs both ends of its handler, besides its content.
+const DEFERRED_OVERHEAD: usize = 256;
 
 /// Error texts are cut to this, well within any sensible limit of the peer's.
 const MAX_ERROR_LEN: usize = 16 * 1024;
@@ -24,20 +31,16 @@ pub(super) struct Inbound<P> {
     /// Decoded, but not taken on for lack of room.
     parked: VecDeque<Arrival>,
     parked_weight: usize,
-    /// Taken on and not answered, with the weight of each.
+    /// Taken on and not answered, with the weight of each. Lookups are apart.
     pending: IdMap<InboundId, (ReplyTo, usize)>,
-    /// The pending requests for chunks and streams that have yet to be handed out. They are called
-    /// lookups, because the caller has to find their data.
-    lookups: VecDeque<(InboundId, Request)>,
-    /// How many more of those requests may be handed out before one is answered.
-    lookups_allowed: usize,
+    pub(super) lookups: Lookups<P>,
     /// The one-way messages that the caller is working on, with the weight of each.
     one_ways: IdMap<InboundId, usize>,
-    /// The order in which stream answers must leave, and those that were given early.
-    stream_order: VecDeque<InboundId>,
-    early_streams: IdMap<InboundId, Outgoing<P>>,
-    /// Of `pending`, `one_ways` and `early_streams` together.
+    /// Of `pending` and `one_ways` together.
     pending_weight: usize,
+    /// Unanswered requests that no longer count as pending.
+    deferred: IdMap<InboundId, (ReplyTo, usize)>,
+    deferred_weight: usize,
     /// The unanswered upload whose data is being handed out.
     upload: Option<InboundId>,
     /// The latest urgent RPC that was parked and then taken on.
@@ -47,6 +50,7 @@ pub(super) struct Inbound<P> {
 /// Something from the peer that is not an answer.
 pub(super) enum Arrival {
     Request(ReplyTo, Request),
+    Lookup(ReplyTo),
     OneWay(Bytes),
     UploadData(Bytes),
     UploadEnd,
@@ -59,23 +63,22 @@ pub(super) enum ReplyTo {
     Rpc(i64),
     MergedBlockMeta(i64),
     Chunk(ChunkId),
-    Stream(String),
+    Stream(Box<str>),
 }
 
 impl<P> Inbound<P> {
-    pub(super) fn new(max_concurrent_chunks: usize) -> Self {
+    pub(super) fn new(config: &ConnectionConfig) -> Self {
         Self {
             last_id: 0,
             has_been_asked: false,
             parked: VecDeque::new(),
             parked_weight: 0,
             pending: IdMap::default(),
-            lookups: VecDeque::new(),
-            lookups_allowed: max_concurrent_chunks,
+            lookups: Lookups::new(config.max_concurrent_chunks, config.max_pending_bytes),
             one_ways: IdMap::default(),
-            stream_order: VecDeque::new(),
-            early_streams: IdMap::default(),
             pending_weight: 0,
+            deferred: IdMap::default(),
+            deferred_weight: 0,
             upload: None,
             urgent: None,
         }
@@ -84,7 +87,7 @@ impl<P> Inbound<P> {
     /// Takes `arrival` on, or parks it if there is no room or others are waiting.
     #[inline]
     pub(super) fn offer<T>(&mut self, arrival: Arrival, has_room: bool) -> Option<SessionEvent<T>> {
-        self.has_been_asked |= matches!(arrival, Arrival::Request(..));
+        self.has_been_asked |= matches!(arrival, Arrival::Request(..) | Arrival::Lookup(_));
         if self.parked.is_empty() && (has_room || arrival.continues_upload()) {
             return self.take_on(arrival);
         }
@@ -122,60 +125,52 @@ impl<P> Inbound<P> {
         event
     }
 
-    /// Whether a lookup waits for nothing but room in the output.
-    pub(super) fn has_lookup_due(&self) -> bool {
-        self.lookups_allowed > 0 && !self.lookups.is_empty()
-    }
-
-    /// Whether lookups wait for the caller to answer an earlier one.
-    pub(super) fn has_lookups_held_up(&self) -> bool {
-        self.lookups_allowed == 0 && !self.lookups.is_empty()
-    }
-
-    pub(super) fn start_lookup<T>(&mut self) -> Option<SessionEvent<T>> {
-        let (id, request) = self.lookups.pop_front()?;
-        self.lookups_allowed -= 1;
-        Some(SessionEvent::Request { id, request })
-    }
-
     pub(super) fn finish_one_way(&mut self, id: InboundId) {
         self.pending_weight -= self.one_ways.remove(&id).unwrap_or(0);
     }
 
     /// Claims the right to answer `id`.
+    #[inline]
     pub(super) fn take(&mut self, id: InboundId) -> Option<ReplyTo> {
-        let (reply_to, weight) = self.pending.remove(&id)?;
+        let Some((reply_to, weight)) = self.pending.remove(&id) else {
+            return (self.lookups.claim(id)).or_else(|| self.take_deferred(id));
+        };
         self.pending_weight -= weight;
-        self.lookups_allowed += usize::from(reply_to.is_lookup());
         self.upload.take_if(|upload| *upload == id);
         Some(reply_to)
     }
 
-    /// Holds the answer to stream request `id` until [`Self::next_stream_answer`] yields it.
-    pub(super) fn hold_stream_answer(&mut self, id: InboundId, answer: Outgoing<P>) {
-        self.pending_weight += answer.weight();
-        self.early_streams.insert(id, answer);
+    /// Moves a pending RPC out of the limits on pending requests, if there is room for it.
+    pub(super) fn defer(&mut self, id: InboundId) {
+        if self.deferred_weight < MAX_DEFERRED_WEIGHT
+            && self.upload != Some(id)
+            && let Some((reply_to, weight)) = self.pending.remove(&id)
+        {
+            self.pending_weight -= weight;
+            self.deferred_weight += weight + DEFERRED_OVERHEAD;
+            self.deferred.insert(id, (reply_to, weight));
+        }
     }
 
-    pub(super) fn next_stream_answer(&mut self) -> Option<Outgoing<P>> {
-        let answer = self.early_streams.remove(self.stream_order.front()?)?;
-        self.stream_order.pop_front();
-        self.pending_weight -= answer.weight();
-        Some(answer)
+    fn take_deferred(&mut self, id: InboundId) -> Option<ReplyTo> {
+        let (reply_to, weight) = self.deferred.remove(&id)?;
+        self.deferred_weight -= weight + DEFERRED_OVERHEAD;
+        Some(reply_to)
     }
 
     pub(super) fn pending_len(&self) -> usize {
-        self.pending.len() + self.early_streams.len()
+        self.pending.len() + self.lookups.len() + self.deferred.len()
     }
 
     /// How many messages count against the limit on pending requests.
     pub(super) fn load(&self) -> usize {
-        self.pending_len() + self.one_ways.len()
+        self.pending.len() + self.lookups.len() + self.one_ways.len()
     }
 
     /// Whether the caller holds a message that has wholly arrived.
     pub(super) fn is_being_handled(&self) -> bool {
-        self.load() > self.lookups.len() + usize::from(self.upload.is_some())
+        let held = self.pending.len() + self.one_ways.len() + self.deferred.len();
+        held > usize::from(self.upload.is_some()) || self.lookups.has_started()
     }
 
     pub(super) fn has_been_asked(&self) -> bool {
@@ -183,7 +178,7 @@ impl<P> Inbound<P> {
     }
 
     pub(super) fn pending_weight(&self) -> usize {
-        self.pending_weight
+        self.pending_weight + self.lookups.weight()
     }
 
     pub(super) fn parked_weight(&self) -> usize {
@@ -195,7 +190,7 @@ impl<P> Inbound<P> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.load() == 0 && self.parked.is_empty()
+        self.load() == 0 && self.parked.is_empty() && self.deferred.is_empty()
     }
 
     #[inline]
@@ -203,6 +198,11 @@ impl<P> Inbound<P> {
         let weight = arrival.weight();
         match arrival {
             Arrival::Request(reply_to, request) => self.take_on_request(reply_to, request, weight),
+            Arrival::Lookup(reply_to) => {
+                let id = self.next_id();
+                self.lookups.push(id, reply_to);
+                None
+            }
             Arrival::OneWay(body) => {
                 let id = self.next_id();
                 self.pending_weight += weight;
@@ -216,6 +216,7 @@ impl<P> Inbound<P> {
         }
     }
 
+    #[inline]
     fn take_on_request<T>(
         &mut self,
         reply_to: ReplyTo,
@@ -223,21 +224,12 @@ impl<P> Inbound<P> {
         mut weight: usize,
     ) -> Option<SessionEvent<T>> {
         let id = self.next_id();
-        match request {
-            Request::Stream(_) => self.stream_order.push_back(id),
-            Request::Upload { len, .. } => {
-                self.upload = Some(id);
-                weight += len.min(MAX_UPLOAD_WEIGHT) as usize;
-            }
-            _ => {}
+        if let Request::Upload { len, .. } = request {
+            self.upload = Some(id);
+            weight += len.min(MAX_UPLOAD_WEIGHT) as usize;
         }
         self.pending_weight += weight;
-        let is_lookup = reply_to.is_lookup();
         self.pending.insert(id, (reply_to, weight));
-        if is_lookup {
-            self.lookups.push_back((id, request));
-            return None;
-        }
         Some(SessionEvent::Request { id, request })
     }
 
@@ -256,11 +248,12 @@ impl Arrival {
             Message::RpcRequest { request_id, body } => {
                 (ReplyTo::Rpc(request_id), Request::Rpc(body))
             }
-            Message::ChunkFetchRequest { chunk } => (ReplyTo::Chunk(chunk), Request::Chunk(chunk)),
-            Message::StreamRequest { stream_name } => (
-                ReplyTo::Stream(stream_name.clone()),
-                Request::Stream(stream_name),
-            ),
+            Message::ChunkFetchRequest { chunk } => {
+                return Some(Self::Lookup(ReplyTo::Chunk(chunk)));
+            }
+            Message::StreamRequest { stream_name } => {
+                return Some(Self::Lookup(ReplyTo::Stream(stream_name.into())));
+            }
             Message::UploadStream {
                 request_id,
                 meta,
@@ -299,10 +292,9 @@ impl Arrival {
             Self::Request(_, Request::Rpc(bytes) | Request::Upload { meta: bytes, .. })
             | Self::OneWay(bytes)
             | Self::UploadData(bytes) => bytes.len(),
-            // The name is kept for the answer as well.
-            Self::Request(_, Request::Stream(name)) => 2 * name.len(),
+            Self::Lookup(reply_to) => reply_to.weight(),
             Self::Request(_, Request::MergedBlockMeta(block)) => block.app_id.len(),
-            Self::Request(_, Request::Chunk(_)) | Self::UploadEnd => 0,
+            Self::Request(_, Request::Chunk(_) | Request::Stream(_)) | Self::UploadEnd => 0,
         }
     }
 }
@@ -310,6 +302,14 @@ impl Arrival {
 impl ReplyTo {
     pub(super) fn is_lookup(&self) -> bool {
         matches!(self, Self::Chunk(_) | Self::Stream(_))
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        match self {
+            // The caller gets a copy of the name.
+            Self::Stream(name) => 2 * name.len(),
+            _ => 0,
+        }
     }
 
     /// Cuts `error` so that a peer with the same `limits` takes the frame.
@@ -330,7 +330,7 @@ impl ReplyTo {
             }
             Self::Chunk(chunk) => Message::ChunkFetchFailure { chunk, error },
             Self::Stream(ref name) => Message::StreamFailure {
-                stream_name: name.clone(),
+                stream_name: name.to_string(),
                 error,
             },
         }

@@ -17,6 +17,7 @@ mod id_map;
 mod idle;
 mod inbound;
 mod input;
+mod lookups;
 mod output;
 mod outstanding;
 mod pool;

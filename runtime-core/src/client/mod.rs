@@ -174,6 +174,12 @@ impl Client {
         self.shared.is_closed()
     }
 
+    /// Lets the handler work on up to `count` of this peer's chunk and stream requests at once: see
+    /// [`Session::allow_concurrent_chunks`](crate::protocol::connection::Session::allow_concurrent_chunks).
+    pub fn allow_concurrent_chunks(&self, count: usize) {
+        (self.shared).update(|state| state.session.allow_concurrent_chunks(count));
+    }
+
     /// Which connection this is.
     pub fn id(&self) -> ConnectionId {
         self.shared.id

@@ -51,14 +51,15 @@ async fn accept(table: &Arc<ConnectionTable>, mut listener: Box<dyn Listener>, h
             table.evict(Shortage::Connections);
             wait_for_fewer_than(table, limit).await;
         }
-        let socket = match tcp::adopt_accepted(transport, stream) {
+        let transport = transport.for_connection();
+        let socket = match tcp::adopt_accepted(&transport, stream) {
             Ok(socket) => socket,
             Err(error) => {
                 debug!(%error, %peer_addr, "dropped a connection");
                 continue;
             }
         };
-        let client = Client::new(transport.clone());
+        let client = Client::new(transport);
         let Some(entry) = ConnectionEntry::add(table, &client) else {
             return;
         };

@@ -13,7 +13,8 @@ use crate::wire::{FrameLimits, Message};
 /// Requests may be answered in any order. A chunk or stream request is handed out only when its
 /// answer is about to be sent, so a peer that asks for much and reads nothing holds little. They come
 /// one at a time, unless you raise
-/// [`max_concurrent_chunks`](crate::connection::ConnectionConfig::max_concurrent_chunks).
+/// [`max_concurrent_chunks`](crate::connection::ConnectionConfig::max_concurrent_chunks) or
+/// [allow more](Self::allow_concurrent_chunks). Their answers leave in the order of the requests.
 ///
 /// An answer may have any size that the wire can carry. This end's [`FrameLimits`] do not apply.
 impl<T, P> Session<T, P> {
@@ -40,7 +41,7 @@ impl<T, P> Session<T, P> {
                 )?,
                 ReplyTo::Stream(ref name) => {
                     let head = Message::StreamResponse {
-                        stream_name: name.clone(),
+                        stream_name: name.to_string(),
                         byte_count: body.len(),
                     };
                     Outgoing::new(head, body, &FrameLimits::MAX)?
@@ -87,6 +88,23 @@ impl<T, P> Session<T, P> {
         self.inbound.finish_one_way(id);
     }
 
+    /// Says that an RPC will be answered much later, as in a barrier or a long poll. It then stops
+    /// counting as a pending request, so it keeps no other request waiting.
+    ///
+    /// Deferred requests may total 64 MiB, each counting as its size and 256 bytes. Beyond that they
+    /// stay pending, which slows the peer down.
+    pub fn defer(&mut self, id: InboundId) {
+        self.inbound.defer(id);
+    }
+
+    /// Hands out up to `count` chunk and stream requests at once, for a store that is slow to answer
+    /// each. The first comes alone. After that there are as many as fit in
+    /// [`max_pending_bytes`](crate::connection::ConnectionConfig::max_pending_bytes), going by the
+    /// largest recent answer.
+    pub fn allow_concurrent_chunks(&mut self, count: usize) {
+        self.inbound.lookups.allow_concurrent(count);
+    }
+
     /// Sends the success that `build` makes, or else a failure, so that the peer is never left
     /// waiting.
     fn answer(
@@ -106,18 +124,17 @@ impl<T, P> Session<T, P> {
         result
     }
 
+    #[inline]
     fn send_answer(&mut self, id: InboundId, reply_to: &ReplyTo, answer: Outgoing<P>) {
+        if !reply_to.is_lookup() {
+            return self.enqueue(answer, Origin::Answer);
+        }
         let before = self.output_position();
-        if let ReplyTo::Stream(_) = reply_to {
-            self.inbound.hold_stream_answer(id, answer);
-            while let Some(answer) = self.inbound.next_stream_answer() {
-                self.enqueue(answer, Origin::Answer);
-            }
-        } else {
+        let mut due = self.inbound.lookups.answer(id, answer);
+        while let Some(answer) = due {
             self.enqueue(answer, Origin::Answer);
+            due = self.inbound.lookups.next_answer();
         }
-        if reply_to.is_lookup() {
-            self.chunk_batch.add(before, self.output_position());
-        }
+        self.chunk_batch.add(before, self.output_position());
     }
 }

@@ -31,7 +31,7 @@ impl<T, P> Session<T, P> {
 
     pub(super) fn may_send(&self) -> bool {
         // Calls that kept filling the output would keep the peer's next chunk waiting for ever.
-        let is_catching_up = self.is_behind_on_requests() && self.inbound.has_lookup_due();
+        let is_catching_up = self.is_behind_on_requests() && self.inbound.lookups.has_due();
         self.closed.is_none()
             && self.gate.releases_output()
             && !is_catching_up
@@ -116,6 +116,6 @@ impl<T, P> Session<T, P> {
         self.is_parking_full()
             && self.outstanding.is_owed_answers()
             && (!self.has_room_for_answers()
-                || (self.inbound.has_lookup_due() && !self.may_look_up()))
+                || (self.inbound.lookups.has_due() && !self.may_look_up()))
     }
 }

@@ -29,7 +29,7 @@ impl<T, P> Session<T, P> {
             WaitingFor::Deadlock
         } else if self.depends_on_peer() {
             WaitingFor::Peer
-        } else if self.inbound.has_lookups_held_up() {
+        } else if self.inbound.lookups.are_held_up() {
             WaitingFor::Lookup
         } else if self.config.close_when_idle && self.inbound.is_empty() && self.input.is_drained()
         {

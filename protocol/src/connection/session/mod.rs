@@ -149,7 +149,7 @@ impl<T, P> Session<T, P> {
         Self {
             input: Input::new(config.frame_limits),
             idle: IdleTimer::new(&config, now),
-            inbound: Inbound::new(config.max_concurrent_chunks),
+            inbound: Inbound::new(&config),
             config,
             is_connected: false,
             gate: HandshakeGate::new(None, None),
@@ -391,7 +391,7 @@ impl<T, P> Session<T, P> {
         }
         self.events.extend(self.outstanding.close(&cause));
         self.events.push_back(SessionEvent::Closed(cause.clone()));
-        self.inbound = Inbound::new(self.config.max_concurrent_chunks);
+        self.inbound = Inbound::new(&self.config);
         self.input = Input::new(self.config.frame_limits);
         self.output.close(self.gate.releases_output());
         self.closed = Some(cause);

@@ -11,7 +11,7 @@ impl<T, P> Session<T, P> {
     pub(super) fn may_have_input(&self) -> bool {
         !self.input.is_drained()
             || !self.input.is_between_messages()
-            || self.inbound.has_lookup_due()
+            || self.inbound.lookups.has_due()
             || self.inbound.parked_weight() > 0
             || self.cipher.is_some()
             || !self.gate.is_established()
@@ -22,8 +22,10 @@ impl<T, P> Session<T, P> {
         if self.closed.is_some() || !self.is_connected {
             return false;
         }
-        if self.inbound.has_lookup_due() && self.may_look_up() {
-            self.events.extend(self.inbound.start_lookup());
+        if self.inbound.lookups.has_due() && self.may_look_up() {
+            let started = self.inbound.lookups.start();
+            (self.events)
+                .extend(started.map(|(id, request)| SessionEvent::Request { id, request }));
             return true;
         }
         let has_room = limits == Limits::Ignore || self.has_room_for_requests();

@@ -47,11 +47,15 @@ pub(crate) const TLS: &[(&str, &str)] = &[
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(crate) enum Contender {
     Spark,
+    /// Single-threaded runtimes.
     Tokio,
+    /// The work-stealing runtime of `#[tokio::main]`.
+    TokioPool,
     AsyncStd,
     Tonic,
     BareTokio,
     BareAsyncStd,
+    BareEpoll,
     Bare,
 }
 
@@ -78,11 +82,13 @@ impl fmt::Display for Contender {
         f.write_str(match self {
             Self::Spark => "Spark 4.3.0",
             Self::Tokio => "flintwire, tokio",
+            Self::TokioPool => "flintwire, tokio's pool",
             Self::AsyncStd => "flintwire, async-std",
             Self::Tonic => "tonic",
             Self::BareTokio => "Bare tokio",
             Self::BareAsyncStd => "Bare async-std",
-            Self::Bare => "Bare socket",
+            Self::BareEpoll => "Bare epoll",
+            Self::Bare => "Bare",
         })
     }
 }

@@ -94,9 +94,12 @@ fn main() -> anyhow::Result<()> {
         results: Results::default(),
     };
     speed::run(&mut bench)?;
-    blocks::run(&mut bench)?;
+    bench.results.start_table("The work of a round trip");
     counts::run(&mut bench)?;
+    blocks::run(&mut bench)?;
+    bench.results.start_table("Push-based shuffle");
     merging::run(&mut bench)?;
+    bench.results.start_table("Memory and growth");
     bounds::run(&mut bench)?;
     scaling::run(&mut bench)?;
     println!("{}", bench.results);

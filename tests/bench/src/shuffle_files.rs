@@ -64,7 +64,7 @@ impl Shuffle {
     /// Written only by the rows that need it.
     pub(crate) const WIDE: Self = Self {
         id: 6,
-        maps: 40,
+        maps: 200,
         partitions: 256,
         block_size: 8000,
     };

@@ -1,38 +1,39 @@
 //! Rates and latencies.
 
 use anyhow::Result;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::Bench;
 use crate::contender::Contender::{
-    self, AsyncStd, Bare, BareAsyncStd, BareTokio, Spark, Tokio, Tonic,
+    self, AsyncStd, BareAsyncStd, BareEpoll, BareTokio, Spark, Tokio, TokioPool, Tonic,
 };
 use crate::meter::Reading;
 use crate::results::Metric::{Less, More};
 use crate::roles::{Load, Work};
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    let everyone = [Spark, Tokio, AsyncStd, Tonic, BareTokio, BareAsyncStd, Bare];
-    requests(bench, "64-byte RPC, 1 in flight", Work::Rpc, 1, &everyone)?;
-    requests(
-        bench,
-        "64-byte RPC, 256 in flight",
-        Work::Rpc,
-        256,
-        &everyone,
-    )?;
-    requests(
-        bench,
-        "Endpoint ask, 256 in flight",
-        Work::Ask,
-        256,
-        &[Spark, Tokio, AsyncStd],
-    )?;
+    let everyone = [Spark, Tokio, TokioPool, AsyncStd, Tonic, BareTokio, BareAsyncStd, BareEpoll];
+    let (lone, endpoints) = ("64-byte RPC, 1 in flight", [Spark, Tokio, TokioPool, AsyncStd]);
+    bench.results.start_table("RPC");
+    requests(bench, lone, Work::Rpc, 1, &everyone)?;
+    on_one_core(|| {
+        let contenders = [Tokio, BareTokio, BareEpoll];
+        requests(bench, &format!("{lone}, one core"), Work::Rpc, 1, &contenders)
+    })?;
+    requests(bench, "64-byte RPC, 256 in flight", Work::Rpc, 256, &everyone)?;
+    requests(bench, "Endpoint ask, 256 in flight", Work::Ask, 256, &endpoints)?;
+    bench.results.start_table("Small requests beside large ones");
     beside_streams(bench, "RPC beside a full-speed stream", (Work::Rpc, 64), 1)?;
-    for readers in [8, 32] {
-        let name = format!("4 KiB fetch beside {readers} bulk readers");
-        beside_streams(bench, &name, (Work::Chunk, 4096), readers)?;
-    }
-    Ok(())
+    beside_streams(bench, "4 KiB fetch beside 8 bulk readers", (Work::Chunk, 4096), 8)
+}
+
+/// The processes that `work` starts inherit the core.
+fn on_one_core(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (all, mut one) = (sched_getaffinity(None)?, CpuSet::new());
+    one.set(sched_getcpu());
+    sched_setaffinity(None, &one)?;
+    work()?;
+    Ok(sched_setaffinity(None, &all)?)
 }
 
 fn requests(

@@ -27,6 +27,7 @@ const LARGE: Load = (16, Shuffle::LARGE.block_size);
 const HUGE: Load = (8, Shuffle::HUGE.block_size);
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
+    bench.results.start_table("Shuffle blocks from the page cache");
     for (name, work, load, contenders) in [
         ("4 KiB blocks, consecutive", Blocks, SMALL, SERVICES),
         (
@@ -36,18 +37,25 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
             SERVICES,
         ),
         ("1 MiB blocks, plain", Blocks, LARGE, WITH_BARE),
-        ("1 MiB blocks, AES-GCM", EncryptedBlocks, LARGE, SERVICES),
-        ("1 MiB blocks, TLS", TlsBlocks, LARGE, SERVICES),
+        ("1 MiB blocks, AES-GCM", EncryptedBlocks, LARGE, WITH_BARE),
+        ("1 MiB blocks, TLS", TlsBlocks, LARGE, WITH_BARE),
     ] {
         cached(bench, name, work, load, contenders)?;
     }
     service_cpu(bench, "4 KiB blocks from each map, Spark's client")?;
     on_overlayfs(bench, "overlayfs, 4 KiB blocks", ScatteredBlocks, SMALL)?;
     on_overlayfs(bench, "overlayfs, 4 MiB blocks", Blocks, HUGE)?;
+    bench.results.start_table("Shuffle blocks from disk");
     on_own_disk(bench, "Cold 32 KiB blocks, this disk")?;
     on_slow_disk(bench, "Cold 32 KiB blocks, 5 ms a read")?;
-    on_hard_disk(bench, "Hard disk, 256 reducers", Shuffle::WIDE.partitions)?;
-    on_hard_disk(bench, "Hard disk, one reducer", 1)
+    bench.results.start_table("Many reducers");
+    for (name, trial) in seeks::TRIALS {
+        let turns = turns_as_root(bench, name, &[Spark, Tokio]);
+        if !turns.is_empty() {
+            seeks::run(bench, name, turns, trial)?;
+        }
+    }
+    Ok(())
 }
 
 fn cached(
@@ -75,7 +83,7 @@ fn cached(
 }
 
 fn service_cpu(bench: &mut Bench, name: &str) -> Result<()> {
-    for contender in bench.turns(name, SERVICES) {
+    for contender in bench.turns(name, &[Spark, Tokio, Bare]) {
         let micros = cpu_micros(bench, (contender, Spark), ScatteredBlocks, SMALL)?;
         let metric = Less("service's CPU µs a block");
         bench.results.record(name, metric, contender, micros);
@@ -84,7 +92,7 @@ fn service_cpu(bench: &mut Bench, name: &str) -> Result<()> {
 }
 
 fn on_overlayfs(bench: &mut Bench, name: &str, work: Work, load: Load) -> Result<()> {
-    for contender in turns_as_root(bench, name, &[Tokio, AsyncStd]) {
+    for contender in turns_as_root(bench, name, &[Tokio]) {
         let plain = cpu_micros(bench, (contender, contender), work, load)?;
         let _overlay = Mount::overlay(bench.files.root())?;
         let overlaid = cpu_micros(bench, (contender, contender), work, load)?;
@@ -113,13 +121,6 @@ fn on_slow_disk(bench: &mut Bench, name: &str) -> Result<()> {
     let _disk = Mount::slow_disk(bench.files.root(), Duration::from_millis(5))?;
     bench.files.add(Shuffle::SCATTERED)?;
     cold::run(bench, name, turns)
-}
-
-fn on_hard_disk(bench: &mut Bench, name: &str, reducers: u32) -> Result<()> {
-    match turns_as_root(bench, name, &[Spark, Tokio]) {
-        turns if turns.is_empty() => Ok(()),
-        turns => seeks::run(bench, name, turns, reducers),
-    }
 }
 
 fn cpu_micros(

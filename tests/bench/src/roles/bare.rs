@@ -1,90 +1,66 @@
 //! The ceiling: the same bytes over blocking sockets, batched, with no framing, matching or runtime.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{Read, Write};
+use std::mem::MaybeUninit;
 use std::net::{TcpListener, TcpStream};
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use rustix::buffer::spare_capacity;
+use rustix::event::epoll;
 
 use super::Load;
+use crate::contender::Contender;
 use crate::meter::Meter;
-use crate::shuffle_files::Shuffle;
 
 /// The size of an RPC's header, and of a chunk request.
 pub(super) const HEADER: usize = 21;
 
 pub(super) const BUFFER: usize = 256 * 1024;
-const PAGE: usize = 4096;
+pub(super) const PAGE: usize = 4096;
 
-pub(super) fn echo() -> Result<()> {
+pub(super) fn echo(contender: Contender) -> Result<()> {
     let mut socket = accept()?;
-    let mut buffer = vec![0; BUFFER];
-    while let len @ 1.. = socket.read(&mut buffer)? {
+    let (wait, mut buffer) = (waiter(contender, &socket)?, vec![0; BUFFER]);
+    while let len @ 1.. = wait().and_then(|()| Ok(socket.read(&mut buffer)?))? {
         socket.write_all(&buffer[..len])?;
     }
     Ok(())
 }
 
-/// Answers each request with the next block, from files that stay open.
-pub(super) fn serve_blocks(local_dir: &Path) -> Result<()> {
-    let shuffle = Shuffle::LARGE;
-    let files = (0..shuffle.maps)
-        .map(|map| File::open(shuffle.data_file(local_dir, map)))
-        .collect::<Result<Vec<_>, _>>()?;
-    let mut socket = accept()?;
-    for (map, partition) in shuffle.blocks().cycle() {
-        socket.read_exact(&mut [0; HEADER])?;
-        let mut offset = u64::from(partition) * shuffle.block_size as u64;
-        let end = offset + shuffle.block_size as u64;
-        while let left @ 1.. = (end - offset) as usize {
-            ensure!(
-                rustix::fs::sendfile(&socket, &files[map as usize], Some(&mut offset), left)? > 0,
-                "short file"
-            );
-        }
+/// What comes before each read: nothing, or the `epoll_wait` that any event loop needs.
+fn waiter(contender: Contender, socket: &TcpStream) -> Result<impl Fn() -> Result<()> + use<>> {
+    let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    let uses_epoll = contender == Contender::BareEpoll;
+    if uses_epoll {
+        epoll::add(&poller, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
     }
-    Ok(())
-}
-
-/// Keeps each block in memory of its own until it is whole, as a client must.
-pub(super) fn fetch_blocks(load: &Load) -> Result<()> {
-    let mut socket = TcpStream::connect(load.server)?;
-    socket.set_nodelay(true)?;
-    socket.write_all(&vec![0; HEADER * load.in_flight])?;
-    let (mut meter, start) = (Meter::new(load.seconds), Instant::now());
-    while meter.finished(start, 1).is_some() {
-        // It starts half a page in, for the reason given in `ask`.
-        let mut block = Vec::with_capacity(PAGE / 2 + load.size);
-        block.resize(PAGE / 2, 0);
-        while block.len() < block.capacity() {
-            let len = rustix::io::read(&socket, spare_capacity(&mut block))?;
-            ensure!(len > 0, "the server closed");
+    Ok(move || {
+        if uses_epoll {
+            epoll::wait(&poller, &mut [MaybeUninit::uninit()], None)?;
         }
-        socket.write_all(&[0; HEADER])?;
-    }
-    meter.report()
+        Ok(())
+    })
 }
 
 /// Sends as many requests, in one write, as the latest read answered.
-pub(super) fn ask(load: &Load, request_len: usize, answer_len: usize) -> Result<()> {
+pub(super) fn ask(contender: Contender, load: &Load) -> Result<()> {
     let mut socket = TcpStream::connect(load.server)?;
     socket.set_nodelay(true)?;
+    let (wait, frame_len) = (waiter(contender, &socket)?, HEADER + load.size);
     let (requests, mut buffer) = (
-        vec![0; request_len * load.in_flight],
+        vec![0; frame_len * load.in_flight],
         vec![0; BUFFER + 2 * PAGE],
     );
     // Some AMD processors copy slowly to an address just past the source's place in its page, which
     // is where the allocator puts a large buffer.
     let half_a_page_in = buffer.as_ptr().align_offset(PAGE) + PAGE / 2;
     let buffer = &mut buffer[half_a_page_in..][..BUFFER];
-    let mut pipeline = Pipeline::new(load, answer_len);
+    let mut pipeline = Pipeline::new(load, frame_len);
     loop {
-        socket.write_all(&requests[..pipeline.send() * request_len])?;
+        socket.write_all(&requests[..pipeline.send() * frame_len])?;
+        wait()?;
         let len = socket.read(buffer)?;
         ensure!(len > 0, "the server closed");
         if pipeline.receive(len).is_break() {

@@ -1,8 +1,9 @@
-//! The clients and servers that are written in Rust. Each runs as a process of its own, on its
-//! runtime's default thread pool, and talks in lines as `SparkBench.java` does.
+//! The clients and servers that are written in Rust. Each runs as a process of its own, and talks
+//! in lines as `SparkBench.java` does.
 
 mod bare;
 mod bare_async;
+mod bare_blocks;
 mod blocks;
 mod endpoint;
 #[cfg(feature = "tonic")]
@@ -95,8 +96,8 @@ fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
         (Contender::BareTokio | Contender::BareAsyncStd, _) => {
             on(contender, work, |_| bare_async::run(contender, None))
         }
-        (Contender::Bare, Work::Rpc) => bare::echo(),
-        (Contender::Bare, _) => bare::serve_blocks(&local_dir),
+        (Contender::Bare | Contender::BareEpoll, Work::Rpc) => bare::echo(contender),
+        (Contender::Bare, _) => bare_blocks::serve(work, &local_dir),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::echo()),
         (_, Work::Rpc | Work::Stream | Work::Chunk) => on(contender, work, |transport| {
@@ -116,10 +117,8 @@ fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
         (Contender::BareTokio | Contender::BareAsyncStd, _) => {
             on(contender, work, |_| bare_async::run(contender, Some(load)))
         }
-        (Contender::Bare, Work::Rpc) => {
-            bare::ask(&load, bare::HEADER + load.size, bare::HEADER + load.size)
-        }
-        (Contender::Bare, _) => bare::fetch_blocks(&load),
+        (Contender::Bare | Contender::BareEpoll, Work::Rpc) => bare::ask(contender, &load),
+        (Contender::Bare, _) => bare_blocks::fetch(work, &load),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::rpc(load)),
         (_, Work::Rpc) => on(contender, work, |transport| transport::rpc(transport, load)),
@@ -148,14 +147,24 @@ where
         Contender::AsyncStd | Contender::BareAsyncStd => async_std::task::block_on(
             async_std::task::spawn(task(flintwire_async_std::transport(config))),
         ),
-        Contender::Tokio | Contender::Tonic | Contender::BareTokio => {
+        Contender::Tokio | Contender::BareTokio => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let _context = runtime.enter();
+            // The other work has one connection, and so needs one thread.
+            let transport = match work {
+                Work::Stream => flintwire_tokio::transport_per_core(config)?,
+                _ => flintwire_tokio::transport(config),
+            };
+            runtime.block_on(runtime.spawn(task(transport)))?
+        }
+        Contender::TokioPool | Contender::Tonic => {
             let runtime = tokio::runtime::Runtime::new()?;
             runtime.block_on(runtime.spawn(task(flintwire_tokio::transport_on(
                 runtime.handle().clone(),
                 config,
             ))))?
         }
-        Contender::Spark | Contender::Bare => bail!("{contender} has no runtime here"),
+        Contender::Spark | Contender::Bare | Contender::BareEpoll => bail!("{contender} has no runtime here"),
     }
 }
 

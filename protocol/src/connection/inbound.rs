@@ -85,18 +85,22 @@ impl<P> Inbound<P> {
     }
 
     /// Takes `arrival` on, or parks it if there is no room or others are waiting.
-    #[inline]
+    #[inline(always)]
     pub(super) fn offer<T>(&mut self, arrival: Arrival, has_room: bool) -> Option<SessionEvent<T>> {
         self.has_been_asked |= matches!(arrival, Arrival::Request(..) | Arrival::Lookup(_));
         if self.parked.is_empty() && (has_room || arrival.continues_upload()) {
             return self.take_on(arrival);
         }
+        self.park(arrival);
+        None
+    }
+
+    fn park(&mut self, arrival: Arrival) {
         self.parked_weight += arrival.parked_weight();
         match arrival.is_urgent() {
             true => self.parked.push_front(arrival),
             false => self.parked.push_back(arrival),
         }
-        None
     }
 
     /// Whether an urgent RPC is parked, and may have the one place that is kept for such RPCs beyond
@@ -193,7 +197,7 @@ impl<P> Inbound<P> {
         self.load() == 0 && self.parked.is_empty() && self.deferred.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_on<T>(&mut self, arrival: Arrival) -> Option<SessionEvent<T>> {
         let weight = arrival.weight();
         match arrival {
@@ -216,7 +220,7 @@ impl<P> Inbound<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_on_request<T>(
         &mut self,
         reply_to: ReplyTo,
@@ -241,7 +245,7 @@ impl<P> Inbound<P> {
 
 impl Arrival {
     /// `None` for an answer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(message: Message) -> Option<Self> {
         let (reply_to, request) = match message {
             Message::OneWayMessage { body } => return Some(Self::OneWay(body)),

@@ -29,7 +29,7 @@ impl Input {
         self.raw.unsplit(bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(
         &mut self,
         cipher: &mut Option<Box<dyn Cipher>>,

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use super::inbound::ReplyTo;
-use super::output::Outgoing;
+use super::outgoing::Outgoing;
 use super::{InboundId, Request};
 
 pub(super) struct Lookups<P> {

@@ -18,6 +18,7 @@ mod idle;
 mod inbound;
 mod input;
 mod lookups;
+mod outgoing;
 mod output;
 mod outstanding;
 mod pool;

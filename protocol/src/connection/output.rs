@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::cipher::{COPY_BELOW, Cipher};
+use super::outgoing::Outgoing;
 use super::{Body, ConnectionError, SecurityError, Transmit};
-use crate::wire::{EncodeError, FrameLimits, Message};
 
 /// Enough for one system call to be cheap per byte, and little enough to stay in the CPU's cache
 /// between the cipher and the socket.
@@ -34,57 +34,6 @@ pub(super) struct Output<P> {
     /// Wire bytes, past the cipher.
     staged: VecDeque<Bytes>,
     staged_len: usize,
-}
-
-/// A message that is known to fit its frame.
-pub(super) struct Outgoing<P> {
-    /// With an empty body of its own.
-    head: Message,
-    frame_len: usize,
-    /// The in-frame body or the stream data: either way it follows the head.
-    body: Body<P>,
-}
-
-impl<P> Outgoing<P> {
-    #[inline]
-    pub(super) fn new(
-        head: Message,
-        body: Body<P>,
-        limits: &FrameLimits,
-    ) -> Result<Self, EncodeError> {
-        let in_frame = if head.byte_count().is_some() {
-            0
-        } else {
-            body.len()
-        };
-        Ok(Self {
-            frame_len: head.frame_len(in_frame, limits)?,
-            head,
-            body,
-        })
-    }
-
-    /// For a head whose fields are short by construction.
-    pub(super) fn bodiless(head: Message) -> Self {
-        Self {
-            frame_len: head.head_len(),
-            head,
-            body: Body::EMPTY,
-        }
-    }
-
-    pub(super) fn head(&self) -> &Message {
-        &self.head
-    }
-
-    /// Its length on the wire.
-    pub(super) fn len(&self) -> u64 {
-        self.body.len().saturating_add(self.head.head_len() as u64)
-    }
-
-    pub(super) fn weight(&self) -> usize {
-        self.head.head_len() + self.body.weight()
-    }
 }
 
 /// Memory held by the queue. The two kinds have separate limits, so that this end's own messages
@@ -125,18 +74,13 @@ impl<P> Output<P> {
     }
 
     pub(super) fn push(&mut self, message: Outgoing<P>, origin: Origin) {
-        let Outgoing {
-            head,
-            frame_len,
-            body,
-        } = message;
         let start = self.tail.len();
         if self.tail_allocation == 0 {
             self.tail
                 .reserve((self.last_tail_len + self.last_tail_len / 8).clamp(128, BATCH));
         }
-        head.encode_head(frame_len, &mut self.tail);
-        let body = match body {
+        message.encode_head(&mut self.tail);
+        let body = match message.body {
             Body::Bytes(bytes) if bytes.len() < COPY_BELOW => {
                 self.tail.extend_from_slice(&bytes);
                 None
@@ -169,11 +113,17 @@ impl<P> Output<P> {
         cipher: &mut Option<Box<dyn Cipher>>,
     ) -> Result<(), SecurityError> {
         while self.staged_len < BATCH {
-            if self.queued.is_empty() {
+            if self.queued.is_empty() && self.tail.len() > BATCH {
                 self.seal_tail();
+            }
+            if self.queued.is_empty() {
+                let tail = self.take_tail();
+                self.weight.remove(std::mem::take(&mut self.tail_weight));
+                self.queued_len = 0;
                 if self.tail_allocation > MAX_KEPT_TAIL {
                     (self.tail, self.tail_allocation) = (BytesMut::new(), 0);
                 }
+                return self.stage_now(tail, cipher);
             }
             let Some(Item {
                 body: Body::Bytes(bytes),
@@ -305,6 +255,11 @@ impl<P> Output<P> {
         !self.queued.is_empty() || !self.tail.is_empty()
     }
 
+    /// Whether it holds only small messages, none of them begun.
+    pub(super) fn is_only_tail(&self) -> bool {
+        !self.tail.is_empty() && self.queued.is_empty() && self.staged.is_empty()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         !self.has_staged() && !self.has_queued()
     }
@@ -314,10 +269,17 @@ impl<P> Output<P> {
         self.queued_len.saturating_add(self.staged_len as u64)
     }
 
+    fn take_tail(&mut self) -> Bytes {
+        if self.tail.is_empty() {
+            return Bytes::new();
+        }
+        self.last_tail_len = self.tail.len();
+        self.tail.split().freeze()
+    }
+
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
-            self.last_tail_len = self.tail.len();
-            let body = Body::Bytes(self.tail.split().freeze());
+            let body = Body::Bytes(self.take_tail());
             let weight = std::mem::take(&mut self.tail_weight);
             self.queued.push_back(Item {
                 body,

@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use super::deadlines::Deadlines;
 use super::id_map::IdMap;
 use super::inbound::ARRIVAL_OVERHEAD;
-use super::output::Outgoing;
+use super::outgoing::Outgoing;
 use super::{ConnectionError, RemoteError, RequestError, RequestId, Response, SessionEvent};
-use crate::wire::{Assembly, ChunkId, Message, MessageType};
+use crate::wire::{Assembly, ChunkId, MessageType};
 
 pub(super) type Outcome = Result<Response, RequestError>;
 
@@ -21,6 +21,7 @@ pub(super) struct Outstanding<T, P> {
     entries: IdMap<RequestId, Entry<T>>,
     /// The messages of the calls that wait for room. Ids count up, so this is in calling order.
     line: BTreeMap<RequestId, Outgoing<P>>,
+    line_weight: usize,
     /// The total weight of the entries.
     sent_weight: usize,
     chunks: FxHashMap<ChunkId, RequestId>,
@@ -71,6 +72,7 @@ impl<T, P> Outstanding<T, P> {
             last_id: 0,
             entries: IdMap::default(),
             line: BTreeMap::new(),
+            line_weight: 0,
             sent_weight: 0,
             chunks: FxHashMap::default(),
             streams: VecDeque::new(),
@@ -109,6 +111,7 @@ impl<T, P> Outstanding<T, P> {
         if may_leave {
             return Some(message);
         }
+        self.line_weight += message.weight();
         self.line.insert(id, message);
         None
     }
@@ -116,6 +119,7 @@ impl<T, P> Outstanding<T, P> {
     /// Takes the first message out of the line. A one-way call completes with that.
     pub(super) fn next_waiting(&mut self) -> Option<(Outgoing<P>, Option<SessionEvent<T>>)> {
         let (id, message) = self.line.pop_first()?;
+        self.line_weight -= message.weight();
         if self.entries.get(&id)?.expects == Expects::Nothing {
             return Some((message, self.complete(id, Ok(Response::Sent))));
         }
@@ -127,7 +131,7 @@ impl<T, P> Outstanding<T, P> {
     /// Gives the request's weight.
     fn count_sent(&mut self, id: RequestId, message: &Outgoing<P>) -> u32 {
         let mut weight = message.len().saturating_add(ARRIVAL_OVERHEAD as u64);
-        if let Message::StreamRequest { stream_name } = message.head() {
+        if let Some(stream_name) = message.stream_name() {
             // The peer keeps the name twice.
             weight += stream_name.len() as u64;
             self.streams.push_back((id, stream_name.clone()));
@@ -158,6 +162,7 @@ impl<T, P> Outstanding<T, P> {
     }
 
     /// Ends a request, unless it has ended already.
+    #[inline]
     pub(super) fn complete(&mut self, id: RequestId, outcome: Outcome) -> Option<SessionEvent<T>> {
         let entry = self.entries.remove(&id)?;
         match entry.weight {
@@ -166,7 +171,7 @@ impl<T, P> Outstanding<T, P> {
                 self.completed += 1;
                 self.failed += u64::from(outcome.is_err());
             }
-            None => drop(self.line.remove(&id)),
+            None => self.line_weight -= self.line.remove(&id).map_or(0, |gone| gone.weight()),
         }
         if let Some(deadline) = entry.deadline {
             self.deadlines.remove((deadline, id));
@@ -185,6 +190,7 @@ impl<T, P> Outstanding<T, P> {
     }
 
     /// Takes an answer that is matched by request id. One that matches nothing is dropped.
+    #[inline(always)]
     pub(super) fn handle_answer(
         &mut self,
         request_id: i64,
@@ -353,6 +359,10 @@ impl<T, P> Outstanding<T, P> {
 
     pub(super) fn waiting_len(&self) -> usize {
         self.line.len()
+    }
+
+    pub(super) fn waiting_weight(&self) -> usize {
+        self.line_weight
     }
 
     pub(super) fn has_waiting(&self) -> bool {

@@ -101,7 +101,7 @@ impl Decoder {
 
     /// Takes the next item off the front of `input`. `None` means that all of `input` has been
     /// taken and more is needed.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self, input: &mut Bytes) -> Result<Option<Decoded>, DecodeError> {
         let available = input.len();
         let result = match self.state {
@@ -148,7 +148,7 @@ impl Decoder {
         self.limits = limits;
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode_frame(&mut self, input: &mut Bytes) -> Result<Option<Decoded>, Fault> {
         if self.partial.bytes().is_empty() {
             if input.is_empty() {
@@ -159,6 +159,12 @@ impl Decoder {
                 return self.parse(header, input).map(Some);
             }
         }
+        self.assemble_frame(input)
+    }
+
+    /// For a frame that the input has been cut in.
+    #[cold]
+    fn assemble_frame(&mut self, input: &mut Bytes) -> Result<Option<Decoded>, Fault> {
         loop {
             match self.inspect(self.partial.bytes())? {
                 Need::Nothing(header) => {
@@ -216,7 +222,7 @@ impl Decoder {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse(&mut self, header: Header, buffer: &mut Bytes) -> Result<Decoded, Fault> {
         let Header {
             message_type,

@@ -113,8 +113,12 @@ pub enum Message {
     },
 }
 
+/// A frame's length and type, a 64-bit id and a 32-bit number.
+pub(crate) type ShortHead = [u8; ChunkId::HEAD_LEN];
+
 impl Message {
     /// Which of the 13 messages this is.
+    #[inline]
     pub fn message_type(&self) -> MessageType {
         match self {
             Self::ChunkFetchRequest { .. } => MessageType::ChunkFetchRequest,
@@ -143,7 +147,7 @@ impl Message {
     }
 
     /// The length of this frame with a body of `body_len` bytes in place of its own.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn frame_len(
         &self,
         body_len: u64,
@@ -163,22 +167,44 @@ impl Message {
         within(size, limits.of(message_type) as u64).map(|size| size as usize)
     }
 
+    /// All but the body, for the frequent messages, whose fields have a fixed size. `frame_len` is
+    /// what [`Self::frame_len`] gave.
+    #[inline(always)]
+    pub(crate) fn short_head(&self, frame_len: usize) -> Option<ShortHead> {
+        let (id, number) = match *self {
+            Self::ChunkFetchRequest { chunk } | Self::ChunkFetchSuccess { chunk, .. } => {
+                (chunk.stream_id, chunk.chunk_index)
+            }
+            Self::RpcRequest { request_id, .. } | Self::RpcResponse { request_id, .. } => {
+                (request_id, (frame_len - self.head_len()) as i32)
+            }
+            Self::MergedBlockMetaSuccess {
+                request_id,
+                num_chunks,
+                ..
+            } => (request_id, num_chunks),
+            _ => return None,
+        };
+        let mut head: ShortHead = [0; _];
+        let mut fields = &mut head[..];
+        fields.put_u64(frame_len as u64);
+        fields.put_u8(self.message_type() as u8);
+        fields.put_i64(id);
+        fields.put_i32(number);
+        Some(head)
+    }
+
     /// Writes all but the body, for a length that [`Self::frame_len`] gave.
-    #[inline]
     pub(crate) fn encode_head(&self, frame_len: usize, out: &mut impl BufMut) {
+        if let Some(head) = self.short_head(frame_len) {
+            return out.put_slice(&head);
+        }
         out.put_u64(frame_len as u64);
         out.put_u8(self.message_type() as u8);
         match self {
-            Self::ChunkFetchRequest { chunk } | Self::ChunkFetchSuccess { chunk, .. } => {
-                chunk.write(out)
-            }
             Self::ChunkFetchFailure { chunk, error } => {
                 chunk.write(out);
                 out.put_counted(error);
-            }
-            Self::RpcRequest { request_id, .. } | Self::RpcResponse { request_id, .. } => {
-                out.put_i64(*request_id);
-                out.put_count(frame_len - self.head_len());
             }
             Self::RpcFailure { request_id, error } => {
                 out.put_i64(*request_id);
@@ -213,19 +239,12 @@ impl Message {
                 out.put_i32(block.shuffle_merge_id);
                 out.put_i32(block.reduce_id);
             }
-            Self::MergedBlockMetaSuccess {
-                request_id,
-                num_chunks,
-                ..
-            } => {
-                out.put_i64(*request_id);
-                out.put_i32(*num_chunks);
-            }
+            _ => unreachable!("the others have short heads"),
         }
     }
 
     /// Reads `fields`, the part of a frame after its type byte, which lies within `buffer`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(
         message_type: MessageType,
         fields: &[u8],
@@ -293,6 +312,7 @@ impl Message {
     }
 
     /// How much stream data follows, for the two messages that have any.
+    #[inline]
     pub(crate) fn byte_count(&self) -> Option<u64> {
         match self {
             Self::StreamResponse { byte_count, .. } | Self::UploadStream { byte_count, .. } => {
@@ -335,6 +355,7 @@ impl Message {
 }
 
 /// The rest of the frame, after a redundant size that must agree with it.
+#[inline]
 fn sized_body<'a>(r: &mut Reader<'a>) -> Result<&'a [u8], FieldError> {
     let count = r.i32("body_size")?;
     let available = r.rest().len();

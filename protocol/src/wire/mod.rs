@@ -19,4 +19,5 @@ pub use foreign::ForeignProtocol;
 pub use id::{ChunkId, MergedBlockId};
 pub use limits::FrameLimits;
 pub use message::Message;
+pub(crate) use message::ShortHead;
 pub use message_type::MessageType;

@@ -50,16 +50,59 @@ fn stream_answers_leave_in_request_order_and_hold_up_nothing_else() {
 #[test]
 fn pipelined_chunk_requests_are_handed_out_together_up_to_the_setting() {
     let mut end = Scripted::new(config().max_concurrent_chunks(3));
-    let [_, second, third] = end.requests(&chunk_request().repeat(6));
+    let [first, second, third] = end.requests(&chunk_request().repeat(8));
     end.session.respond(third, "3").unwrap();
-    let [fourth] = end.requests(b"");
     end.session.fail(second, "2").unwrap();
-    let [_] = end.requests(b"");
+    let [] = end.requests(b"");
+    assert_eq!(end.written(), b"");
+    end.session.respond(first, "1").unwrap();
+    let [fourth, _, _] = end.requests(b"");
 
     // A peer that does not read still stops further lookups.
     end.session.respond(fourth, vec![4; 1 << 20]).unwrap();
     let [] = end.requests(b"");
-    assert_eq!(end.sent().len(), 3);
+    let bodies = end.sent().into_iter().map(|message| match message {
+        Message::ChunkFetchSuccess { body, .. } => body[0],
+        _ => b'!',
+    });
+    assert_eq!(Vec::from_iter(bodies), b"1!3\x04");
+    let [_] = end.requests(b"");
+}
+
+#[test]
+fn a_slow_store_gets_as_many_requests_at_once_as_their_answers_fit_in_memory() {
+    let mut end = Scripted::new(config().max_pending_bytes(4100));
+    end.session.allow_concurrent_chunks(6);
+    let [first] = end.requests(&chunk_request().repeat(20));
+    end.session.respond(first, vec![0; 1000]).unwrap();
+    let four @ [_, _, _, _] = end.requests(b"");
+    for id in four {
+        end.session.respond(id, vec![0; 5000]).unwrap();
+    }
+    let [_] = end.requests(b"");
+
+    let mut end = Scripted::default();
+    end.session.allow_concurrent_chunks(3);
+    let [first] = end.requests(&chunk_request().repeat(20));
+    end.session.respond(first, "").unwrap();
+    let [_, _, _] = end.requests(b"");
+}
+
+#[test]
+fn deferred_requests_hold_up_no_others_until_they_fill_their_own_limit() {
+    let mut end = Scripted::new(config().max_pending_requests(1));
+    let request = rpc_request(1, vec![0; 8 << 20]);
+    let held = [(); 9].map(|()| {
+        let [id] = end.requests(&request);
+        end.session.defer(id);
+        id
+    });
+    let [] = end.requests(&rpc_request(2, ""));
+    assert!(!end.session.is_quiet() && end.session.stats().pending_requests == 9);
+    for id in held {
+        end.session.respond(id, "").unwrap();
+    }
+    assert_eq!(end.written(), rpc_response(1, "").repeat(9));
     let [_] = end.requests(b"");
 }
 

@@ -1,6 +1,7 @@
 //! The handle through which callers use a connection.
 
-mod answer;
+mod forget;
+mod outcomes;
 mod response;
 mod shared;
 
@@ -12,10 +13,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use flintwire_protocol::connection::{Call, SendError};
 
-pub(crate) use self::answer::{Answer, Caller};
+pub(crate) use self::outcomes::{Answer, Caller, Wakeups};
 pub use self::response::ResponseFuture;
 pub use self::shared::ConnectionId;
-pub(crate) use self::shared::{ConnectionGuard, HoldOpen, Identity, SharedConnection};
+pub(crate) use self::shared::{
+    ConnectionGuard, HoldOpen, Identity, SharedConnection, SleepingDriver,
+};
 use crate::payload::PayloadToken;
 use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stats, Transport};
 
@@ -24,7 +27,7 @@ use crate::{Body, ChunkId, Error, Incoming, MergedBlockId, MergedBlockMeta, Stat
 /// A request is queued by the call itself, so requests leave in the order of the calls however their
 /// futures are polled. When the connection is short of room they wait in line. Dropping
 /// a future withdraws a request that is waiting; the wire cannot recall one that has gone, so its
-/// answer is discarded.
+/// answer is discarded. [`send`](Self::send) differs a little.
 ///
 /// A connection that was dialled closes once the client that it gave and all its clones are dropped
 /// and nothing is under way. The client that a [`Handler`](crate::Handler) gets does not keep it open.
@@ -65,8 +68,18 @@ impl Client {
 
     /// Sends a message that is never answered. Success means that it is queued, not that it has
     /// arrived; [`shutdown`](Self::shutdown) waits until the peer has read it.
+    ///
+    /// Dropping the future withdraws the message only if it found the
+    /// [send buffer](crate::ConnectionConfig::send_buffer) full, whether the connection is open or
+    /// still connecting. To send and not wait, use [`send_and_forget`](Self::send_and_forget).
     pub fn send(&self, body: impl Into<Bytes>) -> ResponseFuture<()> {
         self.send_within(body.into(), self.timeout)
+    }
+
+    /// Sends a message that is not answered, and logs a failure. Nothing slows the caller down, so
+    /// messages take memory for as long as the peer is slower.
+    pub fn send_and_forget(&self, body: impl Into<Bytes>) {
+        self.transport().forget(self.send(body));
     }
 
     /// Fetches a chunk whole.

@@ -7,13 +7,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use flintwire_protocol::connection::{Call, RequestId};
-use futures::FutureExt;
-use futures::channel::oneshot;
 
-use super::answer::Answer;
+use super::outcomes::Answer;
 use super::shared::SharedConnection;
+use crate::Error;
 use crate::payload::PayloadToken;
-use crate::{ConnectionError, Error};
 
 /// The outcome of a request, which was queued when this was made. Dropping it cancels the request.
 #[must_use = "dropping it cancels the request"]
@@ -25,11 +23,12 @@ pub struct ResponseFuture<T> {
 enum ResponseState {
     Submitted {
         connection: Arc<SharedConnection>,
-        id: RequestId,
-        outcome: oneshot::Receiver<Result<Answer, Error>>,
+        key: usize,
+        /// `None` for a message that is sent even if this is dropped.
+        to_cancel: Option<RequestId>,
     },
     /// It was refused, or is a one-way message that was queued at once.
-    Ready(Result<(), Error>),
+    Ready(Result<(), Box<Error>>),
     Taken,
 }
 
@@ -41,28 +40,31 @@ impl<T> ResponseFuture<T> {
         extract: fn(Answer) -> Option<T>,
     ) -> Self {
         let deadline = timeout.and_then(|timeout| connection.transport.now().checked_add(timeout));
-        let (caller, outcome) = oneshot::channel();
-        let submitted = connection.with_session(|session| {
-            let id = session.submit(call, Some(caller))?;
-            if let Some(deadline) = deadline {
-                session.set_deadline(id, deadline);
-            }
-            Ok(id)
-        });
-        let state = match submitted {
-            Ok(id) => ResponseState::Submitted {
-                connection: connection.clone(),
-                id,
-                outcome,
-            },
-            Err(error) => ResponseState::Ready(Err(error)),
+        let (mut state, is_one_way) = (connection.lock(), matches!(call, Call::OneWay(_)));
+        let (key, is_accepted) = (
+            state.outcomes.next_key(),
+            is_one_way && state.session.fits_send_buffer(),
+        );
+        let id = match state.session.submit(call, Some(key)) {
+            Ok(id) => id,
+            Err(error) => return Self::ready(Err(connection.explain(error.into())), extract),
+        };
+        state.outcomes.add();
+        if let Some(deadline) = deadline {
+            state.session.set_deadline(id, deadline);
+        }
+        connection.send_or_wake(state);
+        let state = ResponseState::Submitted {
+            connection: connection.clone(),
+            key,
+            to_cancel: (!is_accepted).then_some(id),
         };
         Self { state, extract }
     }
 
     /// For a call that has ended without waiting.
     pub(super) fn ready(outcome: Result<(), Error>, extract: fn(Answer) -> Option<T>) -> Self {
-        let state = ResponseState::Ready(outcome);
+        let state = ResponseState::Ready(outcome.map_err(Box::new));
         Self { state, extract }
     }
 }
@@ -72,10 +74,10 @@ impl<T> Future for ResponseFuture<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = match &mut self.state {
-            // The sender is dropped unused only with the connection's task, as a runtime shuts down.
-            ResponseState::Submitted { outcome, .. } => ready!(outcome.poll_unpin(cx))
-                .unwrap_or_else(|_| Err(ConnectionError::LocallyClosed.into())),
-            ResponseState::Ready(outcome) => outcome.clone().map(|()| Answer::Sent),
+            ResponseState::Submitted {
+                connection, key, ..
+            } => ready!(connection.lock().outcomes.poll(*key, cx)),
+            ResponseState::Ready(outcome) => outcome.clone().map(|()| Answer::Sent).map_err(|e| *e),
             ResponseState::Taken => panic!("a future is not polled after it is ready"),
         };
         self.state = ResponseState::Taken;
@@ -86,8 +88,16 @@ impl<T> Future for ResponseFuture<T> {
 
 impl<T> Drop for ResponseFuture<T> {
     fn drop(&mut self) {
-        if let ResponseState::Submitted { connection, id, .. } = &self.state {
-            connection.update(|state| state.session.cancel(*id));
+        if let ResponseState::Submitted {
+            connection,
+            key,
+            to_cancel,
+        } = &self.state
+        {
+            let _dropped_outside_the_lock = connection.update(|state| {
+                to_cancel.inspect(|&id| state.session.cancel(id));
+                state.outcomes.abandon(*key)
+            });
         }
     }
 }

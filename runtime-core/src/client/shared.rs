@@ -1,24 +1,26 @@
 //! What a connection's task and its clients have in common: above all, the session.
 //!
-//! Clients submit calls straight to the session, under its lock. Nothing that is slow or a user's
-//! runs under that lock: no socket, no handler, no waker.
+//! Clients submit calls straight to the session, under its lock. Nothing that can wait or is a user's
+//! runs under that lock: no socket, no handler, no wake-up. The session's cipher does, for 256 KiB at
+//! a time.
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::Waker;
+use std::task::{Context, Waker};
 use std::time::Instant;
 
 use bytes::Bytes;
 use event_listener::Event;
-use flintwire_protocol::connection::{AnswerError, InboundId, SendError, Session};
+use flintwire_protocol::connection::{AnswerError, InboundId, SendError, Session, SessionEvent};
 use parking_lot::{Mutex, MutexGuard};
 use tracing::warn;
 
-use super::answer::Caller;
+use super::outcomes::{Caller, Outcomes, Wakeups};
+use crate::driver::SocketIo;
 use crate::payload::PayloadToken;
-use crate::sync::{until, wait_for};
+use crate::sync::{until, wait_for, wake_unlocked};
 use crate::{ConnectionError, Error, Transport};
 
 /// Tells a connection from every other in this process.
@@ -38,6 +40,9 @@ pub(crate) struct SharedConnection {
     pub(crate) identity: OnceLock<Identity>,
     /// Why and when the connection ended.
     closure: OnceLock<(Error, Instant)>,
+    /// `None` unless the socket is open. The connection's task locks it before `state`, and for as
+    /// long as it is awake. Anyone else only tries the lock.
+    pub(crate) io: Mutex<Option<SocketIo>>,
     state: Mutex<ConnectionState>,
     /// Fires when the connection is established, asked to stop, closed and released.
     changed: Event,
@@ -47,10 +52,17 @@ pub(crate) type ConnectionGuard<'a> = MutexGuard<'a, ConnectionState>;
 
 pub(crate) struct ConnectionState {
     pub(crate) session: Session<Caller, PayloadToken>,
-    /// Set while the connection's task is asleep.
-    pub(crate) driver: Option<Waker>,
+    pub(crate) outcomes: Outcomes,
+    pub(crate) driver: Option<SleepingDriver>,
     socket_released: bool,
     on_close: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+/// The connection's task, while it is asleep.
+pub(crate) struct SleepingDriver {
+    pub(crate) waker: Waker,
+    /// When its timer wakes it anyway.
+    pub(crate) until: Option<Instant>,
 }
 
 /// Makes a graceful shutdown wait until this is dropped: see [`Session::hold_open`].
@@ -81,6 +93,7 @@ impl SharedConnection {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let state = ConnectionState {
             session: Session::unconnected(transport.config().connection.clone(), transport.now()),
+            outcomes: Outcomes::default(),
             driver: None,
             socket_released: false,
             on_close: Vec::new(),
@@ -91,6 +104,7 @@ impl SharedConnection {
             peer_addr: OnceLock::new(),
             identity: OnceLock::new(),
             closure: OnceLock::new(),
+            io: Mutex::default(),
             state: Mutex::new(state),
             changed: Event::new(),
         }
@@ -104,12 +118,40 @@ impl SharedConnection {
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut ConnectionState) -> T) -> T {
         let mut state = self.lock();
         let output = change(&mut state);
-        let driver = state.driver.take();
-        drop(state);
-        if let Some(driver) = driver {
-            driver.wake();
-        }
+        wake_unlocked(state.driver.take().map(|driver| driver.waker), state);
         output
+    }
+
+    /// Has a request or an answer written. One that is alone goes at once from this thread, which
+    /// spares it a turn of the connection's task.
+    #[inline]
+    pub(super) fn send_or_wake(&self, mut state: ConnectionGuard<'_>) {
+        let Some(driver) = state.driver.take() else {
+            return;
+        };
+        match state.session.has_lone_message() && self.send_for(&driver, &mut state) {
+            true => state.driver = Some(driver),
+            false => wake_unlocked(Some(driver.waker), state),
+        }
+    }
+
+    /// Says whether `driver` may sleep on.
+    fn send_for(&self, driver: &SleepingDriver, state: &mut ConnectionGuard<'_>) -> bool {
+        let Some(mut io) = self.io.try_lock() else {
+            return false;
+        };
+        let Some(io) = io.as_mut().filter(|io| io.is_tcp) else {
+            return false;
+        };
+        let (now, wanted_read) = (self.transport.now(), io.wants_read);
+        io.write(&mut Context::from_waker(&driver.waker), state, 0, now);
+        // Others may have used the session during the write, and found nobody to wake.
+        let is_in_time = |due| driver.until.is_some_and(|until| until <= due);
+        !state.session.has_event()
+            && !state.session.is_ready_to_close()
+            && !io.has_work(state, now)
+            && state.session.wants_read() == wanted_read
+            && state.session.poll_timeout().is_none_or(is_in_time)
     }
 
     pub(super) fn with_session<T>(
@@ -122,10 +164,12 @@ impl SharedConnection {
 
     /// Answers an RPC of the peer's from outside the connection's task. A failure is its text.
     pub(crate) fn answer(&self, id: InboundId, answer: Result<Bytes, &str>) {
-        let answered = self.update(|state| match answer {
+        let mut state = self.lock();
+        let answered = match answer {
             Ok(body) => state.session.respond(id, body),
             Err(text) => state.session.fail(id, text),
-        });
+        };
+        self.send_or_wake(state);
         if let Err(AnswerError::TooLarge(error)) = answered {
             warn!(%error, "could not send an answer");
         }
@@ -206,12 +250,30 @@ impl SharedConnection {
 
     /// Empties the session, which clients may keep for long, and fails any call that is left in it.
     pub(crate) fn release_socket(&self) {
-        let mut state = self.lock();
+        drop(self.io.lock().take());
+        let (mut state, mut wakeups) = (self.lock(), Wakeups::default());
         state.session.abort(ConnectionError::LocallyClosed);
         state.socket_released = true;
-        let _dropped_outside_the_lock =
-            Vec::from_iter(std::iter::from_fn(|| state.session.poll_event()));
+        let mut dropped_outside_the_lock = Vec::new();
+        while let Some(event) = state.session.poll_event() {
+            match event {
+                SessionEvent::Completed {
+                    token: Some(key),
+                    outcome,
+                    ..
+                } => {
+                    let error = outcome
+                        .err()
+                        .map_or(ConnectionError::LocallyClosed.into(), Error::from);
+                    state
+                        .outcomes
+                        .complete(key, Err(self.explain(error)), &mut wakeups);
+                }
+                event => dropped_outside_the_lock.push(event),
+            }
+        }
         drop(state);
+        wakeups.carry_out();
         self.changed.notify(usize::MAX);
     }
 

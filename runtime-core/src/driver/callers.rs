@@ -4,48 +4,45 @@ use std::task::Context;
 
 use bytes::Bytes;
 use flintwire_protocol::connection::{RequestId, Response};
+use parking_lot::MutexGuard;
 
-use crate::client::{Answer, Caller};
+use crate::client::{Answer, Caller, ConnectionGuard, Wakeups};
 use crate::incoming::IncomingSender;
 use crate::{Error, Incoming};
 
 #[derive(Default)]
 pub(super) struct Callers {
-    /// Outcomes gathered under the session's lock, to be delivered outside it.
-    completed: Vec<(Caller, Option<IncomingSender>, Result<Response, Error>)>,
+    pub(super) wakeups: Wakeups,
     /// The download whose data is arriving. The wire carries one at a time.
     download: Option<(RequestId, IncomingSender)>,
 }
 
 impl Callers {
-    pub(super) fn gather(
+    #[inline]
+    pub(super) fn complete(
         &mut self,
-        id: RequestId,
-        caller: Caller,
+        state: &mut ConnectionGuard<'_>,
+        (id, caller): (RequestId, Caller),
         outcome: Result<Response, Error>,
     ) {
-        let download = self.download.take_if(|(current, _)| *current == id);
-        (self.completed).push((caller, download.map(|(_, sender)| sender), outcome));
-    }
-
-    pub(super) fn has_gathered(&self) -> bool {
-        !self.completed.is_empty()
-    }
-
-    pub(super) fn deliver(&mut self) {
-        for (caller, download, outcome) in self.completed.drain(..) {
-            if let Some(caller) = caller {
-                drop(caller.send(outcome.map(answer)));
-            } else if let Some(sender) = download {
-                sender.end(outcome.map(drop));
-            }
+        if let Some(key) = caller {
+            (state.outcomes).complete(key, outcome.map(Answer::from), &mut self.wakeups);
+        } else if let Some((_, sender)) = self.download.take_if(|(current, _)| *current == id) {
+            MutexGuard::unlocked(state, move || sender.end(outcome.map(drop)));
         }
     }
 
-    pub(super) fn start_download(&mut self, id: RequestId, caller: Caller, len: u64) {
+    pub(super) fn start_download(
+        &mut self,
+        state: &mut ConnectionGuard<'_>,
+        id: RequestId,
+        len: u64,
+    ) {
         let (sender, data) = Incoming::pipe(len);
         self.download = Some((id, sender));
-        drop(caller.map(|caller| caller.send(Ok(Answer::Data(data)))));
+        if let Some(key) = state.session.token_mut(id).and_then(Option::take) {
+            (state.outcomes).complete(key, Ok(Answer::Data(data)), &mut self.wakeups);
+        }
     }
 
     /// Says whether anybody still wants the data.
@@ -56,13 +53,5 @@ impl Callers {
     /// Whether the download's reader is keeping up. If not, the task is woken when it has.
     pub(super) fn has_room(&self, cx: &Context<'_>) -> bool {
         (self.download.as_ref()).is_none_or(|(_, sender)| sender.has_room(cx))
-    }
-}
-
-fn answer(response: Response) -> Answer {
-    match response {
-        Response::Rpc(bytes) | Response::Chunk(bytes) => Answer::Bytes(bytes),
-        Response::MergedBlockMeta(meta) => Answer::MergedBlockMeta(meta),
-        _ => Answer::Sent,
     }
 }

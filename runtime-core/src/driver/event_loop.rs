@@ -13,7 +13,7 @@ use super::handler_calls::HandlerCalls;
 use super::socket_io::{Input, SocketIo};
 use super::timer::Timer;
 use crate::ConnectionError;
-use crate::client::{Caller, ConnectionGuard, Identity, SharedConnection};
+use crate::client::{Caller, ConnectionGuard, Identity, SharedConnection, SleepingDriver};
 use crate::runtime::BoxFuture;
 
 /// After moving this many bytes in one wake-up, the task lets the others run. A small request
@@ -34,16 +34,12 @@ const MAX_DEFERRED: usize = 64;
 const PARTIAL_FRAME_STEP: usize = 64 * 1024;
 
 pub(super) struct Driver {
-    /// `None` while the socket is connecting.
-    pub(super) io: Option<SocketIo>,
     pub(super) calls: HandlerCalls,
     callers: Callers,
     /// The runtime's `yield_forever`, made when the task first yields.
     yields: Option<BoxFuture<'static, ()>>,
     timer: Timer,
     timer_has_fired: bool,
-    /// What the session said at the end of the latest pass.
-    wants_read: bool,
     /// What `on_partial_frame` was last told.
     partial_frame_len: usize,
     on_partial_frame: Box<dyn FnMut(usize) + Send>,
@@ -74,13 +70,11 @@ impl Driver {
         on_partial_frame: Box<dyn FnMut(usize) + Send>,
     ) -> Self {
         Self {
-            io: None,
             calls: HandlerCalls::new(handler),
             callers: Callers::default(),
             yields: None,
             timer: Timer::default(),
             timer_has_fired: false,
-            wants_read: false,
             partial_frame_len: 0,
             on_partial_frame,
             done: WorkDone::default(),
@@ -95,17 +89,17 @@ impl Driver {
         shared: &SharedConnection,
     ) -> Poll<ConnectionError> {
         (self.done, self.calls.deferred) = (WorkDone::default(), 0);
-        let mut next = Next::Pass;
+        let (mut next, mut io) = (Next::Pass, shared.io.lock());
         while next != Next::Yield {
-            let input = match &mut self.io {
-                Some(io) => io.read(cx, self.wants_read),
+            let input = match &mut *io {
+                Some(io) => io.read(cx),
                 None => Input::Empty,
             };
             if next == Next::Read && matches!(input, Input::Empty | Input::HeldBack) {
                 return Poll::Pending;
             }
             let will_wake_for_input = matches!(input, Input::Empty);
-            next = self.pass(cx, shared, input);
+            next = self.pass(cx, shared, &mut io, input);
             if let Some(cause) = self.closed.take() {
                 return Poll::Ready(cause);
             } else if next == Next::Read && will_wake_for_input {
@@ -118,7 +112,13 @@ impl Driver {
         Poll::Pending
     }
 
-    fn pass(&mut self, cx: &mut Context<'_>, shared: &SharedConnection, input: Input) -> Next {
+    fn pass(
+        &mut self,
+        cx: &mut Context<'_>,
+        shared: &SharedConnection,
+        io: &mut Option<SocketIo>,
+        input: Input,
+    ) -> Next {
         let (now, was_empty) = (shared.transport.now(), matches!(input, Input::Empty));
         let mut guard = shared.lock();
         let state = &mut guard;
@@ -128,13 +128,13 @@ impl Driver {
         self.handle_events(shared, state);
         self.calls.poll(cx, state);
         let budget = MAX_BYTES.saturating_sub(self.done.bytes);
-        if let Some(io) = &mut self.io {
+        if let Some(io) = io {
             self.done.bytes += io.write(cx, state, budget, now);
         }
         // After the IO, so that a task that was itself kept waiting does not blame the peer.
         if std::mem::take(&mut self.timer_has_fired) {
             state.session.handle_timeout(now);
-            if let Some(io) = &mut self.io {
+            if let Some(io) = io {
                 io.check_for_hangup(cx, state);
             }
         }
@@ -146,23 +146,28 @@ impl Driver {
 
         let has_work = state.session.has_event()
             || state.session.is_ready_to_close()
-            || (self.io.as_ref()).is_some_and(|io| io.has_work(state, now));
-        self.wants_read = state.session.wants_read();
-        let next = self.decide(has_work);
-        if next == Next::Read {
-            state.driver = Some(cx.waker().clone());
+            || io.as_ref().is_some_and(|io| io.has_work(state, now));
+        if let Some(io) = io {
+            io.wants_read = state.session.wants_read();
         }
+        let next = self.decide(has_work);
         let deadline = state.session.poll_timeout();
+        if next == Next::Read {
+            let (waker, until) = (cx.waker().clone(), self.timer.earliest(deadline));
+            state.driver = Some(SleepingDriver { waker, until });
+        }
         let partial = state.session.partial_frame_len() / PARTIAL_FRAME_STEP * PARTIAL_FRAME_STEP;
         drop(guard);
 
         if std::mem::replace(&mut self.partial_frame_len, partial) != partial {
             (self.on_partial_frame)(partial);
         }
-        self.callers.deliver();
-        let buffers_expire = (self.io.as_mut()).and_then(|io| io.buffers.release_unused(now));
+        self.callers.wakeups.carry_out();
+        let buffers_expire = io.as_mut().and_then(|io| io.buffers.release_unused(now));
         let deadline = deadline.into_iter().chain(buffers_expire).min();
-        self.timer_has_fired = self.timer.poll(cx, shared.transport.runtime(), deadline);
+        self.timer_has_fired = self
+            .timer
+            .poll(cx, shared.transport.runtime(), deadline, now);
         match next {
             Next::Read if self.timer_has_fired => Next::Pass,
             next => next,
@@ -191,7 +196,7 @@ impl Driver {
             match state.session.poll_event() {
                 Some(SessionEvent::Completed { id, token, outcome }) => {
                     let outcome = outcome.map_err(|error| shared.explain(error.into()));
-                    self.callers.gather(id, token, outcome);
+                    self.callers.complete(state, (id, token), outcome);
                     self.done.completions += 1;
                 }
                 Some(event) => self.handle_event(shared, state, event),
@@ -210,18 +215,15 @@ impl Driver {
         event: SessionEvent<Caller>,
     ) {
         // Callers learn of outcomes before anything that came after them.
-        if self.callers.has_gathered() {
-            MutexGuard::unlocked(state, || self.callers.deliver());
+        if !self.callers.wakeups.is_empty() {
+            MutexGuard::unlocked(state, || self.callers.wakeups.carry_out());
         }
         match event {
             SessionEvent::Request { id, request } => self.calls.handle_request(state, id, request),
             SessionEvent::OneWay { id, body } => self.calls.handle_one_way(state, id, body),
             SessionEvent::UploadData { data, .. } => self.calls.continue_upload(state, data),
             SessionEvent::UploadEnd { .. } => self.calls.end_upload(state, Ok(())),
-            SessionEvent::DownloadStart { id, len } => {
-                let caller = state.session.token_mut(id).and_then(Option::take);
-                MutexGuard::unlocked(state, || self.callers.start_download(id, caller, len));
-            }
+            SessionEvent::DownloadStart { id, len } => self.callers.start_download(state, id, len),
             SessionEvent::DownloadData { id, data } => {
                 let is_wanted =
                     MutexGuard::unlocked(state, || self.callers.continue_download(data));

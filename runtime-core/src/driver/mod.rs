@@ -22,7 +22,7 @@ use tracing::{Instrument, Span, debug, field, info_span, warn};
 
 pub(crate) use self::bound_handler::{Bind, BoundHandler, DataRequest, HandlerFuture, Reply};
 use self::event_loop::Driver;
-use self::socket_io::SocketIo;
+pub(crate) use self::socket_io::SocketIo;
 use crate::client::SharedConnection;
 use crate::runtime::Socket;
 use crate::sync::until;
@@ -55,7 +55,7 @@ pub(crate) fn spawn(
         let mut opening = Some(open(shared, source).boxed());
         let cause = poll_fn(|cx| {
             if let Some(Poll::Ready(io)) = opening.as_mut().map(|io| io.poll_unpin(cx)) {
-                (driver.io, opening) = (io, None);
+                (*shared.io.lock(), opening) = (io, None);
             }
             driver.poll(cx, shared)
         });
@@ -71,11 +71,15 @@ pub(crate) fn spawn(
 /// Connects the session, or else closes it.
 async fn open(shared: &SharedConnection, source: SocketSource) -> Option<SocketIo> {
     let transport = &shared.transport;
+    let is_tcp = matches!(
+        source,
+        SocketSource::Dial(_) | SocketSource::Accepted(_, Some(_))
+    );
     match connect(shared, source).await {
         Ok((socket, handshake)) => {
             let now = transport.now();
             shared.lock().session.handle_connected(handshake, now);
-            Some(SocketIo::new(socket, transport.config().sendfile))
+            Some(SocketIo::new(socket, is_tcp, transport.config().sendfile))
         }
         Err(error) => {
             debug!(%error, "could not connect");
@@ -137,7 +141,8 @@ async fn wind_down(
     if shared.identity.get().is_some() {
         driver.calls.handler.disconnected(&cause);
     }
-    let (io, linger) = (driver.io.take(), shared.lock().session.linger());
+    let io = shared.io.lock().take();
+    let linger = shared.lock().session.linger();
     let close_socket = async move {
         if let Some((io, time)) = io.zip(linger) {
             shared.transport.timeout(time, io.linger(shared)).await;

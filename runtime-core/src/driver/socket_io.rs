@@ -22,8 +22,12 @@ const MAX_SEGMENTS: usize = 64;
 /// Bounds the writes of one pass, however small a slow payload makes them.
 const MAX_WRITES: usize = 32;
 
-pub(super) struct SocketIo {
+pub(crate) struct SocketIo {
     socket: Box<dyn Socket>,
+    /// Whether it is the runtime's own, which any thread may write to.
+    pub(crate) is_tcp: bool,
+    /// What the session said when the connection's task last asked.
+    pub(crate) wants_read: bool,
     sendfile: bool,
     pub(super) buffers: ReadBuffers,
     /// The session's next output, cloned so that it can be written without the lock.
@@ -66,9 +70,11 @@ impl Input {
 }
 
 impl SocketIo {
-    pub(super) fn new(socket: Box<dyn Socket>, sendfile: bool) -> Self {
+    pub(super) fn new(socket: Box<dyn Socket>, is_tcp: bool, sendfile: bool) -> Self {
         Self {
             socket,
+            is_tcp,
+            wants_read: false,
             sendfile,
             buffers: ReadBuffers::default(),
             segments: Vec::new(),
@@ -79,8 +85,8 @@ impl SocketIo {
         }
     }
 
-    pub(super) fn read(&mut self, cx: &mut Context<'_>, wants_read: bool) -> Input {
-        if !wants_read {
+    pub(super) fn read(&mut self, cx: &mut Context<'_>) -> Input {
+        if !self.wants_read {
             self.buffers.hold_back();
             return Input::HeldBack;
         }
@@ -99,7 +105,7 @@ impl SocketIo {
 
     /// Writes until the socket or the session has no more, or `budget` is spent. Gives the number of
     /// bytes, of which there may be one write's worth whatever the budget.
-    pub(super) fn write(
+    pub(crate) fn write(
         &mut self,
         cx: &mut Context<'_>,
         state: &mut ConnectionGuard<'_>,
@@ -110,6 +116,9 @@ impl SocketIo {
         for _ in 0..MAX_WRITES {
             if self.write_error.is_some() {
                 break;
+            } else if !self.is_unflushed && !state.session.has_unsent() {
+                self.is_blocked = false;
+                return written;
             }
             let step = self.poll_write_next(cx, state, now);
             self.is_blocked = step.is_pending();
@@ -131,7 +140,7 @@ impl SocketIo {
     }
 
     /// Whether there is output that the socket has not refused.
-    pub(super) fn has_work(&self, state: &mut ConnectionGuard<'_>, now: Instant) -> bool {
+    pub(crate) fn has_work(&self, state: &mut ConnectionGuard<'_>, now: Instant) -> bool {
         !self.is_blocked && state.session.poll_transmit(now).is_some()
     }
 
@@ -227,7 +236,6 @@ impl SocketIo {
                 }
             }
         };
-        self.is_unflushed = true;
         state.session.handle_written(written, now);
         Poll::Ready(Ok(Some(written)))
     }
@@ -248,7 +256,11 @@ impl SocketIo {
         self.segments.clear();
         match ready!(written)? {
             0 => Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-            len => Poll::Ready(Ok(len)),
+            len => {
+                // An error comes again with the next flush.
+                self.is_unflushed = !matches!(self.socket.poll_flush(cx), Poll::Ready(Ok(())));
+                Poll::Ready(Ok(len))
+            }
         }
     }
 }

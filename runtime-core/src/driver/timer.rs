@@ -1,5 +1,5 @@
 use std::task::Context;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,20 +14,33 @@ use crate::runtime::Runtime;
 pub(super) struct Timer(Option<(Instant, BoxFuture<'static, ()>)>);
 
 impl Timer {
+    /// When it fires, once it has been [polled](Self::poll) with `deadline`.
+    pub(super) fn earliest(&self, deadline: Option<Instant>) -> Option<Instant> {
+        match (&self.0, deadline) {
+            (Some((set, _)), Some(deadline)) => Some(deadline.min(*set)),
+            (set, _) => set.as_ref().map(|(set, _)| *set).or(deadline),
+        }
+    }
+
     /// Says whether it has fired; if not, the task is woken by `deadline`.
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
         runtime: &dyn Runtime,
         deadline: Option<Instant>,
+        now: Instant,
     ) -> bool {
         if let Some(deadline) = deadline
             && self.0.as_ref().is_none_or(|(set, _)| deadline < *set)
         {
             self.0 = Some((deadline, runtime.sleep_until(deadline)));
+        } else if self.0.as_ref().is_none_or(|(set, _)| now + MARGIN < *set) {
+            // It has the task's waker from an earlier poll.
+            return false;
         }
-        self.0
-            .take_if(|(_, timer)| timer.poll_unpin(cx).is_ready())
-            .is_some()
+        (self.0.take_if(|(_, timer)| timer.poll_unpin(cx).is_ready())).is_some()
     }
 }
+
+/// A runtime may round a deadline down.
+const MARGIN: Duration = Duration::from_millis(100);

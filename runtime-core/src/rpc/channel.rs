@@ -11,7 +11,7 @@ use flintwire_protocol::connection::{Call, Response};
 use flintwire_protocol::rpc::{Dialects, Link, LinkAction, LinkToken, Outgoing, RpcAddress};
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::{BoxFuture, OptionFuture, ready};
+use futures::future::{BoxFuture, pending, ready};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::content::Content;
@@ -20,6 +20,9 @@ use crate::client::HoldOpen;
 use crate::payload::PayloadToken;
 use crate::sync::until;
 use crate::{Client, ConnectionError, ResponseFuture};
+
+/// About as many small messages as a connection's send buffer holds.
+const MAX_ACCEPTED_SENDS: usize = 1024;
 
 /// A connection and its link. A dialled connection has two channels that share the link: its
 /// outbox's, whose client keeps it open, and its handler's. The two compare equal.
@@ -41,6 +44,8 @@ pub(super) struct SharedLink {
     pub(super) reply_timeout: Duration,
     pub(super) dialects: Arc<Mutex<Dialects>>,
     pub(super) machine: Mutex<Link<LinkCaller>>,
+    /// Cloned by each waiting send that outlives its future.
+    pub(super) accepted_sends: Arc<()>,
 }
 
 /// A send or an ask that no link has been given yet.
@@ -55,6 +60,8 @@ pub(super) struct LinkCaller {
     timeout: Duration,
     /// `None` if the message leaves at once, while its caller still holds the link's lock.
     waiter: Option<oneshot::Sender<PendingCall>>,
+    /// Set for a send that outlives its future, as it would if it did not have to wait.
+    accepted: Option<Arc<()>>,
 }
 
 /// A call that has its place in the order. Dropping it withdraws the call if it can.
@@ -75,14 +82,22 @@ impl Channel {
         submission: Submission,
     ) -> PendingCall {
         let (timeout, must_wait) = (submission.timeout, machine.would_hold(&submission.message));
-        let call = |link: &mut _, caller| submission.give_to(link, caller);
         if must_wait {
-            let (caller, pending) = LinkCaller::waiting(timeout);
-            self.call_locked(&mut machine, caller, call);
+            let (caller, pending) = submission.waiting_for(&self.link);
+            self.call_locked(&mut machine, caller, |link, caller| {
+                submission.give_to(link, caller)
+            });
             return pending;
         }
-        let waiter = None;
-        call(&mut machine, LinkCaller { timeout, waiter });
+        let (waiter, accepted) = (None, None);
+        submission.give_to(
+            &mut machine,
+            LinkCaller {
+                timeout,
+                waiter,
+                accepted,
+            },
+        );
         let pending = self.carry_out(&mut machine);
         pending.expect("a message that is not held leaves or fails at once")
     }
@@ -163,8 +178,7 @@ impl Channel {
         mut token: LinkToken<LinkCaller>,
         response: ResponseFuture<Bytes>,
     ) {
-        let gone = OptionFuture::from(token.get_mut().waiter.as_mut().map(|w| w.cancellation()));
-        let outcome = until(async { _ = gone.await }, response).await;
+        let outcome = until(token.get_mut().gone(), response).await;
         let machine = &mut self.link.machine.lock();
         match outcome.map_or(Err(CallError::TIMED_OUT), separate_refusal) {
             Ok(answer) => {
@@ -193,6 +207,14 @@ impl PartialEq for Channel {
 }
 
 impl Submission {
+    /// Its caller, if it has to wait for a probe or for a switch to the connection of `link`.
+    pub(super) fn waiting_for(&self, link: &SharedLink) -> (LinkCaller, PendingCall) {
+        let (mut caller, pending) = LinkCaller::waiting(self.timeout);
+        let has_room = Arc::strong_count(&link.accepted_sends) <= MAX_ACCEPTED_SENDS;
+        caller.accepted = (!self.is_ask && has_room).then(|| link.accepted_sends.clone());
+        (caller, pending)
+    }
+
     pub(super) fn give_to(self, link: &mut Link<LinkCaller>, caller: LinkCaller) {
         match self.is_ask {
             true => link.ask(self.message, caller),
@@ -203,14 +225,28 @@ impl Submission {
 
 impl LinkCaller {
     /// A caller whose call will be carried out later, and what it awaits meanwhile.
-    pub(super) fn waiting(timeout: Duration) -> (Self, PendingCall) {
+    fn waiting(timeout: Duration) -> (Self, PendingCall) {
         let (waiter, pending) = oneshot::channel();
-        let waiter = Some(waiter);
-        (Self { timeout, waiter }, PendingCall::Held(pending))
+        let (waiter, accepted) = (Some(waiter), None);
+        (
+            Self {
+                timeout,
+                waiter,
+                accepted,
+            },
+            PendingCall::Held(pending),
+        )
     }
 
     pub(super) fn has_gone(&self) -> bool {
-        (self.waiter.as_ref()).is_some_and(oneshot::Sender::is_canceled)
+        self.accepted.is_none() && (self.waiter.as_ref()).is_some_and(oneshot::Sender::is_canceled)
+    }
+
+    async fn gone(&mut self) {
+        match &mut self.waiter {
+            Some(waiter) if self.accepted.is_none() => waiter.cancellation().await,
+            _ => pending().await,
+        }
     }
 
     /// Gives `pending` back if the caller is not a waiting one.

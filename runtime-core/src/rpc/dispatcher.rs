@@ -64,6 +64,7 @@ impl RpcEnv {
             is_dialled,
             reply_timeout: self.state.config.ask_timeout.duration,
             dialects: self.state.dialects.clone(),
+            accepted_sends: Arc::default(),
             uses_outbox: AtomicBool::new(false),
             machine: Mutex::new(machine.with_limits(self.state.config.payload_limits)),
         })

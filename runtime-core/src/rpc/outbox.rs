@@ -68,7 +68,7 @@ impl SharedOutbox {
                 }
             }
         };
-        let (caller, pending) = LinkCaller::waiting(message.timeout);
+        let (caller, pending) = message.waiting_for(&dialled.link);
         let hold = |channel: &Arc<Channel>| HoldOpen::on(&channel.client.shared);
         let held = HeldMessage {
             message,

@@ -27,8 +27,8 @@ use crate::sync::until;
 ///
 /// Delivery is at most once. A message is queued by the call itself, so those from one environment
 /// to one address arrive in the order of the calls, through any of its references, for as long as the
-/// connection lasts. The next message after a failure reconnects. Dropping a future withdraws a
-/// message that is still waiting.
+/// connection lasts. The next message after a failure reconnects. Dropping the future of an ask
+/// withdraws it if it is still waiting; for a send, see [`send`](Self::send).
 ///
 /// It can be a field of a typed message; for a JVM, see [`to_java`](Self::to_java).
 ///
@@ -67,6 +67,10 @@ pub(super) enum Route {
 impl<M: Payload, R: Payload> EndpointRef<M, R> {
     /// Sends a message that is not answered. Success means that it is queued on an open connection,
     /// or in a local inbox; nothing says whether it arrives.
+    ///
+    /// Dropping the future withdraws the message only if it waits for room: in a full inbox or send
+    /// buffer, or behind 1,024 others while its classes are tried out. It makes no difference whether
+    /// the connection is open or still connecting.
     pub fn send(
         &self,
         message: M,
@@ -77,6 +81,12 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
             drop(channel);
             this.finish(response).map(drop)
         })
+    }
+
+    /// Sends a message without waiting, as Spark's `send` does, and logs a failure. Nothing slows the
+    /// caller down, so while the endpoint is slower, messages take memory until their timeout.
+    pub fn send_and_forget(&self, message: M) {
+        self.env().transport().forget(self.send(message));
     }
 
     /// Sends a message, and gives the reply.

@@ -21,8 +21,8 @@ const DROPPED: &str = "the endpoint dropped the ask without answering";
 
 /// Answers one ask, from any task and at any time. Dropping it unused fails the ask.
 ///
-/// Until then an ask from another process counts against its connection's limit on pending requests.
-/// So drop a responder that [is closed](Self::is_closed).
+/// One that the endpoint keeps holds up no other ask, until those kept for one connection total
+/// 64 MiB, each counting as its message and 256 bytes. So drop one that [is closed](Self::is_closed).
 ///
 /// ```
 /// # use flintwire_tokio::rpc::*;
@@ -172,6 +172,12 @@ impl RemoteAsker {
         self.answer_once(answer);
     }
 
+    fn defer(&self) {
+        if let Some(id) = self.id {
+            (self.channel.client.shared).update(|state| state.session.defer(id));
+        }
+    }
+
     fn reply(self, reply: Outgoing) {
         let reply = match reply.try_into_bytes() {
             Ok(body) => return self.answer(Ok(body)),
@@ -223,7 +229,11 @@ impl AskerSlot {
     pub(super) fn reset(&mut self) {
         match Arc::get_mut(&mut self.0) {
             Some(slot) => *slot = Mutex::default(),
-            None => *self = Self::default(),
+            None => {
+                if let Some(Asker::Remote(asker)) = &*std::mem::take(self).0.lock() {
+                    asker.defer();
+                }
+            }
         }
     }
 

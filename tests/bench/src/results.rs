@@ -123,9 +123,16 @@ impl fmt::Display for Results {
 }
 
 /// A heading, the rule under it, and a cell for each row.
-fn column(heading: impl ToString, rows: &[Row], cell: impl Fn(&Row) -> Option<String>) -> Vec<String> {
+fn column(
+    heading: impl ToString,
+    rows: &[Row],
+    cell: impl Fn(&Row) -> Option<String>,
+) -> Vec<String> {
     let cells = rows.iter().map(|row| cell(row).unwrap_or_default());
-    [heading.to_string(), "---".into()].into_iter().chain(cells).collect()
+    [heading.to_string(), "---".into()]
+        .into_iter()
+        .chain(cells)
+        .collect()
 }
 
 impl fmt::Display for Metric {

@@ -12,19 +12,56 @@ use crate::results::Metric::{Less, More};
 use crate::roles::{Load, Work};
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    let everyone = [Spark, Tokio, TokioPool, AsyncStd, Tonic, BareTokio, BareAsyncStd, BareEpoll];
-    let (lone, endpoints) = ("64-byte RPC, 1 in flight", [Spark, Tokio, TokioPool, AsyncStd]);
+    let everyone = [
+        Spark,
+        Tokio,
+        TokioPool,
+        AsyncStd,
+        Tonic,
+        BareTokio,
+        BareAsyncStd,
+        BareEpoll,
+    ];
+    let (lone, endpoints) = (
+        "64-byte RPC, 1 in flight",
+        [Spark, Tokio, TokioPool, AsyncStd],
+    );
     bench.results.start_table("RPC");
     requests(bench, lone, Work::Rpc, 1, &everyone)?;
     on_one_core(|| {
         let contenders = [Tokio, BareTokio, BareEpoll];
-        requests(bench, &format!("{lone}, one core"), Work::Rpc, 1, &contenders)
+        requests(
+            bench,
+            &format!("{lone}, one core"),
+            Work::Rpc,
+            1,
+            &contenders,
+        )
     })?;
-    requests(bench, "64-byte RPC, 256 in flight", Work::Rpc, 256, &everyone)?;
-    requests(bench, "Endpoint ask, 256 in flight", Work::Ask, 256, &endpoints)?;
-    bench.results.start_table("Small requests beside large ones");
+    requests(
+        bench,
+        "64-byte RPC, 256 in flight",
+        Work::Rpc,
+        256,
+        &everyone,
+    )?;
+    requests(
+        bench,
+        "Endpoint ask, 256 in flight",
+        Work::Ask,
+        256,
+        &endpoints,
+    )?;
+    bench
+        .results
+        .start_table("Small requests beside large ones");
     beside_streams(bench, "RPC beside a full-speed stream", (Work::Rpc, 64), 1)?;
-    beside_streams(bench, "4 KiB fetch beside 8 bulk readers", (Work::Chunk, 4096), 8)
+    beside_streams(
+        bench,
+        "4 KiB fetch beside 8 bulk readers",
+        (Work::Chunk, 4096),
+        8,
+    )
 }
 
 /// The processes that `work` starts inherit the core.

@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use super::Session;
 use crate::connection::inbound::ReplyTo;
-use crate::connection::output::{Origin, Outgoing};
+use crate::connection::outgoing::Outgoing;
+use crate::connection::output::Origin;
 use crate::connection::{AnswerError, Body, InboundId, MergedBlockMeta};
 use crate::wire::{FrameLimits, Message};
 

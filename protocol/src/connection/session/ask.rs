@@ -5,7 +5,8 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::Session;
-use crate::connection::output::{Origin, Outgoing};
+use crate::connection::outgoing::Outgoing;
+use crate::connection::output::Origin;
 use crate::connection::outstanding::Expects;
 use crate::connection::{Body, Call, RequestError, RequestId, SendError, SessionEvent};
 use crate::wire::Message;
@@ -76,7 +77,14 @@ impl<T, P> Session<T, P> {
     }
 
     /// Moves calls from the line to the output, as far as there is room.
+    #[inline]
     pub(super) fn send_waiting(&mut self) {
+        if self.outstanding.has_waiting() {
+            self.advance_line();
+        }
+    }
+
+    fn advance_line(&mut self) {
         while self.outstanding.has_waiting()
             && self.may_send()
             && let Some((message, completed)) = self.outstanding.next_waiting()
@@ -93,13 +101,14 @@ impl<T, P> Session<T, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn prepare(&self, call: Call<P>, id: RequestId) -> Result<(Outgoing<P>, Expects), SendError> {
         let (limits, request_id, body) = (&self.config.frame_limits, id.0, Bytes::new());
         let (head, body, expects) = match call {
+            // Apart from the others, so that the compiler knows which head it is.
             Call::Rpc(content) | Call::UrgentRpc(content) => {
                 let head = Message::RpcRequest { request_id, body };
-                (head, content.into(), Expects::Rpc)
+                return Ok((Outgoing::new(head, content.into(), limits)?, Expects::Rpc));
             }
             Call::OneWay(content) => {
                 let head = Message::OneWayMessage { body };

@@ -29,6 +29,22 @@ impl<T, P> Session<T, P> {
         !self.outstanding.has_waiting() && self.may_send()
     }
 
+    /// Whether the send buffer could hold a call along with those that wait in line. It is
+    /// [room](Self::has_room) as it would be if the connection were established.
+    pub fn fits_send_buffer(&self) -> bool {
+        self.output.weight().own + self.outstanding.waiting_weight() < self.config.send_buffer
+    }
+
+    /// Whether the output is one small request, or the answer to the last request. No other message
+    /// is likely to join it, so a caller gains nothing by waiting before it writes.
+    pub fn has_lone_message(&self) -> bool {
+        self.outstanding.sent_len() + self.inbound.load()
+            <= usize::from(self.output.weight().own > 0)
+            && self.gate.releases_output()
+            && self.output.is_only_tail()
+            && self.input.is_drained()
+    }
+
     pub(super) fn may_send(&self) -> bool {
         // Calls that kept filling the output would keep the peer's next chunk waiting for ever.
         let is_catching_up = self.is_behind_on_requests() && self.inbound.lookups.has_due();

@@ -27,7 +27,8 @@ use crate::connection::gate::HandshakeGate;
 use crate::connection::idle::IdleTimer;
 use crate::connection::inbound::Inbound;
 use crate::connection::input::Input;
-use crate::connection::output::{Origin, Outgoing, Output};
+use crate::connection::outgoing::Outgoing;
+use crate::connection::output::{Origin, Output};
 use crate::connection::outstanding::Outstanding;
 use crate::connection::{
     ConnectionConfig, ConnectionError, Handshake, SessionEvent, Stats, Transmit,
@@ -316,6 +317,12 @@ impl<T, P> Session<T, P> {
         }
         self.output
             .transmit(self.gate.releases_output(), self.cipher.is_none())
+    }
+
+    /// Whether messages wait to be written. It is much cheaper than [`poll_transmit`](Self::poll_transmit),
+    /// but overlooks what a cipher sends by itself.
+    pub fn has_unsent(&self) -> bool {
+        !self.output.is_empty() || self.outstanding.has_waiting()
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout) next.

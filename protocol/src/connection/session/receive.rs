@@ -42,6 +42,7 @@ impl<T, P> Session<T, P> {
         })
     }
 
+    #[inline(always)]
     fn decode(&mut self, has_room: bool) -> Result<bool, ConnectionError> {
         let decoded = self.input.next(&mut self.cipher)?;
         if !self.gate.is_established() {
@@ -103,7 +104,7 @@ impl<T, P> Session<T, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle_message(
         &mut self,
         message: Message,
@@ -137,6 +138,10 @@ impl<T, P> Session<T, P> {
             } => outstanding.handle_stream(stream_name, Ok(byte_count))?,
             Message::StreamFailure { stream_name, error } => {
                 outstanding.handle_stream(stream_name, Err(error))?
+            }
+            // Apart from the others, so that the compiler knows which request it is.
+            request @ Message::RpcRequest { .. } => {
+                Arrival::of(request).and_then(|arrival| self.inbound.offer(arrival, has_room))
             }
             request => {
                 self.receiving_upload = matches!(request, Message::UploadStream { .. });

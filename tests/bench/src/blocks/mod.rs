@@ -27,7 +27,9 @@ const LARGE: Load = (16, Shuffle::LARGE.block_size);
 const HUGE: Load = (8, Shuffle::HUGE.block_size);
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    bench.results.start_table("Shuffle blocks from the page cache");
+    bench
+        .results
+        .start_table("Shuffle blocks from the page cache");
     for (name, work, load, contenders) in [
         ("4 KiB blocks, consecutive", Blocks, SMALL, SERVICES),
         (

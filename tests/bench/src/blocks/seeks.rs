@@ -35,14 +35,47 @@ const HARD_DISK: Trial = Trial {
 };
 
 pub(super) const TRIALS: [(&str, Trial); 4] = [
-    ("200 maps, 256 reducers", Trial { maps: 200, seeks: false, ..HARD_DISK }),
-    ("200 maps, one reducer", Trial { maps: 200, reducers: 1, seeks: false, ..HARD_DISK }),
+    (
+        "200 maps, 256 reducers",
+        Trial {
+            maps: 200,
+            seeks: false,
+            ..HARD_DISK
+        },
+    ),
+    (
+        "200 maps, one reducer",
+        Trial {
+            maps: 200,
+            reducers: 1,
+            seeks: false,
+            ..HARD_DISK
+        },
+    ),
     ("Hard disk, 20 maps, 256 reducers", HARD_DISK),
-    ("Hard disk, 20 maps, 64 reducers, little page cache", Trial { reducers: 64, is_short_of_cache: true, ..HARD_DISK }),
+    (
+        "Hard disk, 20 maps, 64 reducers, little page cache",
+        Trial {
+            reducers: 64,
+            is_short_of_cache: true,
+            ..HARD_DISK
+        },
+    ),
 ];
 
-pub(super) fn run(bench: &mut Bench, name: &str, turns: Vec<Contender>, trial: Trial) -> Result<()> {
-    let (reducers, shuffle) = (trial.reducers, Shuffle { maps: trial.maps, ..Shuffle::WIDE });
+pub(super) fn run(
+    bench: &mut Bench,
+    name: &str,
+    turns: Vec<Contender>,
+    trial: Trial,
+) -> Result<()> {
+    let (reducers, shuffle) = (
+        trial.reducers,
+        Shuffle {
+            maps: trial.maps,
+            ..Shuffle::WIDE
+        },
+    );
     let disk = match trial.seeks {
         true => Mount::hard_disk(bench.files.root())?,
         false => Mount::slow_disk(bench.files.root(), Duration::ZERO)?,
@@ -65,7 +98,9 @@ pub(super) fn run(bench: &mut Bench, name: &str, turns: Vec<Contender>, trial: T
                 let mut blocks = client.fetch(server.address, EXECUTOR, wanted);
                 while let Some(block) = blocks.next_block().await? {
                     ensure!(block.len() == len, "{} has the wrong length", block.id());
-                    if trial.is_short_of_cache && disk.traffic().bytes - evicted_at.get() > cache_size {
+                    if trial.is_short_of_cache
+                        && disk.traffic().bytes - evicted_at.get() > cache_size
+                    {
                         evicted_at.set(disk.traffic().bytes);
                         bench.files.evict(shuffle)?;
                     }

@@ -34,7 +34,12 @@ fn waiter(contender: Contender, socket: &TcpStream) -> Result<impl Fn() -> Resul
     let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
     let uses_epoll = contender == Contender::BareEpoll;
     if uses_epoll {
-        epoll::add(&poller, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        epoll::add(
+            &poller,
+            socket,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN,
+        )?;
     }
     Ok(move || {
         if uses_epoll {

@@ -59,7 +59,14 @@ pub(super) fn fetch(work: Work, load: &Load) -> Result<()> {
     let mut socket = TcpStream::connect(load.server)?;
     socket.set_nodelay(true)?;
     socket.write_all(&vec![0; HEADER * load.in_flight])?;
-    let (key, segments) = (key()?, if work == Work::Blocks { 0 } else { load.size / SEGMENT });
+    let (key, segments) = (
+        key()?,
+        if work == Work::Blocks {
+            0
+        } else {
+            load.size / SEGMENT
+        },
+    );
     let (mut meter, start) = (Meter::new(load.seconds), Instant::now());
     while meter.finished(start, 1).is_some() {
         // It starts half a page in, for the reason given in `bare::ask`.
@@ -69,7 +76,10 @@ pub(super) fn fetch(work: Work, load: &Load) -> Result<()> {
         while block.len() < block.capacity() {
             let len = rustix::io::read(&socket, spare_capacity(&mut block))?;
             ensure!(len > 0, "the server closed");
-            for segment in block[opened..].chunks_exact_mut(SEGMENT + TAG).take(segments) {
+            for segment in block[opened..]
+                .chunks_exact_mut(SEGMENT + TAG)
+                .take(segments)
+            {
                 let text = key.open_in_place(nonce(), Aad::empty(), segment);
                 opened += text.map_err(|_| anyhow!("cannot decrypt"))?.len() + TAG;
             }
@@ -93,13 +103,18 @@ fn answer_spark(socket: &mut TcpStream, files: &[File], block_size: usize) -> Re
                     Message::ChunkFetchSuccess { chunk, body }
                 }
                 (Message::RpcRequest { request_id, body }, _) => {
-                    let BlockMessage::FetchShuffleBlocks { map_ids, .. } = BlockMessage::decode(&body)?
+                    let BlockMessage::FetchShuffleBlocks { map_ids, .. } =
+                        BlockMessage::decode(&body)?
                     else {
                         bail!("it is not a fetch");
                     };
                     stream_id += 1;
                     let num_chunks = map_ids.len().try_into()?;
-                    let body = BlockMessage::StreamHandle { stream_id, num_chunks }.to_bytes();
+                    let body = BlockMessage::StreamHandle {
+                        stream_id,
+                        num_chunks,
+                    }
+                    .to_bytes();
                     Message::RpcResponse { request_id, body }
                 }
                 (other, _) => bail!("cannot answer {other:?}"),

@@ -148,7 +148,9 @@ where
             async_std::task::spawn(task(flintwire_async_std::transport(config))),
         ),
         Contender::Tokio | Contender::BareTokio => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
             let _context = runtime.enter();
             // The other work has one connection, and so needs one thread.
             let transport = match work {
@@ -164,7 +166,9 @@ where
                 config,
             ))))?
         }
-        Contender::Spark | Contender::Bare | Contender::BareEpoll => bail!("{contender} has no runtime here"),
+        Contender::Spark | Contender::Bare | Contender::BareEpoll => {
+            bail!("{contender} has no runtime here")
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use bytes::Bytes;
-use futures::AsyncRead;
+use futures::{AsyncRead, AsyncReadExt};
 
-use crate::disk::{BodyFile, CachedPrefix};
+use crate::disk::{self, BodyFile, CachedPrefix};
 
 /// The content of a chunk, a stream or an upload: bytes in memory, a file range or a reader.
 ///
@@ -83,6 +83,23 @@ impl Body {
     pub fn keep_until_sent(mut self, guard: impl Send + 'static) -> Self {
         self.guard = Some(Box::new((self.guard.take(), guard)));
         self
+    }
+
+    /// Its content, for testing a handler without a connection. Reading a file blocks.
+    pub async fn into_bytes(self) -> io::Result<Bytes> {
+        let mut content = Vec::new();
+        match self.source {
+            Source::Memory(bytes) => return Ok(bytes),
+            Source::File { file, start, .. } => {
+                disk::check_range(file.get(), start, self.len)?;
+                return disk::finish_read(file.get(), start, vec![0; self.len as usize], 0);
+            }
+            Source::Reader(reader) => reader.take(self.len).read_to_end(&mut content).await?,
+        };
+        match content.len() as u64 == self.len {
+            true => Ok(content.into()),
+            false => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
     }
 
     /// Its length in bytes.

@@ -62,7 +62,8 @@ pub trait Handler: Send + Sync + 'static {
     ///
     /// A connection calls this and [`stream`](Self::stream) only when the answer is about to be sent,
     /// so a peer that asks for much and reads nothing holds little. It calls them one at a time, unless
-    /// you raise [`max_concurrent_chunks`](crate::ConnectionConfig::max_concurrent_chunks).
+    /// you raise [`max_concurrent_chunks`](crate::ConnectionConfig::max_concurrent_chunks) or call
+    /// [`Client::allow_concurrent_chunks`]. Answers leave in the order of the requests.
     fn chunk(
         &self,
         peer: &Client,

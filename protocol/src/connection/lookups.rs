@@ -17,6 +17,7 @@ pub(super) struct Lookups<P> {
     started: VecDeque<(InboundId, Stage<P>)>,
     /// Of the names in both queues, and of the answers that wait for an earlier one.
     weight: usize,
+    early_answers: usize,
     window: Window,
 }
 
@@ -43,6 +44,7 @@ impl<P> Lookups<P> {
             waiting: VecDeque::new(),
             started: VecDeque::new(),
             weight: 0,
+            early_answers: 0,
             window: Window {
                 len: concurrent,
                 min: concurrent,
@@ -70,9 +72,7 @@ impl<P> Lookups<P> {
 
     /// Whether some wait for the caller to answer an earlier one.
     pub(super) fn are_held_up(&self) -> bool {
-        let has_early_answer =
-            || (self.started.iter()).any(|(_, s)| matches!(s, Stage::Answered(_)));
-        (!self.waiting.is_empty() && !self.has_due()) || has_early_answer()
+        self.early_answers > 0 || (!self.waiting.is_empty() && !self.has_due())
     }
 
     pub(super) fn start(&mut self) -> Option<(InboundId, Request)> {
@@ -111,6 +111,7 @@ impl<P> Lookups<P> {
             return Some(answer);
         }
         self.weight += answer.weight();
+        self.early_answers += 1;
         self.started[position].1 = Stage::Answered(answer.into());
         None
     }
@@ -124,6 +125,7 @@ impl<P> Lookups<P> {
             return None;
         };
         self.weight -= answer.weight();
+        self.early_answers -= 1;
         Some(*answer)
     }
 

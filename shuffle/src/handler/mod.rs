@@ -7,6 +7,7 @@ mod store;
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -18,6 +19,7 @@ use flintwire_runtime::{
     Body, Bytes, ChunkId, Client, ConnectionError, Failure, Handler, Incoming, MergedBlockId,
     MergedBlockMeta,
 };
+use futures::future::{Either, select};
 
 pub(crate) use self::merging::Merging;
 use self::merging::no_merging;
@@ -55,6 +57,7 @@ pub struct BlockHandler<S> {
     merging: Option<Arc<dyn Merging>>,
     is_admitted: Box<dyn Fn(&Client) -> bool + Send + Sync>,
     server: Arc<SharedServer>,
+    max_concurrent_reads: usize,
     metrics: Metrics,
     page: Page,
 }
@@ -62,7 +65,16 @@ pub struct BlockHandler<S> {
 impl<S: BlockStore> BlockHandler<S> {
     /// A handler for the blocks of `store`.
     pub fn new(store: S) -> Self {
-        Self::with_page(store, None, Page::new())
+        Self::with_page(store, None, Page::new()).max_concurrent_reads(32)
+    }
+
+    /// How many blocks the store may be reading for one connection. The default of 32 hides the
+    /// latency of an object store. There are fewer while recent blocks were so large that as many
+    /// would exceed [`max_pending_bytes`](flintwire_runtime::ConnectionConfig::max_pending_bytes).
+    #[must_use]
+    pub fn max_concurrent_reads(mut self, count: usize) -> Self {
+        self.max_concurrent_reads = count;
+        self
     }
 
     /// How many bytes the open streams of all connections may take. The default is 64 MiB, which
@@ -110,6 +122,8 @@ impl<S: BlockStore> BlockHandler<S> {
             merging,
             is_admitted: Box::new(|_| true),
             server: Arc::new(Mutex::new(server)),
+            // The service reads ahead by itself, within a limit for all connections.
+            max_concurrent_reads: 1,
             metrics: Metrics::new(&mut page),
             page,
         }
@@ -213,6 +227,7 @@ impl<S: BlockStore> BlockHandler<S> {
         let handle = server.open(owner, stream);
         drop(server);
         if is_first {
+            peer.allow_concurrent_chunks(self.max_concurrent_reads);
             // A handler that wraps this one need not pass `disconnected` on.
             let (server, watched) = (self.server.clone(), peer.clone());
             peer.transport().spawn(async move {
@@ -235,19 +250,20 @@ impl<S: BlockStore> BlockHandler<S> {
             executor: read.executor(),
             block: read.block(),
             asked_at: peer.last_heard(),
-            source: RequestSource {
+            source: Some(RequestSource {
                 server: &self.server,
                 connection: peer.id(),
                 read: &read,
-            },
+            }),
         };
-        let body = match self
-            .merging
-            .as_ref()
-            .and_then(|merging| merging.read(request))
-        {
-            Some(merged_chunk) => merged_chunk.await,
-            None => self.store.read(request).await,
+        let body = async {
+            match (self.merging.as_ref()).and_then(|merging| merging.read(request)) {
+                Some(merged_chunk) => merged_chunk.await,
+                None => self.store.read(request).await,
+            }
+        };
+        let Either::Left((body, _)) = select(pin!(body), pin!(peer.closed())).await else {
+            return Err(Failure::new("The peer has gone."));
         };
         match &body {
             Ok(body) => self.metrics.count_served(request.block, body.len()),

@@ -14,7 +14,10 @@ use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId};
 /// a passing shortage with [`Failure::overloaded`].
 #[expect(unused_variables, reason = "the names document the parameters")]
 pub trait BlockStore: Send + Sync + 'static {
-    /// The content of a block, asked for when it is about to be sent.
+    /// The content of a block, asked for shortly before it is sent.
+    ///
+    /// [Several calls](crate::BlockHandler::max_concurrent_reads) for one connection may be under way.
+    /// They are dropped if the peer goes away.
     fn read(&self, request: BlockRequest<'_>)
     -> impl Future<Output = Result<Body, Failure>> + Send;
 
@@ -70,7 +73,36 @@ pub struct BlockRequest<'a> {
     /// The peer asked no later than this, so what the store has checked since need not be checked again.
     pub asked_at: Instant,
     #[cfg_attr(not(feature = "service"), expect(dead_code))]
-    pub(crate) source: RequestSource<'a>,
+    pub(crate) source: Option<RequestSource<'a>>,
+}
+
+impl<'a> BlockRequest<'a> {
+    /// A request that is made now, for testing a store without a connection.
+    ///
+    /// ```
+    /// # use flintwire_shuffle::*;
+    /// # use flintwire_tokio::{Body, Failure};
+    /// # struct Names;
+    /// # impl BlockStore for Names {
+    /// #     async fn read(&self, request: BlockRequest<'_>) -> Result<Body, Failure> { Ok(request.block.to_string().into()) }
+    /// # }
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let executor = ExecutorId::new("app-1", "7");
+    /// let layout = DirLayout::new(["/data/blockmgr-1".to_owned()], 64)?;
+    /// assert!(Names.register(Registration::new(executor.clone(), layout)).await.is_ok());
+    /// let body = Names.read(BlockRequest::new(&executor, "rdd_9_0".parse()?)).await.unwrap();
+    /// assert_eq!(body.into_bytes().await?, "rdd_9_0");
+    /// # Ok(()) }
+    /// ```
+    pub fn new(executor: &'a ExecutorId, block: BlockId) -> Self {
+        let (asked_at, source) = (Instant::now(), None);
+        Self {
+            executor,
+            block,
+            asked_at,
+            source,
+        }
+    }
 }
 
 /// Where a request stands among its connection's streams, for a store that reads ahead.
@@ -109,4 +141,17 @@ pub struct Registration {
     pub shuffle_manager: String,
     /// Whether the connection authenticated as the executor's application.
     pub authenticated: bool,
+}
+
+impl Registration {
+    /// That of an executor which uses Spark's sort shuffle and has not authenticated, for
+    /// [testing a store](BlockRequest::new). Set its fields for any other.
+    pub fn new(executor: ExecutorId, layout: DirLayout) -> Self {
+        Self {
+            executor,
+            layout,
+            shuffle_manager: "org.apache.spark.shuffle.sort.SortShuffleManager".into(),
+            authenticated: false,
+        }
+    }
 }

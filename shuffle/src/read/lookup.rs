@@ -220,7 +220,7 @@ impl Lookup {
         access.reach(&queue)?;
         let file = queue.open_blocking(path);
         if file.as_ref().is_err_and(Failure::is_overload) {
-            sources.close_files();
+            sources.close_files(|_| false);
         }
         Ok(file?)
     }
@@ -278,9 +278,15 @@ impl Sources {
         (self.disks).locate(&executor.app_id, &executor.dirs, file_name)
     }
 
-    /// An open file keeps its space after it is deleted, and its disk from being unmounted.
-    pub(super) fn close_files(&self) {
-        self.open_outputs.clear();
+    /// An open file keeps its space after it is deleted, and its disk from being unmounted. One that
+    /// was in use a moment ago was still there then, and is likely to be asked for again.
+    pub(super) fn close_unused_files(&self) {
+        let now = self.transport.now();
+        self.close_files(|files| files.is_in_use(now));
+    }
+
+    fn close_files(&self, keep: impl Fn(&BlockFiles) -> bool) {
+        self.open_outputs.retain(|_, files| keep(files));
         self.disks.shuffle_disks().iter().for_each(Disk::close_dirs);
     }
 }

@@ -67,7 +67,7 @@ impl BlockReader {
     pub(crate) fn release_unused(&self) {
         let expired = self.ahead.lock().expire(self.sources.transport.now());
         drop(expired);
-        self.sources.close_files();
+        self.sources.close_unused_files();
     }
 
     pub(crate) async fn read(
@@ -75,7 +75,7 @@ impl BlockReader {
         executor: Arc<Executor>,
         request: BlockRequest<'_>,
     ) -> Result<Body, Failure> {
-        let early = self.ahead.lock().take(request.source.read);
+        let early = (request.source).and_then(|source| self.ahead.lock().take(source.read));
         if let Some((progress, is_batch_due)) = early {
             if is_batch_due {
                 self.read_ahead(&executor, request, Access::PageCache);
@@ -114,7 +114,9 @@ impl BlockReader {
     /// Starts a batch. Once one of its blocks needs a disk, the rest go along without a look at the
     /// page cache: that thread has to be woken anyway.
     fn read_ahead(&self, executor: &Arc<Executor>, request: BlockRequest<'_>, mut access: Access) {
-        let (now, source) = (self.sources.transport.now(), request.source);
+        let (now, Some(source)) = (self.sources.transport.now(), request.source) else {
+            return;
+        };
         let batch = {
             let server = source.server();
             (self.ahead.lock()).plan(&server, &source.connection, source.read)

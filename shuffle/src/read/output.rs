@@ -10,6 +10,9 @@ use crate::disks::OpenFile;
 /// Requests can wait long for a slow reader, and a file can be overwritten meanwhile.
 const CHECK_LASTS: Duration = Duration::from_millis(1);
 
+/// Half the time between two rounds of closing files.
+const IN_USE_FOR: Duration = Duration::from_millis(500);
+
 /// The open files of a block: the two of a map task, or the one of a persisted block.
 #[derive(Debug)]
 pub(super) struct BlockFiles {
@@ -30,6 +33,10 @@ impl BlockFiles {
 
     pub(super) fn allow_event_loop(&self) -> bool {
         self.both().all(OpenFile::allows_event_loop)
+    }
+
+    pub(super) fn is_in_use(&self, now: Instant) -> bool {
+        now < *self.checked_at.lock() + IN_USE_FOR
     }
 
     /// Whether [`Self::is_current`] is sure to notice any change since the files were opened.

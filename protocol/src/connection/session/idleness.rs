@@ -22,6 +22,7 @@ impl<T, P> Session<T, P> {
         })
     }
 
+    #[inline]
     pub(super) fn waiting_for(&self) -> WaitingFor {
         if !self.is_connected {
             WaitingFor::Nothing

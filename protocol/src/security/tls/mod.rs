@@ -209,6 +209,8 @@ impl TlsBuilder {
         let mut provider = rustls::crypto::aws_lc_rs::default_provider();
         let suites = &mut provider.cipher_suites;
         suites.retain(|suite| self.version.rustls().contains(&suite.version()));
+        // AES-128 is a fifth faster than AES-256, and as strong as the key exchange.
+        suites.sort_by_key(|suite| !standard_name(suite).contains("_AES_128_"));
         let is_named = |suite: &SupportedCipherSuite| {
             let name = standard_name(suite);
             (self.cipher_suites.iter()).any(|wanted| wanted.eq_ignore_ascii_case(&name))

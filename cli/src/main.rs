@@ -6,12 +6,15 @@ mod bench;
 mod decode;
 mod fetch;
 mod get;
+mod map_outputs;
 mod ping;
+mod read_partition;
 mod serve;
 mod shuffle;
 
 // What the commands share.
 mod address;
+mod driver;
 mod endpoint;
 mod failure;
 mod identify;
@@ -45,6 +48,10 @@ enum Command {
     Get(get::Args),
     /// Save blocks from a shuffle service or an executor as files
     Fetch(fetch::Args),
+    /// Save one partition of a running application's shuffle, given its driver
+    ReadPartition(read_partition::Args),
+    /// Show a running application's shuffle by host, and its largest partitions
+    MapOutputs(map_outputs::Args),
     /// Say what listens on a port and whether it accepts the credentials, or check an RPC endpoint
     Ping(ping::Args),
     /// Send a message to an RPC endpoint, and print its reply as JSON
@@ -84,6 +91,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Get(args) => block_on(get::run(args)),
         Command::Fetch(args) => block_on(fetch::run(args)),
+        Command::ReadPartition(args) => block_on(read_partition::run(args)),
+        Command::MapOutputs(args) => block_on(map_outputs::run(args)),
         Command::Ping(args) => block_on(ping::run(args)),
         Command::Ask(args) => block_on(ask::run(args)),
         Command::ShuffleService(args) => block_on(shuffle::service::run(args)),

@@ -38,6 +38,7 @@
 //! | `serde` | Typed RPC payloads, Java values as your own types, and `Serialize` for block messages and Java values |
 //! | `deploy` | The messages of the standalone Master and Worker, as Rust types |
 //! | `bitmaps` | The block message `MergeStatuses`, and `blocks::merge`, the rules of push-based shuffle |
+//! | `reader` | `blocks::reduce`: map statuses, the reader of whole partitions, Spark's codecs and IO encryption |
 
 #![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 #![cfg_attr(

@@ -5,6 +5,7 @@
 //! | To | Use | Feature |
 //! |---|---|---|
 //! | Fetch, register, push, remove and upload blocks | [`BlockClient`] | |
+//! | Read whole partitions of a running application, given its driver | `ShuffleReader` | `reader` |
 //! | Serve blocks from a store of your own | `BlockHandler` and `BlockStore` | `handler` |
 //! | Serve the files that Spark's executors write | `ShuffleService` and `Admin` | `service` (default) |
 
@@ -34,6 +35,8 @@ mod service;
 
 #[cfg(feature = "service")]
 pub use application::{AppInfo, DiskUse, Removal};
+#[cfg(feature = "reader")]
+pub use client::reader::{PartitionBlock, PartitionBlocks, ReadError, ReaderConfig, ShuffleReader};
 pub use client::{
     Block, BlockClient, BlockError, ClientConfig, Fetch, FetchError, PushOutcome, SavedBlock,
 };
@@ -42,6 +45,10 @@ pub use error::ServiceError;
 #[cfg(feature = "service")]
 pub use flintwire_protocol::blocks::merge::MergeConfig;
 pub use flintwire_protocol::blocks::merge::{MergedFile, MergedPartition, ShuffleMergeId};
+#[cfg(feature = "reader")]
+pub use flintwire_protocol::blocks::reduce::{
+    Codec, Location, MapOutputs, MapStatus, MergeStatus, PlanError, Sizes, StatusError, UnpackError,
+};
 pub use flintwire_protocol::blocks::{
     Bitmap, BlockDecodeError, BlockId, BlockIdError, Corruption, DirLayout, ExecutorId, IndexError,
     LayoutError, MapOutputId, ShuffleIndex,

@@ -16,6 +16,8 @@ mod layout;
 #[cfg(feature = "bitmaps")]
 pub mod merge;
 mod message;
+#[cfg(feature = "reader")]
+pub mod reduce;
 mod serve;
 
 #[cfg(feature = "bitmaps")]

@@ -113,11 +113,28 @@ pub(crate) const CHECK_EXISTENCE: &str =
     "org.apache.spark.rpc.netty.RpcEndpointVerifier$CheckExistence";
 const CHECK_EXISTENCE_2_12: u64 = 0x6c19_1eae_8e40_c01f;
 
+/// The classes of the messages that a reducer sends to a driver.
+pub(crate) mod class {
+    pub(crate) const GET_MAP_STATUSES: &str = "org.apache.spark.GetMapOutputStatuses";
+    pub(crate) const GET_MAP_AND_MERGE_STATUSES: &str =
+        "org.apache.spark.GetMapAndMergeResultStatuses";
+    pub(crate) const RETRIEVE_APP_CONFIG: &str =
+        "org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages$RetrieveSparkAppConfig";
+    pub(crate) const GET_LOCATIONS: &str =
+        "org.apache.spark.storage.BlockManagerMessages$GetLocations";
+    pub(crate) const BROADCAST_BLOCK_ID: &str = "org.apache.spark.storage.BroadcastBlockId";
+}
+
 /// The UIDs of Spark 3.5 on Scala 2.12 and of Spark 4.3 on 2.13. A right guess saves a round trip,
 /// and an error in the JVM's log.
 #[rustfmt::skip]
-const GUESSES: [(&str, u64, u64); 9] = [
+const GUESSES: &[(&str, u64, u64)] = &[
     (CHECK_EXISTENCE, CHECK_EXISTENCE_2_12, 0x4aa5_1e9e_e4c1_9ac4),
+    (class::GET_MAP_STATUSES, 0xe518_924d_5d52_09ad, 0x3833_37de_2116_5597),
+    (class::GET_MAP_AND_MERGE_STATUSES, 0xe326_97b1_b60c_9180, 0x595c_966d_6fb1_c898),
+    (class::RETRIEVE_APP_CONFIG, 0xa2d7_2c60_b64c_4fc1, 0x6163_809d_be7e_89e9),
+    (class::GET_LOCATIONS, 0x57da_2412_d66b_cd73, 0x0a3d_590a_6f04_8a05),
+    (class::BROADCAST_BLOCK_ID, 0xdf5c_0650_b829_dab8, 0x3475_5c7f_b4b8_8447),
     ("org.apache.spark.rpc.RpcAddress", 0xec0a_0950_b549_8bc8, 0x2b6a_5679_f51c_5dc4),
     ("org.apache.spark.rpc.RpcEndpointAddress", 0x1339_6d2c_e391_455d, 0x9efd_c9fe_a547_a6d2),
     ("org.apache.spark.rpc.RpcEndpointRef", 0xe1af_4d9d_287e_8ebd, 0xabdf_2be7_8a22_e2ee),

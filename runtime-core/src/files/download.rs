@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flintwire_protocol::Printable;
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use tempfile::TempPath;
 
-use crate::{Error, FileUri, Incoming, Transport};
+use crate::{Bytes, Error, FileUri, Incoming, Transport};
 
 /// How many pieces that have already arrived may share one trip to a blocking thread.
 const PIECES_PER_WRITE: usize = 8;
@@ -23,8 +23,8 @@ impl Transport {
         self.save(data, path, |_| {}).await
     }
 
-    /// Writes a download or an upload to `path`, all or nothing, and gives the bytes written.
-    /// `progress` is told the count so far.
+    /// Writes a download, an upload or any other stream to `path`, all or nothing, and gives the
+    /// bytes written. `progress` is told the count so far.
     ///
     /// The data goes to a hidden file beside `path`, which takes its place once complete and is
     /// removed if the transfer fails or the future is dropped. A file that is replaced passes on its
@@ -42,12 +42,12 @@ impl Transport {
     ///     }
     /// }
     /// ```
-    pub async fn save(
+    pub async fn save<E: From<Error>>(
         &self,
-        data: Incoming,
+        data: impl Stream<Item = Result<Bytes, E>> + Unpin,
         path: impl AsRef<Path>,
         progress: impl FnMut(u64),
-    ) -> Result<u64, Error> {
+    ) -> Result<u64, E> {
         let path = path.as_ref().to_owned();
         self.write(data, move || open_to_replace(path), progress)
             .await
@@ -66,12 +66,12 @@ impl Transport {
         self.write(data, move || open_new(&path), progress).await
     }
 
-    async fn write(
+    async fn write<E: From<Error>>(
         &self,
-        data: Incoming,
+        data: impl Stream<Item = Result<Bytes, E>> + Unpin,
         open: impl FnOnce() -> io::Result<Destination> + Send + 'static,
         mut progress: impl FnMut(u64),
-    ) -> Result<u64, Error> {
+    ) -> Result<u64, E> {
         // This future owns the partial file, so that a drop removes it even during a write.
         let (file, partial) = self.on_disk(open).await?;
         let file = Arc::new(file);

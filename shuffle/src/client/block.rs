@@ -11,7 +11,11 @@ use tracing::warn;
 
 use crate::BlockId;
 
-/// A block in memory, in the pieces that it arrived in.
+/// A block in memory.
+///
+/// A block of up to 128 KiB has memory of its own, so keeping it keeps nothing else. A larger one is
+/// in the pieces that it arrived in, of which the first and the last may share a read buffer with
+/// other blocks.
 #[derive(Debug, Clone)]
 pub struct Block {
     id: BlockId,
@@ -54,6 +58,15 @@ impl Block {
     /// Whether its length is zero.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// A piece keeps alive the whole buffer that it was read into, which for a small block would be
+    /// many times its own size.
+    fn detached_if_small(mut self) -> Self {
+        if self.len() <= COPY_UP_TO {
+            self.content = Content::Whole(self.pieces().concat().into());
+        }
+        self
     }
 }
 
@@ -118,7 +131,7 @@ impl Destination for Memory {
             Either::Left(whole) => Content::Whole(whole.await?),
             Either::Right(pieces) => Content::Pieces(pieces.await?.try_collect().await?),
         };
-        Ok(Block { id, content })
+        Ok(Block { id, content }.detached_if_small())
     }
 }
 
@@ -154,3 +167,5 @@ impl Destination for Directory {
         Ok(SavedBlock { id, path, len })
     }
 }
+
+const COPY_UP_TO: usize = 128 << 10;

@@ -4,6 +4,8 @@ mod block;
 mod error;
 mod fetch;
 mod merge;
+#[cfg(feature = "reader")]
+pub(crate) mod reader;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -102,6 +102,12 @@ impl FetchConfig {
         self
     }
 
+    /// The limits on bytes and on blocks in flight.
+    #[cfg(feature = "reader")]
+    pub(crate) fn window(&self) -> (u64, usize) {
+        (self.max_bytes_in_flight, self.max_blocks_in_flight)
+    }
+
     /// How long each attempt to register may take, and when to make another.
     pub fn registration_policy(&self) -> (Duration, Retries) {
         let retries = Retries::for_attempts(self.registration_attempts, self.retry_wait);

@@ -67,6 +67,18 @@ impl Dialect {
         }
     }
 
+    /// Whether anything but the default speaks for one Scala version.
+    pub(crate) fn has_scala_version(&self) -> bool {
+        self.confirmed.contains(CHECK_EXISTENCE) || self.corrected.contains_key(CHECK_EXISTENCE)
+    }
+
+    /// Guesses the Scala version from the trace with which a JVM says that it lacks an endpoint.
+    pub(crate) fn guess_from_refusal(&mut self, trace: &str) {
+        if !self.has_scala_version() && trace.contains(REFUSING_FRAME_3_5) {
+            self.correct(CHECK_EXISTENCE, CHECK_EXISTENCE_2_12 as i64);
+        }
+    }
+
     /// Records that the peer has read `classes` without complaint.
     pub(crate) fn confirm(&mut self, classes: impl IntoIterator<Item = String>) {
         self.confirmed.extend(classes);
@@ -112,6 +124,8 @@ impl<C: Into<String>> FromIterator<(C, i64)> for Dialect {
 pub(crate) const CHECK_EXISTENCE: &str =
     "org.apache.spark.rpc.netty.RpcEndpointVerifier$CheckExistence";
 const CHECK_EXISTENCE_2_12: u64 = 0x6c19_1eae_8e40_c01f;
+/// Where Spark 3.5 refuses an ask for an endpoint that it lacks. Spark 4.3 does so three lines later.
+const REFUSING_FRAME_3_5: &str = "Dispatcher.postMessage(Dispatcher.scala:178)";
 
 /// The classes of the messages that a reducer sends to a driver.
 pub(crate) mod class {

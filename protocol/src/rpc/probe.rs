@@ -30,6 +30,16 @@ pub struct Probe {
     /// Each class in doubt, and whether it is that of a case object.
     classes: BTreeMap<String, bool>,
     corrections: usize,
+    release: Release,
+}
+
+/// Even a look-up has a class whose UID depends on the Scala version. So a link may first ask an
+/// endpoint that does not exist, which a JVM refuses with a stack trace and without a log line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Release {
+    NotAsked,
+    Asking,
+    Asked,
 }
 
 impl Probe {
@@ -39,6 +49,7 @@ impl Probe {
             name: name.to_owned(),
             classes: BTreeMap::new(),
             corrections: 0,
+            release: Release::NotAsked,
         }
     }
 
@@ -89,6 +100,20 @@ impl Probe {
     /// Records that the peer has answered with something other than a correction.
     pub fn finish(self, dialect: &mut Dialect) {
         dialect.confirm(self.classes.into_keys().chain([CHECK_EXISTENCE.to_owned()]));
+    }
+
+    pub(super) fn ask_release_first(&mut self) {
+        if self.release == Release::NotAsked {
+            self.release = Release::Asking;
+        }
+    }
+
+    pub(super) fn is_asking_release(&self) -> bool {
+        self.release == Release::Asking
+    }
+
+    pub(super) fn handle_release(&mut self) {
+        self.release = Release::Asked;
     }
 }
 

@@ -7,6 +7,7 @@ mod mapping;
 mod outbox;
 mod payloads;
 mod queueing;
+mod releases;
 mod retrying;
 mod sockets;
 mod vectors;

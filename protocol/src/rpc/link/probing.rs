@@ -8,7 +8,10 @@ use crate::rpc::action::{Job, LinkAction, LinkToken, Purpose};
 use crate::rpc::{Envelope, JavaValue, LinkError, Payload, Probe, RouteError, VERIFIER};
 
 impl<T> Link<T> {
-    pub(super) fn open_probe(&mut self, probe: Probe, job: Job, token: T) {
+    pub(super) fn open_probe(&mut self, mut probe: Probe, job: Job, token: T) {
+        if is_for_spark(&job) && !self.dialect.has_scala_version() {
+            probe.ask_release_first();
+        }
         let body = match self.encode_probe(&probe) {
             Ok(body) => body,
             Err(error) => return self.finish(token, Err(error)),
@@ -27,8 +30,12 @@ impl<T> Link<T> {
 
     fn encode_probe(&self, probe: &Probe) -> Result<Bytes, LinkError> {
         let (sender, receiver) = (self.own_address.as_ref(), Some(&self.peer_address));
-        let mut body = Envelope::header(sender, receiver, VERIFIER)?;
-        (probe.request(&self.dialect)).encode(&self.dialect, &mut body)?;
+        let (name, request) = match probe.is_asking_release() {
+            true => (NO_ENDPOINT, JavaValue::null()),
+            false => (VERIFIER, probe.request(&self.dialect)),
+        };
+        let mut body = Envelope::header(sender, receiver, name)?;
+        request.encode(&self.dialect, &mut body)?;
         Ok(body.into())
     }
 
@@ -45,6 +52,9 @@ impl<T> Link<T> {
         token: T,
         outcome: Result<Bytes, RequestError>,
     ) {
+        if probe.is_asking_release() {
+            return self.continue_after_release(probe, job, token, outcome);
+        }
         match &outcome {
             Err(RequestError::Remote(failure))
                 if probe.handle_failure(failure.text(), &mut self.dialect) =>
@@ -58,6 +68,27 @@ impl<T> Link<T> {
         match job {
             Job::LookUp(name) => self.finish(token, self.read_existence(outcome, &name)),
             Job::Transmit(verb, outgoing) => self.transmit(verb, outgoing, token),
+        }
+    }
+
+    fn continue_after_release(
+        &mut self,
+        mut probe: Probe,
+        job: Job,
+        token: T,
+        outcome: Result<Bytes, RequestError>,
+    ) {
+        // An open probe is about to confirm the guesses that it was written with.
+        if let (Err(RequestError::Remote(failure)), 0) = (&outcome, self.open_probes) {
+            self.dialect.guess_from_refusal(failure.text());
+        }
+        match LinkError::read_reply(outcome, NO_ENDPOINT, &self.limits) {
+            Ok(_) | Err(LinkError::Refused(RouteError::NotFound(_))) => {
+                probe.handle_release();
+                self.open_probe(probe, job, token);
+            }
+            // A peer that wants credentials says so once, and closes.
+            Err(error) => self.finish(token, Err(error)),
         }
     }
 
@@ -91,3 +122,23 @@ impl<T> Link<T> {
         Ok(answer.into())
     }
 }
+
+/// Whether the peer is likely to be a JVM. Other peers are spared the round trip for the release.
+fn is_for_spark(job: &Job) -> bool {
+    let name = match job {
+        Job::LookUp(name) => Some(&**name),
+        Job::Transmit(_, outgoing) => outgoing.name.as_deref(),
+    };
+    name.is_some_and(|name| SPARK_ENDPOINTS.contains(&name))
+}
+
+const SPARK_ENDPOINTS: [&str; 7] = [
+    "BlockManagerMaster",
+    "CoarseGrainedScheduler",
+    "HeartbeatReceiver",
+    "MapOutputTracker",
+    "Master",
+    "OutputCommitCoordinator",
+    "Worker",
+];
+const NO_ENDPOINT: &str = "flintwire-no-such-endpoint";

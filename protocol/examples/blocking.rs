@@ -76,7 +76,7 @@ fn serve(mut server: Driver) -> Result<()> {
     }
 }
 
-/// It does not read while it writes, which suits ends that speak one at a time. For much traffic in both
+/// It does not read while it writes, which suits ends that speak one at a time. For traffic in both
 /// directions at once, see the `mio_loop` example.
 struct Driver {
     /// A call's token is its name, and a payload's token is the reader that it comes from.

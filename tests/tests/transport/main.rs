@@ -7,6 +7,7 @@ mod chunk_streams;
 mod crowding;
 mod deadlines;
 mod deleted_files;
+mod embedding;
 mod lifecycle;
 mod live;
 mod pool;

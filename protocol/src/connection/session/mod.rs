@@ -34,56 +34,7 @@ use crate::connection::{
     ConnectionConfig, ConnectionError, Handshake, SessionEvent, Stats, Transmit,
 };
 
-/// Either end of a connection, as a state machine that does no IO and reads no clock. It matches
-/// answers to requests, and owns all flow control.
-///
-/// Both ends ask and answer. To drive one, repeat these steps:
-///
-/// 1. Take every event from [`poll_event`](Self::poll_event).
-/// 2. Write what [`poll_transmit`](Self::poll_transmit) yields, and report it with
-///    [`handle_written`](Self::handle_written). Writing makes room for more events, so go back to
-///    step 1 if anything was written.
-/// 3. Wait until the socket is readable (only if [`wants_read`](Self::wants_read)), or writable
-///    (if output is left), or the time is [`poll_timeout`](Self::poll_timeout).
-/// 4. Call [`handle_input`](Self::handle_input), [`handle_eof`](Self::handle_eof) or
-///    [`handle_timeout`](Self::handle_timeout). After a timeout, see whether to
-///    [check for a peer that has gone](Self::poll_hangup_check).
-///
-/// A call that comes late or out of order delays things, and never corrupts them.
-///
-/// `T` is the caller's token for a call, which comes back with its outcome. `P` is the caller's token
-/// for a [payload](crate::connection::Body::Payload); leave it out if every body is in memory.
-///
-/// ```
-/// use std::time::Instant;
-/// use flintwire_protocol::connection::*;
-///
-/// fn deliver<A, B>(from: &mut Session<A>, to: &mut Session<B>, now: Instant) {
-///     while let Some(Transmit::Bytes { segments, .. }) = from.poll_transmit(now) {
-///         let written = segments[0].len();
-///         to.handle_input(&segments[0][..], now);
-///         from.handle_written(written, now);
-///     }
-/// }
-///
-/// let now = Instant::now();
-/// let mut client = Session::new(ConnectionConfig::default(), now);
-/// let mut server = Session::<()>::new(ConnectionConfig::default(), now);
-///
-/// let id = client.submit(Call::Rpc("ping".into()), "my token")?;
-/// deliver(&mut client, &mut server, now);
-/// while let Some(event) = server.poll_event() {
-///     if let SessionEvent::Request { id, .. } = event {
-///         server.respond(id, "pong")?;
-///     }
-/// }
-/// deliver(&mut server, &mut client, now);
-///
-/// assert_eq!(client.poll_event(), Some(SessionEvent::Established));
-/// let (token, outcome) = ("my token", Ok(Response::Rpc("pong".into())));
-/// assert_eq!(client.poll_event(), Some(SessionEvent::Completed { id, token, outcome }));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
+#[doc = include_str!("driving.md")]
 pub struct Session<T, P = Infallible> {
     config: ConnectionConfig,
     is_connected: bool,

@@ -14,6 +14,7 @@ pub mod java_mapping;
 pub mod java_reader;
 pub mod link;
 pub mod merge;
+pub mod reduce;
 pub mod session;
 
 use std::fs;

@@ -2,6 +2,7 @@
 
 mod fetching;
 mod read_ahead;
+mod reducing;
 mod serving;
 
 use std::collections::HashSet;

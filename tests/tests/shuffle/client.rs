@@ -16,6 +16,7 @@ on_each_adapter!(
     a_connection_that_closes_while_idle_costs_no_retry,
     no_more_is_requested_than_the_cap_allows,
     a_fetch_that_is_not_read_holds_up_no_other,
+    small_blocks_that_are_kept_hold_only_their_own_memory,
 );
 
 /// Serves `map_id` bytes for every shuffle block, after any faults set for its `reduce_id`.
@@ -170,4 +171,29 @@ async fn a_fetch_that_is_not_read_holds_up_no_other(adapter: Adapter) {
     peer.assert_fetches(3, 1 << 20).await;
     drop(unread);
     assert_eq!(peer.server.connections().len(), 1);
+}
+
+async fn small_blocks_that_are_kept_hold_only_their_own_memory(adapter: Adapter) {
+    let peer = Peer::start(adapter, ClientConfig::default(), Vec::new()).await;
+    let lengths = [17_000, 200_000, 100_000, 200_000]
+        .into_iter()
+        .cycle()
+        .take(200);
+    let wanted = lengths.map(|len| (MapOutputId::new(0, len).block(0), len as u64));
+    let mut blocks = peer.client.fetch(peer.server.local_addr(), EXEC, wanted);
+    let mut all = Vec::new();
+    while let Some(block) = blocks.next_block().await.unwrap() {
+        all.push(block);
+    }
+    let (small, _large): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|block| block.len() < 200_000);
+    assert_eq!(small.len(), 100);
+    for block in small {
+        assert_eq!(block.pieces().len(), 1);
+        let bytes = block.into_bytes();
+        assert!(bytes.is_unique());
+        // The only owner of an allocation gets all of it.
+        let bytes = Vec::from(bytes);
+        assert!(bytes.capacity() <= 2 * bytes.len());
+    }
 }

@@ -1,0 +1,4 @@
+//! See [`flintwire_fuzz::reduce`].
+#![cfg_attr(fuzzing, no_main)]
+
+flintwire_fuzz::target!(reduce);

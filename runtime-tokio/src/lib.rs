@@ -32,13 +32,13 @@
 //!
 //! # Features
 //!
-//! All are on by default.
-//!
-//! | Feature | Adds |
-//! |---|---|
-//! | `auth` | SASL, and AES with a shared secret |
-//! | `tls` | TLS, with PEM files and PKCS#12 stores |
-//! | `serde` | Typed RPC payloads |
+//! | Feature | On by default | Adds |
+//! |---|---|---|
+//! | `auth` | Yes | SASL, and AES with a shared secret |
+//! | `tls` | Yes | TLS, with PEM files and PKCS#12 stores |
+//! | `serde` | Yes | Typed RPC payloads |
+//! | `deploy` | No | The messages of Spark's standalone Master and Worker, as Rust types |
+//! | `tower` | No | Clients and endpoint references as tower services, and a service as a handler |
 
 mod cores;
 

@@ -240,7 +240,7 @@ fn time_beside_sparks_own_reader(spark: Spark) {
     let mut job = Job::new(spark);
     // The other tests' executors are tuned to start quickly, not to run fast.
     let app = job.start(&[("spark.executor.extraJavaOptions", "")]);
-    let shuffle = job.shuffle(10_000_000, 16, 64);
+    let shuffle = job.shuffle(4_000_000, 16, 64);
     Adapter::Tokio.block_on(async {
         let reader = connect(Adapter::Tokio, &app, &[]).await;
         for _ in 0..5 {

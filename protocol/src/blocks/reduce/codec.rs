@@ -38,7 +38,7 @@ impl Codec {
     }
 
     /// Decompresses any number of whole streams to at most `max_len` bytes, and verifies every
-    /// checksum that they have.
+    /// checksum that they have. Zstandard also needs memory for its window, of 128 MiB at most.
     pub fn decompress(self, data: &[u8], max_len: usize) -> Result<Vec<u8>, UnpackError> {
         let (input, bytes) = (&mut Reader::new(data), Vec::new());
         let mut output = Output { bytes, max_len };

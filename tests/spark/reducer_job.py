@@ -48,10 +48,14 @@ class Job:
                     system.clearProperty(key)
         own = {
             "spark.app.name": "reducer",
+            # A shuffle stays when the garbage collector takes its DataFrame.
+            "spark.cleaner.referenceTracking": "false",
             "spark.shuffle.service.enabled": "false",
             "spark.shuffle.service.port": str(self.service.port),
             "spark.local.dir": str(self.service.roots[0]),
             "spark.sql.adaptive.enabled": "false",
+            # Under spark.testing, Spark 4 would delete a shuffle when its query ends.
+            "spark.sql.classic.shuffleDependency.fileCleanup.enabled": "false",
             "spark.sql.warehouse.dir": str(self.work / "warehouse"),
             "spark.test.home": str(self.work / "home"),
         }

@@ -79,7 +79,6 @@ fn merged_chunks_come_first_and_fall_back(spark: Spark) {
         ("spark.shuffle.push.finalize.timeout", "60s"),
         ("spark.shuffle.push.results.timeout", "60s"),
         ("spark.shuffle.mapOutput.minSizeForBroadcast", "1"),
-        ("spark.rpc.message.maxSize", "128"),
     ];
     let app = job.start(&merging);
     let shuffle = job.shuffle(30_000, 8, 4);

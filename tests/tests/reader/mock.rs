@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use flintwire_runtime::rpc::{BoxError, Endpoint, JavaValue, Peer, Responder, RpcConfig, RpcEnv};
+use flintwire_runtime::{Config, Module, SparkConf};
 use flintwire_shuffle::{PlanError, ReadError, ReaderConfig, ShuffleReader};
 use flintwire_tests::{Adapter, flintwire, on_each_adapter};
 
@@ -65,6 +66,13 @@ async fn each_failure_names_its_cause(adapter: Adapter) {
         matches!(error, ReadError::UnknownShuffle { shuffle_id: 7, .. }),
         "{error}"
     );
+
+    let conf = SparkConf::from_iter([("spark.network.timeout", "2s")]);
+    let impatient = adapter.transport(Config::from_spark(&conf, Module::Rpc).unwrap());
+    let config = ReaderConfig::default().statuses_timeout(flintwire_tests::PATIENCE);
+    let reader = ShuffleReader::connect(&impatient, &address, config).await;
+    let error = reader.unwrap().map_outputs(7).await.unwrap_err();
+    assert!(error.to_string().contains("know shuffle 7"), "{error}");
 
     let reader = connect(ReaderConfig::default().max_statuses_len(100));
     let error = reader.await.unwrap().map_outputs(0).await.unwrap_err();

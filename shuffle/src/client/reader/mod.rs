@@ -9,10 +9,10 @@ use std::ops::Range;
 use flintwire_protocol::blocks::reduce::{
     AppSettings, Broadcast, DriverRequest, Location, MapOutputs, Packed, PartitionReader, Statuses,
 };
-use flintwire_runtime::Transport;
 use flintwire_runtime::rpc::{
     EndpointAddress, EndpointRef, JavaValue, RpcAddress, RpcEnv, RpcError,
 };
+use flintwire_runtime::{ConnectionError, Error, Transport};
 
 use self::blocks::{Form, Unpacker};
 pub use self::blocks::{PartitionBlock, PartitionBlocks};
@@ -87,7 +87,11 @@ impl ShuffleReader {
         let (timeout, max_len) = (self.config.statuses_timeout, self.config.max_statuses_len);
         let tracker = self.driver.endpoint(request);
         let reply = match tracker.with_timeout(timeout).ask(request.message()).await {
-            Err(RpcError::TimedOut { .. }) => {
+            // The connection's own timeout may be the shorter one.
+            Err(
+                RpcError::TimedOut { timeout, .. }
+                | RpcError::Transport(Error::Closed(ConnectionError::TimedOut(timeout))),
+            ) => {
                 // A driver that answers nothing at all is another matter.
                 self.driver.check_is_driver().await?;
                 return Err(ReadError::UnknownShuffle {

@@ -325,11 +325,16 @@ impl FileRange {
         offset: u64,
         remaining: u64,
     ) -> Poll<io::Result<Bytes>> {
+        let (start, len) = (self.start + offset, remaining.min(FILE_PIECE) as usize);
+        if self.reading.is_none()
+            && let Some(file) = self.file.on_event_loop()
+            && let Some(piece) = disk::read_if_it_looks_cached(file, start, len)
+        {
+            return Poll::Ready(Ok(piece));
+        }
         let reading = self.reading.get_or_insert_with(|| {
-            let (transport, file, offset) =
-                (transport.clone(), self.file.clone(), self.start + offset);
-            let len = remaining.min(FILE_PIECE) as usize;
-            async move { transport.read_file(&file, offset, len).await }.boxed()
+            let (transport, file) = (transport.clone(), self.file.clone());
+            async move { transport.read_file(&file, start, len).await }.boxed()
         });
         let piece = ready!(reading.poll_unpin(cx));
         self.reading = None;

@@ -20,6 +20,7 @@ pub(crate) trait Cipher: Send {
 
     /// Takes bytes off the front of `input` and yields the next piece of plaintext, decrypted in
     /// place where possible. `None` means that all of `input` has been taken and more is needed.
+    /// It takes nothing past the record that it yields, since another cipher may start there.
     fn decrypt(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, SecurityError>;
 
     /// Whether part of a record has been taken and not yet yielded.
@@ -36,10 +37,6 @@ pub(crate) trait Cipher: Send {
     fn is_sasl(&self) -> bool {
         false
     }
-
-    /// Says that the handshake is over, so no other cipher will start beneath this one. Until then,
-    /// `decrypt` must take nothing past the record that it yields.
-    fn established(&mut self) {}
 
     /// Whether the cipher is still agreeing on its keys, and so cannot encrypt.
     fn is_handshaking(&self) -> bool {
@@ -58,6 +55,8 @@ pub(super) struct Layered {
     upper: Box<dyn Cipher>,
     /// Next to the socket. It has no handshake or closing alert of its own.
     lower: Box<dyn Cipher>,
+    /// Input that has passed the lower cipher, and not yet the upper one.
+    between: BytesMut,
     /// From encrypting in `flush`, which cannot report it.
     failure: Option<SecurityError>,
 }
@@ -68,6 +67,7 @@ impl Layered {
         Self {
             upper,
             lower,
+            between: BytesMut::new(),
             failure,
         }
     }
@@ -88,22 +88,19 @@ impl Cipher for Layered {
     }
 
     fn decrypt(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, SecurityError> {
-        // Once established, the upper cipher takes all that it is given, so nothing waits between
-        // the two. It is first asked with no input, for an error that it has held back.
-        let mut records = BytesMut::new();
         loop {
-            if let Some(plaintext) = self.upper.decrypt(&mut records)? {
+            if let Some(plaintext) = self.upper.decrypt(&mut self.between)? {
                 return Ok(Some(plaintext));
             }
-            match self.lower.decrypt(input)? {
-                Some(more) => records = more.into(),
-                None => return Ok(None),
+            self.between = self.lower.decrypt(input)?.unwrap_or_default().into();
+            if self.between.is_empty() && input.is_empty() {
+                return Ok(None);
             }
         }
     }
 
     fn is_mid_record(&self) -> bool {
-        self.upper.is_mid_record() || self.lower.is_mid_record()
+        self.upper.is_mid_record() || !self.between.is_empty() || self.lower.is_mid_record()
     }
 
     fn partial_record_len(&self) -> usize {
@@ -112,10 +109,6 @@ impl Cipher for Layered {
 
     fn is_sasl(&self) -> bool {
         self.lower.is_sasl()
-    }
-
-    fn established(&mut self) {
-        self.upper.established();
     }
 
     fn flush(&mut self, out: &mut BytesMut) {

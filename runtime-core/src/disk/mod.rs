@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
 pub(crate) use self::dir::Dir;
@@ -82,6 +83,14 @@ pub(crate) fn looks_cached(file: &File, start: u64, len: u64) -> bool {
     const PROBE_STEP: usize = 256 * 1024;
     let mut probes = (0..len).step_by(PROBE_STEP).chain([len - 1]);
     probes.all(|offset| os::read_cached(file, &mut [0], start.saturating_add(offset)) == 1)
+}
+
+/// The call that declines to wait for a disk needs its buffer zeroed, which for a large read costs
+/// more than the probes.
+pub(crate) fn read_if_it_looks_cached(file: &File, start: u64, len: usize) -> Option<Bytes> {
+    let mut piece = looks_cached(file, start, len as u64).then(|| Vec::with_capacity(len))?;
+    rustix::io::pread(file, spare_capacity(&mut piece), start).ok()?;
+    (piece.len() == len).then(|| piece.into())
 }
 
 /// Brings a range into the page cache, and says how much of its start is there. A file that is too

@@ -23,8 +23,8 @@ const MAX_BYTES: usize = 512 * 1024;
 /// The task also yields after this many passes, so that tiny messages cannot keep the thread.
 const MAX_PASSES: usize = 16;
 
-/// A pass writes after this many events, so that the peer can work on one half of a deep pipeline
-/// while this end works on the other.
+/// The task writes and yields after this many events. The peer can then work on one half of a deep
+/// pipeline while this end works on the other.
 const MAX_EVENTS: usize = 128;
 
 /// The task yields after passing this many requests to other tasks, so that those can start.
@@ -52,6 +52,7 @@ pub(super) struct Driver {
 struct WorkDone {
     passes: usize,
     bytes: usize,
+    events: usize,
     completions: usize,
 }
 
@@ -123,6 +124,13 @@ impl Driver {
         let mut guard = shared.lock();
         let state = &mut guard;
         state.driver = None;
+        // What other tasks have queued meanwhile does not wait for the input to be decoded.
+        if let Some(io) = io
+            .as_mut()
+            .filter(|io| self.done.passes == 0 && !io.is_blocked)
+        {
+            self.done.bytes += io.write(cx, state, 0, now);
+        }
         self.done.passes += 1;
         self.done.bytes += input.deliver(state, now);
         self.handle_events(shared, state);
@@ -178,11 +186,12 @@ impl Driver {
         let WorkDone {
             passes,
             bytes,
+            events,
             completions,
         } = self.done;
         // Queueing up behind the tasks that were woken lets what they send next share one write.
         let has_woken_many = completions > 1 || self.calls.deferred >= MAX_DEFERRED;
-        if has_woken_many || passes >= MAX_PASSES || bytes >= MAX_BYTES {
+        if has_woken_many || passes >= MAX_PASSES || events >= MAX_EVENTS || bytes >= MAX_BYTES {
             Next::Yield
         } else if has_work {
             Next::Pass
@@ -192,7 +201,7 @@ impl Driver {
     }
 
     fn handle_events(&mut self, shared: &SharedConnection, state: &mut ConnectionGuard<'_>) {
-        for _ in 0..MAX_EVENTS {
+        while self.done.events < MAX_EVENTS && self.calls.deferred < MAX_DEFERRED {
             match state.session.poll_event() {
                 Some(SessionEvent::Completed { id, token, outcome }) => {
                     let outcome = outcome.map_err(|error| shared.explain(error.into()));
@@ -202,9 +211,7 @@ impl Driver {
                 Some(event) => self.handle_event(shared, state, event),
                 None => break,
             }
-            if self.calls.deferred >= MAX_DEFERRED {
-                break;
-            }
+            self.done.events += 1;
         }
     }
 

@@ -35,7 +35,7 @@ pub(crate) struct SocketIo {
     /// The payload that is being sent.
     payload: Option<PayloadToken>,
     /// Whether the latest write found the socket or the payload not ready.
-    is_blocked: bool,
+    pub(super) is_blocked: bool,
     is_unflushed: bool,
     /// Reported once the input is used up, since the peer's last message may explain it.
     write_error: Option<io::Error>,

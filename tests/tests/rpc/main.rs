@@ -9,3 +9,4 @@ mod master;
 mod order;
 mod references;
 mod support;
+mod unawaited;

@@ -12,5 +12,6 @@ mod lifecycle;
 mod live;
 mod pool;
 mod requests;
+mod slow_store;
 mod sockets;
 mod support;

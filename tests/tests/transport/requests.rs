@@ -1,5 +1,7 @@
 //! Every kind of request, and what becomes of it.
 
+use std::time::Duration;
+
 use flintwire_runtime::protocol::connection::SendError;
 use flintwire_runtime::{ChunkId, Config, Error, Failure, FrameLimits, MergedBlockId};
 use flintwire_tests::{Adapter, Peer, assert_refused, exercise, on_each_adapter, on_each_pair};
@@ -15,6 +17,7 @@ on_each_pair!(
 on_each_adapter!(
     requests_leave_in_call_order_before_the_connection_opens,
     tasks_share_one_connection,
+    a_lone_request_that_its_caller_writes_still_times_out,
     streams_are_looked_up_in_turn_while_rpcs_pass,
     the_empty_handler_refuses_everything,
     a_panic_fails_only_its_own_request,
@@ -196,5 +199,19 @@ async fn both_ends_count_alike(adapter: Adapter) {
     for end in [near, far] {
         assert_eq!((end.messages_sent, end.messages_received), (1, 1));
         assert_eq!((end.outstanding_requests, end.pending_requests), (0, 0));
+    }
+}
+
+/// The connection's task is asleep, with its timer set for a later deadline.
+async fn a_lone_request_that_its_caller_writes_still_times_out(adapter: Adapter) {
+    let mut pair = Pair::new(adapter, adapter).await;
+    for _ in 0..20 {
+        pair.assert_usable().await;
+        let request = pair
+            .client
+            .with_timeout(Duration::from_millis(5))
+            .rpc("slow");
+        let _unanswered = pair.calls.rpc("slow").await;
+        assert_eq!(request.await, Err(Error::TimedOut));
     }
 }

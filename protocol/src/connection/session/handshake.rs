@@ -156,7 +156,7 @@ impl<T, P> Session<T, P> {
                     let step = steps.handle_request(&body);
                     self.take_server_step(request_id, step)
                 }
-                Some(Arrival::Request(reply_to, _)) => {
+                Some(Arrival::Request(reply_to, _) | Arrival::Lookup(reply_to)) => {
                     self.send_handshake_frame(reply_to.failure(UNAUTHENTICATED, &CLIENT_LIMITS))?;
                     Err(unauthenticated())
                 }
@@ -215,9 +215,6 @@ impl<T, P> Session<T, P> {
     fn establish(&mut self, stage: Stage) {
         self.gate.stage = stage;
         self.gate.deadline = None;
-        if let Some(cipher) = &mut self.cipher {
-            cipher.established();
-        }
         self.input.set_limits(self.config.frame_limits);
         if self.gate.releases_output() {
             self.events.push_back(SessionEvent::Established);

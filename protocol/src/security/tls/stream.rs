@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Write};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use rustls::{AlertDescription as Alert, CertificateError, Connection, Error, InvalidMessage};
 
 use crate::connection::cipher::{COPY_BELOW, Cipher};
@@ -10,11 +10,7 @@ use crate::connection::{SecurityError, SecurityErrorKind};
 
 pub(super) struct TlsStream {
     connection: Connection,
-    /// An error that is reported only after the plaintext that preceded it has been delivered.
-    failure: Option<SecurityError>,
     inbound: RecordPosition,
-    /// Until then, records are opened one at a time: AES may start after any of them.
-    is_established: bool,
 }
 
 impl TlsStream {
@@ -23,9 +19,7 @@ impl TlsStream {
         connection.set_buffer_limit(None);
         Self {
             connection,
-            failure: None,
             inbound: RecordPosition::default(),
-            is_established: false,
         }
     }
 
@@ -41,24 +35,27 @@ impl TlsStream {
         }
     }
 
-    /// Feeds rustls as much as it takes at once.
-    fn feed(&mut self, input: &mut BytesMut) -> Result<(), SecurityError> {
-        let mut offered = match self.is_established {
-            true => &input[..],
-            false => &input[..input.len().min(self.inbound.missing())],
-        };
-        match (self.connection.read_tls(&mut offered)).map_err(super::failure)? {
-            // The peer has sent `close_notify`, so the rest of the input is discarded.
-            0 => (self.inbound, *input) = Default::default(),
-            taken => {
-                self.inbound.advance(&input[..taken]);
-                input.advance(taken);
+    /// Feeds rustls the front of `input`, up to the end of one record, and says how much that was.
+    /// It takes no more at once, because AES may start after any record of the handshake.
+    fn feed(&mut self, input: &[u8]) -> Result<usize, SecurityError> {
+        let mut fed = 0;
+        while let mut offered @ [_, ..] = &input[fed..input.len().min(fed + self.inbound.missing())]
+        {
+            let taken = (self.connection.read_tls(&mut offered)).map_err(super::failure)?;
+            if taken == 0 {
+                // The peer has sent `close_notify`, so the rest of the input is discarded.
+                self.inbound = RecordPosition::default();
+                return Ok(input.len());
+            }
+            self.inbound.advance(&input[fed..][..taken]);
+            fed += taken;
+            if let Err(error) = self.connection.process_new_packets() {
+                return Err(explain(&error, self.connection.is_handshaking()));
+            } else if !self.is_mid_record() {
+                break;
             }
         }
-        match self.connection.process_new_packets() {
-            Ok(_) => Ok(()),
-            Err(error) => Err(explain(&error, self.connection.is_handshaking())),
-        }
+        Ok(fed)
     }
 }
 
@@ -91,34 +88,22 @@ impl Cipher for TlsStream {
     }
 
     fn decrypt(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, SecurityError> {
-        let mut plaintext = Vec::new();
-        while self.failure.is_none() && !input.is_empty() {
-            self.failure = self.feed(input).err();
-            let mut reader = self.connection.reader();
-            while let Ok(record @ [_, ..]) = reader.fill_buf() {
-                let len = record.len();
-                if plaintext.is_empty() {
-                    plaintext.reserve(len + input.len() + input.len().min(READ_AHEAD));
-                }
-                plaintext.extend_from_slice(record);
-                reader.consume(len);
-            }
-            if !self.is_established && !plaintext.is_empty() {
-                break;
+        while !input.is_empty() {
+            let fed = self.feed(input)?;
+            let (mut record, mut reader) = (input.split_to(fed), self.connection.reader());
+            if let Ok(plaintext @ [_, ..]) = reader.fill_buf() {
+                // The record's place is in the CPU's cache. One that began in earlier input outgrows it.
+                record.clear();
+                record.extend_from_slice(plaintext);
+                reader.consume(record.len());
+                return Ok(Some(record.freeze()));
             }
         }
-        match plaintext.is_empty() {
-            true => self.failure.clone().map_or(Ok(None), Err),
-            false => Ok(Some(plaintext.into())),
-        }
+        Ok(None)
     }
 
     fn is_mid_record(&self) -> bool {
         self.inbound.seen > 0
-    }
-
-    fn established(&mut self) {
-        self.is_established = true;
     }
 
     fn is_handshaking(&self) -> bool {
@@ -212,9 +197,6 @@ fn explain(error: &Error, is_handshaking: bool) -> SecurityError {
 
 /// Four records, which stay in the CPU's cache between rustls's buffers and ours.
 const PIECE: usize = 64 * 1024;
-
-/// How much rustls may have taken beyond the record that it has just opened.
-const READ_AHEAD: usize = 4096;
 
 const HEADER_LEN: usize = 5;
 

@@ -253,7 +253,7 @@ fn time_beside_sparks_own_reader(spark: Spark) {
             assert_eq!(len, shuffle.rows * 28);
             let sparks = Duration::from_millis(job.time());
             println!(
-                "{len} bytes: flintwire {ours:.0?}, Spark {} {sparks:?}",
+                "{len} bytes: flintwire {ours:.2?}, Spark {} {sparks:.2?}",
                 spark.version()
             );
         }

@@ -6,10 +6,20 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use flintwire_protocol::Printable;
 
+use crate::shuffle::systemd::Misconfigured;
 use crate::signal::Signal;
 
-/// Exits with 1, or as a shell would for the signal that cut the command short.
+/// Exits with 1, as a shell would for the signal that cut the command short, or as systemd expects.
 pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
+    complain(&describe(error));
+    match error.is::<Misconfigured>() {
+        true => ExitCode::from(Misconfigured::EXIT_CODE),
+        false => ExitCode::from(error.downcast_ref().map_or(1, Signal::exit_code)),
+    }
+}
+
+/// The error and its causes.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
     let mut line = String::new();
     for cause in error.chain().map(ToString::to_string) {
         // Many errors quote their source, and a JVM's text goes on with a stack trace.
@@ -20,8 +30,7 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
             line = format!("{line}: {cause}");
         }
     }
-    complain(&line);
-    ExitCode::from(error.downcast_ref().map_or(1, Signal::exit_code))
+    line
 }
 
 /// Exits with 2, unless help or the version was all that was asked for.

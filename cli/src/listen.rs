@@ -60,7 +60,7 @@ pub(crate) fn announce(address: SocketAddr) -> Result<Signals> {
     Ok(signals)
 }
 
-pub(crate) async fn drain_on_signal(mut signals: Signals, shutdown: impl Future<Output = ()>) {
+async fn drain_on_signal(mut signals: Signals, shutdown: impl Future<Output = ()>) {
     let signal = signals.next().await;
     tracing::info!("{signal}: finishing what is under way");
     tokio::select! {

@@ -58,9 +58,19 @@ enum Command {
     Ask(ask::Args),
     /// Serve the shuffle files of this host's executors, as Spark's external shuffle service does
     ShuffleService(shuffle::service::Args),
-    /// Add, list or remove the applications that a shuffle service knows
+    /// Add, list, throttle, block or remove the applications that a shuffle service knows
     #[command(subcommand)]
     ShuffleApps(shuffle::apps::Args),
+    /// Watch the applications and the disks of a running shuffle service
+    Top(shuffle::top::Args),
+    /// Show a running shuffle service's release, settings, limits and latest failures
+    Status(shuffle::status::Args),
+    /// Show or change how much a running shuffle service logs
+    LogLevel(shuffle::operate::LogLevel),
+    /// Have a running shuffle service read its settings again, as SIGHUP does
+    Reload(shuffle::State),
+    /// Have a running shuffle service start its program anew, and hand over to that without a retry
+    Upgrade(shuffle::State),
     /// Measure RPCs, chunk fetches or streams
     Bench(bench::Args),
     /// List the messages in a packet capture, or in the bytes that one end sent
@@ -97,6 +107,11 @@ fn run(cli: Cli) -> Result<()> {
         Command::Ask(args) => block_on(ask::run(args)),
         Command::ShuffleService(args) => block_on(shuffle::service::run(args)),
         Command::ShuffleApps(args) => shuffle::apps::run(args),
+        Command::Top(args) => block_on(shuffle::top::run(args)),
+        Command::Status(args) => shuffle::status::run(&args),
+        Command::LogLevel(args) => shuffle::operate::log_level(args),
+        Command::Reload(state) => shuffle::operate::reload(&state),
+        Command::Upgrade(state) => shuffle::operate::upgrade(&state),
         Command::Bench(args) => block_on(bench::run(args)),
         Command::Decode(args) => decode::run(&args),
     }

@@ -25,22 +25,50 @@ impl Settings {
     }
 
     pub(crate) fn load(&self) -> Result<SparkConf> {
-        let file = self.properties_file.as_ref();
-        let file = file.map(SparkConf::from_properties_file).transpose()?;
+        let mut errors = Vec::new();
+        let conf = self.load_valid(&mut errors);
+        errors.into_iter().next().map_or(Ok(conf), Err)
+    }
+
+    /// The keys of the lines and flags that have no fault. The faults are added to `errors`.
+    pub(crate) fn load_valid(&self, errors: &mut Vec<anyhow::Error>) -> SparkConf {
+        let (file, mut of_file) = (self.properties_file.as_ref(), Vec::new());
+        let file = file.map(|file| SparkConf::from_valid_lines(file, &mut of_file));
+        errors.extend(of_file.into_iter().map(Into::into));
         let mut conf = file.unwrap_or_default();
-        // Not left to clap, whose error would repeat the text, secret and all.
         for pair in &self.conf {
-            let (key, value) = pair.split_once('=').context("--conf takes KEY=VALUE")?;
-            ensure!(!key.trim().is_empty(), "--conf takes KEY=VALUE");
-            conf.set(key, value);
-            conf.check_keys()?;
-            if !key.trim().to_ascii_lowercase().starts_with("spark.") {
-                let key = Printable(key);
-                tracing::warn!("ignoring --conf {key}, which is not under spark.");
+            match key_and_value(pair) {
+                Ok((key, value)) => drop(conf.set(key, value)),
+                Err(error) => errors.push(error),
             }
         }
-        Ok(conf)
+        conf
     }
+
+    /// Where a key that is set has come from.
+    pub(crate) fn origin(&self, key: &str) -> String {
+        let mut flagged = self.conf.iter().filter_map(|pair| pair.split_once('='));
+        match &self.properties_file {
+            Some(file) if !flagged.any(|(it, _)| it.trim().eq_ignore_ascii_case(key)) => {
+                file.display().to_string()
+            }
+            _ => "--conf".into(),
+        }
+    }
+}
+
+/// Not left to clap, whose error would repeat the text, secret and all.
+fn key_and_value(pair: &str) -> Result<(&str, &str)> {
+    let (key, value) = pair.split_once('=').context("--conf takes KEY=VALUE")?;
+    ensure!(!key.trim().is_empty(), "--conf takes KEY=VALUE");
+    SparkConf::from_iter([(key, value)]).check_keys()?;
+    if !key.trim().to_ascii_lowercase().starts_with("spark.") {
+        tracing::warn!(
+            "ignoring --conf {}, which is not under spark.",
+            Printable(key)
+        );
+    }
+    Ok((key, value))
 }
 
 /// Bytes in Spark's syntax, such as `64`, `4k` or `1m`.

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM.
+//! Ctrl-C and SIGTERM, and the signals that ask a service for something.
 
 use std::error::Error;
 use std::fmt;
@@ -60,3 +60,43 @@ impl fmt::Display for Signal {
 }
 
 impl Error for Signal {}
+
+/// Catches the signals that would otherwise kill a service without a word.
+pub(crate) struct Hints([unix::Signal; 3]);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Hint {
+    Reload,
+    Report,
+    Upgrade,
+}
+
+impl Hints {
+    pub(crate) fn watch() -> Result<Self> {
+        let watch = |kind| unix::signal(kind).context("cannot watch for signals");
+        Ok(Self([
+            watch(SignalKind::hangup())?,
+            watch(SignalKind::user_defined1())?,
+            watch(SignalKind::user_defined2())?,
+        ]))
+    }
+
+    pub(crate) async fn next(&mut self) -> Hint {
+        let [reload, report, upgrade] = &mut self.0;
+        tokio::select! {
+            _ = reload.recv() => Hint::Reload,
+            _ = report.recv() => Hint::Report,
+            _ = upgrade.recv() => Hint::Upgrade,
+        }
+    }
+}
+
+impl fmt::Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Reload => "SIGHUP",
+            Self::Report => "SIGUSR1",
+            Self::Upgrade => "SIGUSR2",
+        })
+    }
+}

@@ -1,6 +1,7 @@
 //! What an operator learns about an application.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -48,4 +49,16 @@ pub struct Removal {
     pub executors: usize,
     /// The files that were deleted.
     pub deleted: DiskUse,
+}
+
+/// How an operator holds an application back. The store keeps these names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Restriction {
+    /// Its fetches and pushes together get this many bytes a second. They wait, and do not fail: no
+    /// block waits longer than a quarter of the idle timeout, or than 30 seconds.
+    Throttled(NonZeroU64),
+    /// Its fetches, pushes and registrations fail.
+    Blocked,
 }

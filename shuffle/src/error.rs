@@ -10,6 +10,9 @@ pub enum ServiceError {
     /// Another service has this state directory open.
     #[error("the state directory {0:?} is in use by another shuffle service")]
     InUse(PathBuf),
+    /// The request needs a running service, and this state directory has none.
+    #[error("no shuffle service is running on the state directory {0:?}")]
+    NotRunning(PathBuf),
     /// The store cannot be read. It is left as it was. Only [`Admin`](crate::Admin) reports this:
     /// a service sets the file aside and starts.
     #[error(
@@ -55,6 +58,14 @@ impl ServiceError {
             action: format!("{verb} {path:?}"),
             source,
         }
+    }
+
+    pub(crate) fn unenforced_secret(app_id: &str) -> Self {
+        Self::Refused(format!(
+            "application {app_id:?} was added with a secret, which this service would not ask for: \
+             start it with --per-app-secrets and spark.authenticate=true, or first run \
+             `flintwire shuffle-apps add --no-secret` or `remove` for each such application"
+        ))
     }
 
     pub(crate) fn store(verb: &str, path: &Path, error: redb::Error) -> Self {

@@ -10,6 +10,8 @@
 //! | Serve the files that Spark's executors write | `ShuffleService` and `Admin` | `service` (default) |
 
 #[cfg(feature = "service")]
+mod activity;
+#[cfg(feature = "service")]
 mod application;
 #[cfg(feature = "service")]
 mod cleanup;
@@ -31,10 +33,12 @@ mod read;
 #[cfg(feature = "service")]
 mod registry;
 #[cfg(feature = "service")]
+mod report;
+#[cfg(feature = "service")]
 mod service;
 
 #[cfg(feature = "service")]
-pub use application::{AppInfo, DiskUse, Removal};
+pub use application::{AppInfo, DiskUse, Removal, Restriction};
 #[cfg(feature = "reader")]
 pub use client::reader::{PartitionBlock, PartitionBlocks, ReadError, ReaderConfig, ShuffleReader};
 pub use client::{
@@ -58,4 +62,8 @@ pub use handler::{BlockHandler, BlockRequest, BlockStore, Registration};
 #[cfg(feature = "service")]
 pub use registry::Takeover;
 #[cfg(feature = "service")]
-pub use service::{Admin, AppConfig, ServiceConfig, ShuffleService};
+pub use report::{
+    AppReport, DiskCondition, DiskReport, FailureReport, LimitReport, RootReport, ServiceReport,
+};
+#[cfg(feature = "service")]
+pub use service::{Admin, AppConfig, Finding, ServiceConfig, ShuffleService};

@@ -1,4 +1,5 @@
-//! Prometheus metrics. Labels come from fixed lists and from the names of disks, so no peer can add a series.
+//! Prometheus metrics. Labels come from fixed lists, the names of disks and a bounded number of
+//! applications.
 
 use std::time::Instant;
 
@@ -45,6 +46,21 @@ impl Page {
     pub(crate) fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
         self.0.register(name, help, metric.clone());
         metric
+    }
+
+    /// Adds series whose labels come and go.
+    #[cfg(feature = "service")]
+    pub(crate) fn collect(&mut self, collector: impl prometheus_client::collector::Collector) {
+        self.0.register_collector(Box::new(collector));
+    }
+
+    /// In Prometheus's own format, which came before OpenMetrics.
+    #[cfg(feature = "service")]
+    pub(crate) fn render_classic(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::prometheus_text::encode(&mut text, &self.0)
+            .expect("writing to a String cannot fail");
+        text
     }
 
     pub(crate) fn render(&self) -> String {

@@ -5,15 +5,29 @@ mod queue;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::panic::{self, PanicHookInfo};
+use std::sync::OnceLock;
 use std::{env, io, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use tracing::{Level, error};
-use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
-use tracing_subscriber::fmt;
+use tracing_subscriber::filter::{FilterExt, LevelFilter, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, fmt, reload};
 
 pub(crate) use self::queue::{FlushOnDrop, dropped_lines};
+
+/// The target of lines that are logged whole whatever the level, such as what an operator has changed.
+pub(crate) const ALWAYS: &str = "flintwire::operator";
+
+/// The levels of a command that listens.
+static LEVELS: OnceLock<Levels> = OnceLock::new();
+
+struct Levels {
+    at_start: Targets,
+    current: Mutex<Targets>,
+    filter: reload::Handle<Targets, Registry>,
+}
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -35,8 +49,13 @@ impl Args {
         // A connection's span names the peer on each of its lines, whatever their level.
         let spans = filter_fn(|site| site.is_span() && *site.level() <= Level::INFO)
             .with_max_level_hint(Level::INFO);
-        // Panics, and the counts of what was left out, are logged whatever `RUST_LOG` says.
-        let filter = levels.with_target(module_path!(), Level::WARN).or(spans);
+        let (filter, handle) = reload::Layer::new(with_own_lines(levels.clone()));
+        LEVELS.get_or_init(|| Levels {
+            current: Mutex::new(levels.clone()),
+            at_start: levels,
+            filter: handle,
+        });
+        let filter = filter.or(spans);
         let (writer, flush) = queue::start().context("cannot start the log")?;
         log.with(lines.with_writer(writer).with_filter(filter))
             .init();
@@ -58,6 +77,48 @@ impl Args {
             _ => everything_at(Level::TRACE),
         })
     }
+}
+
+/// In the syntax of `RUST_LOG`.
+pub(crate) fn levels() -> String {
+    LEVELS
+        .get()
+        .map(|levels| levels.current.lock().to_string())
+        .unwrap_or_default()
+}
+
+/// Takes that syntax, or `default` for the levels at the start.
+pub(crate) fn set_levels(text: &str) -> Result<()> {
+    let levels = LEVELS
+        .get()
+        .context("this command's log has fixed levels")?;
+    let text = text
+        .to_ascii_lowercase()
+        .replace(' ', "")
+        .replace("warning", "warn");
+    // `RUST_LOG` would take a mistyped level for a module, and log nothing else.
+    let is_plain = |part: &str| {
+        let level = part.rsplit('=').next().unwrap_or_default();
+        !level.is_empty() && level.parse::<LevelFilter>().is_ok()
+    };
+    ensure!(
+        text == "default" || text.split(',').all(is_plain),
+        "{text:?} is no log level: give error, warn, info, debug, trace or default, or a list such as \
+         warn,flintwire_shuffle=debug"
+    );
+    let new = match &*text {
+        "default" => levels.at_start.clone(),
+        _ => text.parse()?,
+    };
+    let mut current = levels.current.lock();
+    levels.filter.reload(with_own_lines(new.clone()))?;
+    *current = new;
+    Ok(())
+}
+
+/// Panics, and the counts of what was left out, are logged whatever `RUST_LOG` says.
+fn with_own_lines(levels: Targets) -> Targets {
+    levels.with_targets([(module_path!(), Level::WARN), (ALWAYS, Level::WARN)])
 }
 
 /// A listener outlives a panic in a handler, and Rust's own report would wait for standard error.

@@ -2,7 +2,7 @@
 //! lines, which are counted, and never holds up a peer. Long lines are cut, and a warning that
 //! repeats is summed up.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ impl MakeWriter<'_> for LineWriter {
 
     fn make_writer_for(&self, site: &Metadata<'_>) -> Self {
         Self(match site.target() {
-            TARGET | DELETIONS => Treatment::Whole,
+            TARGET | DELETIONS | super::ALWAYS => Treatment::Whole,
             // Only warnings are summed up: a user who turns on more detail wants every line.
             _ if *site.level() > Level::WARN => Treatment::Cut,
             _ => Treatment::CutAndSummed(site.callsite()),
@@ -92,8 +92,17 @@ struct Queue {
     dropped: u64,
     /// How many of the dropped lines have already been reported in the log.
     reported_as_dropped: u64,
-    /// For each statement that has warned in this period: how often, and its latest omitted line.
-    warnings: HashMap<Identifier, (u64, String)>,
+    /// For each statement that has warned in this period.
+    warnings: HashMap<Identifier, Repeats>,
+}
+
+#[derive(Default)]
+struct Repeats {
+    logged: usize,
+    omitted: u64,
+    latest_omitted: String,
+    /// The applications that the logged lines have named.
+    app_ids: HashSet<String>,
 }
 
 impl Queue {
@@ -105,11 +114,15 @@ impl Queue {
     }
 
     fn push_or_sum(&mut self, site: &Identifier, line: String) {
-        let (count, latest) = self.warnings.entry(site.clone()).or_default();
-        *count += 1;
-        match *count <= MAX_REPEATS {
-            true => self.push(&line),
-            false => *latest = line,
+        let repeats = self.warnings.entry(site.clone()).or_default();
+        // One application's flood must not hide another's only failure.
+        let is_new_application = repeats.app_ids.len() < MAX_APPLICATIONS
+            && app_id_in(&line).is_some_and(|app_id| repeats.app_ids.insert(app_id.into()));
+        if repeats.logged < MAX_REPEATS || is_new_application {
+            repeats.logged += 1;
+            self.push(&line);
+        } else {
+            (repeats.omitted, repeats.latest_omitted) = (repeats.omitted + 1, line);
         }
     }
 }
@@ -142,14 +155,23 @@ fn report_omissions() {
     let (warnings, total) = (mem::take(&mut queue.warnings), queue.dropped);
     let dropped = total - mem::replace(&mut queue.reported_as_dropped, total);
     drop(queue);
-    for (count, latest) in warnings.into_values() {
-        if let Some(omitted @ 1..) = count.checked_sub(MAX_REPEATS) {
-            warn!("left out {omitted} similar lines, the last of which was: {latest}");
+    for Repeats {
+        omitted,
+        latest_omitted,
+        ..
+    } in warnings.into_values()
+    {
+        if omitted > 0 {
+            warn!("left out {omitted} similar lines, the last of which was: {latest_omitted}");
         }
     }
     if dropped > 0 {
         warn!("dropped {dropped} lines, because standard error did not take them");
     }
+}
+
+fn app_id_in(line: &str) -> Option<&str> {
+    line.split_once(" app_id=\"")?.1.split('"').next()
 }
 
 /// Keeps both ends: a line names the peer first and the cause last.
@@ -169,7 +191,9 @@ pub(super) const TARGET: &str = module_path!();
 const DELETIONS: &str = "flintwire_shuffle::retention";
 
 /// How many warnings one statement may log in a [`PERIOD`].
-const MAX_REPEATS: u64 = 10;
+const MAX_REPEATS: usize = 10;
+/// Beyond that, how many applications may each have their first line logged.
+const MAX_APPLICATIONS: usize = 32;
 const PERIOD: Duration = Duration::from_secs(10);
 const MAX_LINE_BYTES: usize = 1024;
 const MAX_QUEUED_BYTES: usize = 256 << 10;

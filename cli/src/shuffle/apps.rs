@@ -1,14 +1,16 @@
 use std::io::{self, IsTerminal, Read};
+use std::num::NonZeroU64;
 use std::path::{self, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use flintwire_protocol::Printable;
-use flintwire_shuffle::{Admin, AppConfig, AppInfo, DiskUse};
+use flintwire_shuffle::{Admin, AppConfig, AppInfo, DiskUse, Restriction};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
-use crate::output;
+use super::{State, table};
+use crate::{output, settings};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -47,16 +49,30 @@ pub(crate) enum Args {
         #[arg(long)]
         delete_files: bool,
     },
+    /// Slow an application's fetches and pushes down; they wait, and do not fail
+    Throttle {
+        app_id: String,
+        /// Bytes a second, with a unit, such as 50m
+        #[arg(value_parser = rate)]
+        rate: NonZeroU64,
+        #[command(flatten)]
+        state: State,
+    },
+    /// Fail an application's fetches, pushes and registrations
+    Block {
+        app_id: String,
+        #[command(flatten)]
+        state: State,
+    },
+    /// End an application's throttle or block
+    Lift {
+        app_id: String,
+        #[command(flatten)]
+        state: State,
+    },
     /// For the YARN plug-in: print the rows of Spark's recovery stores, secrets included
     #[command(hide = true)]
     SparkRows(State),
-}
-
-#[derive(clap::Args)]
-pub(crate) struct State {
-    /// The state directory of the service, which may be running or stopped
-    #[arg(long, value_name = "DIR")]
-    state_dir: PathBuf,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -72,7 +88,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
             if !no_secret {
                 config = config.secret(read_secret()?);
             }
-            Admin::new(state.state_dir).add_application(&app_id, config)?;
+            state.admin().add_application(&app_id, config)?;
             output::line(format_args!("added {}", Printable(&app_id)))
         }
         Args::List {
@@ -83,7 +99,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         } => {
             // Scripts rely on a line having exactly two fields.
             let is_long = long || disk_use || io::stdout().is_terminal();
-            for app in Admin::new(state.state_dir).describe_applications(disk_use)? {
+            for app in state.admin().describe_applications(disk_use)? {
                 output::line(match json {
                     true => output::json(&as_json(&app))?,
                     false => as_text(&app, is_long),
@@ -91,16 +107,39 @@ pub(crate) fn run(args: Args) -> Result<()> {
             }
             Ok(())
         }
+        Args::Throttle {
+            app_id,
+            rate,
+            state,
+        } => restrict(&state, &app_id, Some(Restriction::Throttled(rate))),
+        Args::Block { app_id, state } => restrict(&state, &app_id, Some(Restriction::Blocked)),
+        Args::Lift { app_id, state } => restrict(&state, &app_id, None),
         Args::SparkRows(state) => {
-            let rows = Admin::new(state.state_dir).spark_rows()?;
+            let rows = state.admin().spark_rows()?;
             (rows.iter()).try_for_each(|(key, value)| output::line(format_args!("{key}\t{value}")))
         }
         Args::Remove {
             app_id,
             state,
             delete_files,
-        } => remove(&Admin::new(state.state_dir), &app_id, delete_files),
+        } => remove(&state.admin(), &app_id, delete_files),
     }
+}
+
+/// A bare number is refused, since 50 could be meant as megabytes.
+fn rate(text: &str) -> Result<NonZeroU64, String> {
+    let size = text.trim().trim_end_matches("/s").replace(' ', "");
+    if size.ends_with(|c: char| c.is_ascii_digit()) {
+        return Err("give a unit, as in 50m for 50 MiB a second".into());
+    }
+    NonZeroU64::new(settings::size(&size)?).ok_or_else(|| "to stop an application, block it".into())
+}
+
+fn restrict(state: &State, app_id: &str, restriction: Option<Restriction>) -> Result<()> {
+    let is_known = state.admin().restrict_application(app_id, restriction)?;
+    ensure!(is_known, "no application {app_id:?} is registered");
+    let now = restriction.map_or("not restricted".into(), table::restriction);
+    output::line(format_args!("{} is now {now}", Printable(app_id)))
 }
 
 fn read_secret() -> Result<String> {

@@ -12,26 +12,24 @@ use flintwire_shuffle::ShuffleService;
 use futures::future::{AbortHandle, abortable};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use hyper::header::{ALLOW, CONTENT_TYPE};
+use hyper::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode, Uri};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
 
 use crate::logging;
 
-/// Where a name has both kinds of address, IPv4 comes first, as it does for the shuffle port.
-pub(super) async fn bind(address: String) -> io::Result<TcpListener> {
-    let mut addresses = Vec::from_iter(lookup_host(address).await?);
-    addresses.sort_by_key(SocketAddr::is_ipv6);
-    TcpListener::bind(&*addresses).await
+pub(super) fn adopt(listener: std::net::TcpListener) -> io::Result<TcpListener> {
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
 }
 
-/// Never returns. A connection carries one request, so the oldest is also the longest idle, and it
-/// makes way when there are too many.
+/// Returns once the service has handed over, and the last answer has gone. A connection carries one
+/// request, so the oldest is also the longest idle, and it makes way when there are too many.
 pub(super) async fn serve(listener: TcpListener, service: &ShuffleService) {
     let evicted = Cell::new(0);
     let mut open = BTreeMap::<(Instant, SocketAddr), AbortHandle>::new();
@@ -43,6 +41,7 @@ pub(super) async fn serve(listener: TcpListener, service: &ShuffleService) {
         tokio::select! {
             biased;
             Some(ended) = conversations.next() => drop(open.remove(&ended)),
+            _ = service.handed_over() => break,
             (stream, peer) = accept(&listener, room_at) => {
                 if is_full && let Some(((_, peer), oldest)) = open.pop_first() {
                     warn!(%peer, "closed the longest idle HTTP connection to make room");
@@ -56,6 +55,8 @@ pub(super) async fn serve(listener: TcpListener, service: &ShuffleService) {
             }
         }
     }
+    drop(listener);
+    conversations.count().await;
 }
 
 async fn accept(listener: &TcpListener, not_before: Option<Instant>) -> (TcpStream, SocketAddr) {
@@ -78,14 +79,8 @@ async fn converse(
     service: &ShuffleService,
     evicted: &Cell<u64>,
 ) {
-    let answer = service_fn(async |request| {
-        Ok::<_, Infallible>(respond(
-            request.method(),
-            request.uri(),
-            service,
-            evicted.get(),
-        ))
-    });
+    let answer =
+        service_fn(async |request| Ok::<_, Infallible>(respond(&request, service, evicted.get())));
     let conversation = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -95,20 +90,30 @@ async fn converse(
     }
 }
 
-fn respond(method: &Method, uri: &Uri, service: &ShuffleService, evicted: u64) -> Response<String> {
+fn respond<B>(request: &Request<B>, service: &ShuffleService, evicted: u64) -> Response<String> {
     const TEXT: &str = "text/plain; charset=utf-8";
-    const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    const CLASSIC: &str = "text/plain; version=0.0.4; charset=utf-8";
+    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let probe = |passes| match passes {
         true => (StatusCode::OK, TEXT, condition(service)),
         false => (StatusCode::SERVICE_UNAVAILABLE, TEXT, condition(service)),
     };
-    let (status, content_type, body) = match uri.path() {
-        _ if !matches!(*method, Method::GET | Method::HEAD) => (
+    let (status, content_type, body) = match request.uri().path() {
+        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => (
             StatusCode::METHOD_NOT_ALLOWED,
             TEXT,
             "this port is read-only\n".into(),
         ),
-        "/metrics" => (StatusCode::OK, METRICS, metrics(service, evicted)),
+        "/metrics" if prefers_open_metrics(request) => (
+            StatusCode::OK,
+            OPEN_METRICS,
+            own_counters(evicted, "") + &service.metrics(),
+        ),
+        "/metrics" => (
+            StatusCode::OK,
+            CLASSIC,
+            own_counters(evicted, "_total") + &service.classic_metrics(),
+        ),
         "/health" | "/healthz" => probe(service.problem().is_none()),
         "/ready" => probe(service.is_serving()),
         _ => (
@@ -125,8 +130,28 @@ fn respond(method: &Method, uri: &Uri, service: &ShuffleService, evicted: u64) -
         .expect("the headers are valid")
 }
 
-/// The program's own counters, and then the service's page, which ends the text.
-fn metrics(service: &ShuffleService, evicted: u64) -> String {
+/// Whether `Accept` names OpenMetrics, and gives plain text no more weight.
+fn prefers_open_metrics<B>(request: &Request<B>) -> bool {
+    let weight = |wanted: &str| {
+        let headers = request.headers().get_all(ACCEPT).iter();
+        let ranges = headers.flat_map(|header| header.to_str().unwrap_or_default().split(','));
+        let weights = ranges.filter_map(|range| {
+            let mut parts = range.split(';').map(str::trim);
+            parts
+                .next()
+                .filter(|kind| kind.eq_ignore_ascii_case(wanted))?;
+            parts
+                .find_map(|part| part.strip_prefix("q="))
+                .map_or(Some(1.0), |q| q.parse().ok())
+        });
+        weights.fold(0.0, f32::max)
+    };
+    let open_metrics = weight("application/openmetrics-text");
+    open_metrics > 0.0 && open_metrics >= weight("text/plain")
+}
+
+/// The two formats differ in the `suffix` with which they name a counter in its description.
+fn own_counters(evicted: u64, suffix: &str) -> String {
     let counters = [
         (
             "evicted_http_connections",
@@ -141,9 +166,11 @@ fn metrics(service: &ShuffleService, evicted: u64) -> String {
     ];
     let counters = counters.map(|(name, help, count)| {
         let name = format!("flintwire_shuffle_{name}");
-        format!("# HELP {name} {help}.\n# TYPE {name} counter\n{name}_total {count}\n")
+        format!(
+            "# HELP {name}{suffix} {help}.\n# TYPE {name}{suffix} counter\n{name}_total {count}\n"
+        )
     });
-    counters.concat() + &service.metrics()
+    counters.concat()
 }
 
 /// A line for each fault, or `ok`.

@@ -1,17 +1,23 @@
-use std::env;
+//! `flintwire shuffle-service`: from its start to a signal or an upgrade.
+
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use flintwire_protocol::rpc::RpcAddress;
-use flintwire_shuffle::{ServiceConfig, ShuffleService};
-use flintwire_tokio::{Config, Module, SparkConf, Transport};
-use futures::future::OptionFuture;
+use flintwire_shuffle::ShuffleService;
+use flintwire_tokio::SparkConf;
+use futures::future::{OptionFuture, join};
+use tracing::warn;
 
-use super::http;
+use super::control::{Control, Request};
 use super::supervised::{self, Parent};
+use super::{check, http, successor, systemd};
 use crate::address::{self, ListenAddress};
 use crate::settings::Settings;
-use crate::{listen, output};
+use crate::signal::{Hint, Hints, Signals};
+use crate::{listen, logging, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -19,111 +25,168 @@ pub(crate) struct Args {
     /// spark.shuffle.service.port, or 7337
     #[arg(short, long, value_name = "ADDR", value_parser = ListenAddress::parse)]
     #[arg(default_value = address::LOOPBACK)]
-    listen: ListenAddress,
+    pub(super) listen: ListenAddress,
     /// A directory below which executors keep their files; repeat for each
     /// [default: SPARK_LOCAL_DIRS, or spark.local.dir]
     #[arg(long, value_name = "DIR")]
-    root: Vec<PathBuf>,
+    pub(super) root: Vec<PathBuf>,
     /// Where registrations and secrets are kept across restarts; made if need be
     #[arg(long, value_name = "DIR")]
-    state_dir: PathBuf,
+    pub(super) state_dir: PathBuf,
     /// Authenticate each application with the secret that `shuffle-apps add` gave it, and refuse
     /// all others; needs spark.authenticate=true
     #[arg(long)]
-    per_app_secrets: bool,
+    pub(super) per_app_secrets: bool,
     /// Serve /health, /ready and /metrics at this HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = address::listen_with_port)]
-    http: Option<RpcAddress>,
+    pub(super) http: Option<RpcAddress>,
+    /// Try the settings, roots, ports, key stores and store, list every problem, and exit; a
+    /// service that is running is not disturbed
+    #[arg(long)]
+    check: bool,
+    /// Take the port and the state over from a service that runs on the state directory, if one does
+    #[arg(long)]
+    pub(super) upgrade: bool,
+    /// Like --upgrade; and once replaced in turn, exit only after SIGTERM and when connections are idle
+    #[arg(long)]
+    pub(super) container: bool,
+    /// For `flintwire upgrade`: go on in an orphaned process
+    #[arg(long, hide = true)]
+    detach: bool,
     /// For the YARN plug-in: take settings and applications from standard input, and stop at its end
     #[arg(long, hide = true)]
-    supervised: bool,
+    pub(super) supervised: bool,
     #[command(flatten)]
-    settings: Settings,
+    pub(super) settings: Settings,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let mut conf = args.settings.load()?;
-    let greet = || Parent::greet(&mut conf, &args.state_dir);
-    let mut parent = args.supervised.then(greet).transpose()?;
-    let transport = transport(&conf, args.per_app_secrets)?;
-    let config = ServiceConfig::new(args.state_dir, roots(args.root, &conf)?).with_spark(&conf)?;
-    let mut config = config.per_app_secrets(args.per_app_secrets);
-    if let Some(parent) = &mut parent {
-        config = parent.add_running(config, args.per_app_secrets);
+    if args.check {
+        return check::run(&args).await;
+    } else if args.detach {
+        return successor::detach();
     }
-    let address = listen_address(&args.listen, &conf)?;
-    let http = match args.http {
-        Some(address) => Some(
-            (http::bind(address.to_string()).await)
-                .with_context(|| format!("cannot listen on {address}"))?,
-        ),
-        None => None,
+    let (args, hints, mut parent) = (Arc::new(args), Hints::watch()?, None);
+    // The socket that a NodeManager has from systemd is not this process's to use.
+    let is_unit = !args.supervised;
+    let (service, control) = match start(&args, &mut parent).await {
+        Err(error) if is_unit => return Err(systemd::report_failure(error)),
+        started => started?,
     };
-
-    // First, since the service shares out what is allowed when it starts.
-    listen::allow_more_descriptors();
-    let service = ShuffleService::start(&transport, address, config).await?;
-    let signals = listen::announce(service.local_addr())?;
+    let mut signals = listen::announce(service.local_addr())?;
     if let Some(parent) = &mut parent {
-        parent.obey(&service, args.per_app_secrets)?;
+        parent.obey(&service, control.clone(), args.per_app_secrets)?;
     }
-    let serving = listen::drain_on_signal(signals, service.shutdown(listen::GRACE));
-    if let Some(listener) = &http {
+    let listener = service.extra_listener().context("cannot listen for HTTP")?;
+    let listener = listener.map(http::adopt).transpose()?;
+    if let Some(listener) = &listener {
         let address = listener.local_addr()?;
         output::line(format_args!("health and metrics on http://{address}"))?;
     }
-    let answering = OptionFuture::from(http.map(|listener| http::serve(listener, &service)));
-    tokio::select! {
-        () = serving => Ok(()),
-        Some(()) = answering => Ok(()),
+    if is_unit && !service.has_taken_over() {
+        systemd::report_ready();
+    }
+
+    let retirement = async {
+        let successor = service.handed_over().await;
+        if is_unit {
+            systemd::report_successor(successor);
+        }
+        control.end_upgrade(Ok(successor));
+    };
+    let answering = OptionFuture::from(listener.map(|listener| http::serve(listener, &service)));
+    let mut drained = std::pin::pin!(async {
+        join(retirement, answering).await;
+        service.drain().await;
+    });
+    let outcome = tokio::select! {
+        () = until_stopped(&service, &mut signals, &mut drained, args.container) => Ok(()),
+        () = take_hints(hints, &control, &service) => Ok(()),
         failure = supervised::report_metrics(&service), if args.supervised => failure,
+    };
+    if let Some(parent) = parent.as_mut().filter(|_| service.has_handed_over()) {
+        parent.leave_state();
+    }
+    outcome
+}
+
+async fn start(
+    args: &Arc<Args>,
+    parent: &mut Option<Parent>,
+) -> Result<(Arc<ShuffleService>, Arc<Control>)> {
+    let (mut conf, mut from_parent) = (args.settings.load()?, SparkConf::new());
+    if args.supervised {
+        *parent = Some(Parent::greet(&mut from_parent, &args.state_dir)?);
+        conf.override_with(&from_parent);
+    }
+    let transport = flintwire_tokio::transport_per_core(args.transport_config(&conf)?);
+    let transport = transport.context("cannot start the threads")?;
+    let mut config = args.service_config(&conf, args.roots(&conf)?)?;
+    if let Some(parent) = parent {
+        config = parent.add_running(config, args.per_app_secrets);
+    }
+    let address = args.listen_address(&conf)?;
+    let control = Control::new(args.clone(), conf, from_parent);
+    let for_requests = control.clone();
+    let config = config.on_program_request(move |request| for_requests.answer_json(request));
+
+    // First, since the service shares out what is allowed when it starts.
+    listen::allow_more_descriptors();
+    let service = Arc::new(ShuffleService::start(&transport, address, config).await?);
+    control.attach(&service);
+    Ok((service, control))
+}
+
+/// `drained` serves HTTP, and resolves once the service has handed over and has no connection left.
+async fn until_stopped(
+    service: &ShuffleService,
+    signals: &mut Signals,
+    mut drained: impl Future<Output = ()> + Unpin,
+    is_container: bool,
+) {
+    let signal = tokio::select! {
+        signal = signals.next() => signal,
+        () = &mut drained => {
+            // A container that exited would be started again, and would take the port back.
+            if is_container {
+                signals.next().await;
+            }
+            return;
+        }
+    };
+    tracing::info!("{signal}: finishing what is under way");
+    let is_patient = is_container && service.has_handed_over();
+    tokio::select! {
+        () = service.shutdown(listen::GRACE), if !is_patient => {}
+        () = drained => {}
+        _ = signals.next() => {}
     }
 }
 
-fn listen_address(flag: &ListenAddress, conf: &SparkConf) -> Result<RpcAddress> {
-    let configured: Option<u16> = conf.integer("spark.shuffle.service.port")?;
-    if let Some((port, configured)) = flag.port().zip(configured)
-        && port != configured
-    {
-        tracing::warn!(
-            "--listen has port {port}, but executors with these settings connect to \
-             spark.shuffle.service.port, {configured}; give --listen a host alone to use that"
-        );
+/// Never returns.
+async fn take_hints(mut hints: Hints, control: &Arc<Control>, service: &ShuffleService) {
+    loop {
+        let (hint, control, admin) = (hints.next().await, control.clone(), service.admin());
+        if service.has_handed_over() {
+            warn!(target: logging::ALWAYS, "ignoring {hint}: another process has taken over");
+            continue;
+        }
+        warn!(target: logging::ALWAYS, "received {hint}");
+        let act = move || match hint {
+            Hint::Reload => drop(control.answer(Request::Reload)),
+            Hint::Upgrade => drop(control.answer(Request::Upgrade)),
+            Hint::Report => match admin
+                .report(LOGGED_APPLICATIONS)
+                .map(|report| output::json(&report))
+            {
+                Ok(Ok(report)) => warn!(target: logging::ALWAYS, "{report}"),
+                _ => warn!("cannot make a report"),
+            },
+        };
+        if let Err(error) = thread::Builder::new().name("signal".into()).spawn(act) {
+            warn!(%error, "cannot act on {hint}");
+        }
     }
-    Ok(flag.or_port(configured.unwrap_or(7337)))
 }
 
-fn transport(conf: &SparkConf, per_app_secrets: bool) -> Result<Transport> {
-    let mut conf = conf.clone();
-    if per_app_secrets {
-        ensure!(
-            conf.boolean("spark.authenticate")? == Some(true),
-            "--per-app-secrets needs spark.authenticate=true"
-        );
-        // The settings insist on a shared secret. The service replaces it before it listens.
-        conf.set("spark.authenticate.secret", "replaced");
-    }
-    let config = Config::from_spark(&conf, Module::Shuffle)?;
-    flintwire_tokio::transport_per_core(config).context("cannot start the threads")
-}
-
-/// Unlike in Spark, the temporary directory is no default: it is too much to expose by an oversight.
-fn roots(given: Vec<PathBuf>, conf: &SparkConf) -> Result<Vec<PathBuf>> {
-    if !given.is_empty() {
-        return Ok(given);
-    }
-    let variable = env::var("SPARK_LOCAL_DIRS")
-        .ok()
-        .filter(|dirs| !dirs.trim().is_empty());
-    let list = variable
-        .as_deref()
-        .or(conf.get("spark.local.dir"))
-        .unwrap_or_default();
-    let dirs = list.split(',').map(str::trim).filter(|dir| !dir.is_empty());
-    let roots: Vec<_> = dirs.map(PathBuf::from).collect();
-    ensure!(
-        !roots.is_empty(),
-        "no directory to serve: give --root, or set SPARK_LOCAL_DIRS or spark.local.dir"
-    );
-    Ok(roots)
-}
+const LOGGED_APPLICATIONS: usize = 10;

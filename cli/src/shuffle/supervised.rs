@@ -5,8 +5,9 @@
 //! listens. The end of the input stops the service, so it cannot outlive its parent.
 //!
 //! Every five seconds the service also writes `metrics NAME=VALUE ...`, which shows that it is alive.
+//! It writes `upgrade` when an operator asks for one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,6 +24,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::control::Control;
 use crate::output;
 
 /// The program that has started this one. It must be dropped after the service.
@@ -32,7 +34,6 @@ pub(super) struct Parent {
     /// Serves the parent's next child, but nobody once the parent has gone.
     temporary_state: Option<PathBuf>,
     running: Vec<Command>,
-    running_ids: BTreeSet<String>,
     spark_stores: Option<SparkStores>,
 }
 
@@ -62,7 +63,6 @@ impl Parent {
             has_gone,
             temporary_state: greeting.temporary_state.then(|| state_dir.into()),
             running: greeting.running,
-            running_ids: BTreeSet::new(),
             spark_stores: greeting.spark_stores,
         })
     }
@@ -86,19 +86,28 @@ impl Parent {
             if let Command::Add(app) = command
                 && let Ok(settings) = app.config(needs_secrets, self.temporary_state.is_some())
             {
-                self.running_ids.insert(app.app_id.clone());
                 config = config.application(app.app_id, settings);
             }
         }
-        config
+        // An end that is queued for a child that is down is lost when the NodeManager restarts.
+        config.forget_deleted_applications(true)
+    }
+
+    /// Keeps a temporary state directory from being deleted, since another child has taken it over.
+    pub(super) fn leave_state(&mut self) {
+        self.temporary_state = None;
     }
 
     /// Answers the greeting, and carries out commands from now on.
-    pub(super) fn obey(&mut self, service: &ShuffleService, needs_secrets: bool) -> Result<()> {
+    pub(super) fn obey(
+        &mut self,
+        service: &ShuffleService,
+        control: Arc<Control>,
+        needs_secrets: bool,
+    ) -> Result<()> {
         let admin = service.admin();
         let lines = self.lines.take().into_iter().flatten();
         let is_temporary = self.temporary_state.is_some();
-        let running = mem::take(&mut self.running_ids);
         // After `ok` the parent deletes the stores that were taken over.
         output::line(
             service
@@ -106,12 +115,9 @@ impl Parent {
                 .map_or("ok".into(), |it| format!("error: {it}")),
         )?;
         spawn("parent-commands", move || {
-            if let Err(error) = catch_up_on_ends(&admin, running) {
-                tracing::warn!(%error, "cannot forget the applications that have ended");
-            }
             for line in lines {
                 let done = parse(&line)
-                    .and_then(|it: Command| it.run(&admin, needs_secrets, is_temporary));
+                    .and_then(|it: Command| it.run(&admin, &control, needs_secrets, is_temporary));
                 // A parent that cannot be answered has gone, which the end of the input shows.
                 let _ = match done {
                     Ok(()) => output::line("ok"),
@@ -124,28 +130,9 @@ impl Parent {
     }
 }
 
-/// Forgets the applications whose directories YARN has deleted. An end that is queued for a child
-/// that is down is lost when the NodeManager restarts. Those `running` may have no directories yet.
-fn catch_up_on_ends(admin: &Admin, running: BTreeSet<String>) -> Result<()> {
-    let mut apps = admin.describe_applications(false)?;
-    let (sender, ended) = mpsc::channel();
-    // A disk that hangs must not hold up the parent's commands.
-    spawn("parent-ended", move || {
-        apps.retain(|app| !running.contains(&app.app_id) && are_deleted(&app.confined_to));
-        let _ = sender.send(apps);
-    })?;
-    let ended = ended.recv_timeout(Duration::from_secs(1));
-    for app in ended.context("a disk is slow")? {
-        admin.end_application(&app.app_id, false)?;
-    }
-    Ok(())
-}
-
-/// A directory whose parent is missing too may be on a disk that is not mounted yet.
-fn are_deleted(dirs: &[PathBuf]) -> bool {
-    let is_missing = |dir: &PathBuf| matches!(dir.try_exists(), Ok(false));
-    let has_parent = |dir: &PathBuf| dir.parent().is_some_and(Path::is_dir);
-    dirs.iter().all(is_missing) && dirs.iter().any(has_parent)
+/// The parent answers by starting a child with `--upgrade`, or with [`Command::UpgradeFailed`].
+pub(super) fn ask_for_successor() -> Result<()> {
+    output::line("upgrade")
 }
 
 /// Never returns, unless it cannot start.
@@ -155,19 +142,24 @@ pub(super) async fn report_metrics(service: &ShuffleService) -> Result<()> {
     spawn("parent-metrics", move || {
         drop(reports.into_iter().try_for_each(output::line))
     })?;
-    loop {
+    // After a hand-over the figures are the successor's to report.
+    while !service.has_handed_over() {
         let page = service.metrics();
         let samples = page
             .lines()
             .filter_map(|line| line.strip_prefix("flintwire_shuffle_"));
         // Other labels hold users' text.
-        let plain =
-            samples.filter(|sample| !sample.contains('{') || sample.contains("_bucket{le="));
+        let is_bucket = |sample: &str| {
+            let labels = sample.split_once('{').unwrap_or_default().1;
+            labels.starts_with("le=") && !labels.contains(',')
+        };
+        let plain = samples.filter(|sample| !sample.contains('{') || is_bucket(sample));
         let pairs = plain.map(|sample| format!(" {}", sample.replace(' ', "=")));
         let _ = sender.try_send(format!("metrics{}", String::from_iter(pairs)));
         // On a task of its own, so that a report also shows that the event loop is running.
         tokio::spawn(tokio::time::sleep(Duration::from_secs(5))).await?;
     }
+    std::future::pending().await
 }
 
 impl Drop for Parent {
@@ -204,6 +196,7 @@ struct SparkStores {
 enum Command {
     Add(Application),
     Remove { app_id: String },
+    UpgradeFailed(String),
 }
 
 #[derive(Deserialize)]
@@ -214,7 +207,13 @@ struct Application {
 }
 
 impl Command {
-    fn run(self, admin: &Admin, needs_secrets: bool, is_state_temporary: bool) -> Result<()> {
+    fn run(
+        self,
+        admin: &Admin,
+        control: &Control,
+        needs_secrets: bool,
+        is_state_temporary: bool,
+    ) -> Result<()> {
         match self {
             Self::Add(app) => {
                 admin
@@ -222,6 +221,7 @@ impl Command {
             }
             // YARN deletes the files, and also reports applications that are not Spark's.
             Self::Remove { app_id } => drop(admin.end_application(&app_id, false)?),
+            Self::UpgradeFailed(reason) => control.end_upgrade(Err(reason)),
         }
         Ok(())
     }

@@ -45,8 +45,8 @@ fn an_application_that_ended_while_no_child_ran_is_forgotten() {
     }
     service.end();
 
-    let mut service = Supervised::start_with(dir.path(), true, false, &[add("disk/starting")]);
-    assert_eq!(service.ask(json!({"remove": {"app_id": "other"}})), "ok");
+    let service = Supervised::start_with(dir.path(), true, false, &[add("disk/starting")]);
+    wait_until(|| applications(dir.path()).len() < 4);
     let apps = applications(dir.path());
     let ids = Vec::from_iter(apps.iter().map(|app| app["app_id"].as_str().unwrap()));
     assert_eq!(ids, ["idle", "starting", "unmounted"]);

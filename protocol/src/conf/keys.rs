@@ -11,6 +11,7 @@ const OWN_KEYS: &[&str] = &[
     "spark.flintwire.requireEncryption",
     "spark.flintwire.sendfile",
     "spark.flintwire.shuffle.diskTimeout",
+    "spark.flintwire.shuffle.drainIdleTime",
     "spark.flintwire.shuffle.maxRegistrySize",
     "spark.flintwire.shuffle.maxStreamMemory",
     "spark.flintwire.shuffle.merge.enabled",

@@ -51,6 +51,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use environment::Environment;
@@ -73,13 +75,23 @@ pub struct Settings<E> {
     environment: E,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 struct Entry {
     /// As the user spelled it, for messages.
     key: String,
     /// Any value may be a secret.
     value: Zeroizing<String>,
+    /// Shared with the clones of the settings.
+    was_read: Arc<AtomicBool>,
 }
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.key, &self.value) == (&other.key, &other.value)
+    }
+}
+
+impl Eq for Entry {}
 
 impl<E: Environment> Settings<E> {
     /// No settings.
@@ -93,13 +105,50 @@ impl<E: Environment> Settings<E> {
     /// Sets `key`, in place of any earlier value.
     pub fn set(&mut self, key: impl AsRef<str>, value: impl Into<String>) -> &mut Self {
         let (key, value) = (key.as_ref().trim().to_owned(), value.into().into());
-        self.entries.insert(fold(&key), Entry { key, value });
+        let was_read = Arc::default();
+        self.entries.insert(
+            fold(&key),
+            Entry {
+                key,
+                value,
+                was_read,
+            },
+        );
         self
+    }
+
+    /// Sets every key of `other`.
+    pub fn override_with(&mut self, other: &Self) {
+        for Entry { key, value, .. } in other.entries.values() {
+            self.set(key, value.as_str());
+        }
+    }
+
+    /// Unsets `key`, and says whether it was set.
+    pub fn remove(&mut self, key: &str) -> bool {
+        self.entries.remove(&fold(key)).is_some()
     }
 
     /// The value of `key`, as it was given.
     pub fn get(&self, key: &str) -> Option<&str> {
+        let entry = self.entries.get(&fold(key))?;
+        entry.was_read.store(true, Relaxed);
+        Some(&entry.value)
+    }
+
+    /// Like [`get`](Self::get), but it does not count as a [use](Self::used).
+    pub fn peek(&self, key: &str) -> Option<&str> {
         self.entries.get(&fold(key)).map(|entry| &**entry.value)
+    }
+
+    /// The keys that a getter has been asked for, here or in a clone, with values that are fit to
+    /// show: one that looks like a secret reads `(redacted)`.
+    pub fn used(&self) -> impl Iterator<Item = (&str, &str)> {
+        let used = self
+            .entries
+            .values()
+            .filter(|entry| entry.was_read.load(Relaxed));
+        used.map(|Entry { key, value, .. }| (&**key, redacted(key, value)))
     }
 
     /// A time such as `120s`: a whole number of `us`, `ms`, `s`, `m`, `min`, `h` or `d`, or of
@@ -179,7 +228,7 @@ impl<E> fmt::Debug for Settings<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries = self.entries.values();
         f.debug_map()
-            .entries(entries.map(|Entry { key, value }| (key, redacted(key, value))))
+            .entries(entries.map(|Entry { key, value, .. }| (key, redacted(key, value))))
             .finish()
     }
 }
@@ -222,6 +271,18 @@ mod tests {
         conf.set(" SPARK.RPC.IO.BACKLOG ", " 2 ");
         assert_eq!(conf.integer("spark.rpc.io.backLog"), Ok(Some(2)));
         assert_eq!(conf.get("spark.A"), Some("Kept"));
+    }
+
+    #[test]
+    fn only_keys_that_were_read_are_listed_and_never_with_a_secret() {
+        let conf = Settings::of([("spark.a", "1"), ("spark.b", "2"), ("spark.a.secret", "3")]);
+        for key in ["SPARK.A", "spark.a.secret", "spark.c"] {
+            conf.get(key);
+        }
+        assert!(
+            conf.used()
+                .eq([("spark.a", "1"), ("spark.a.secret", "(redacted)")])
+        );
     }
 
     #[test]

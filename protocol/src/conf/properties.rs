@@ -13,14 +13,29 @@ impl<E: Environment> Settings<E> {
     /// A line that was meant as a setting of Spark's, but that Spark would ignore, is an error.
     /// Any other key outside `spark.` gets a warning.
     pub fn from_properties_file(path: impl AsRef<Path>, environment: E) -> Result<Self, ConfError> {
+        let mut errors = Vec::new();
+        let settings = Self::from_valid_lines(path, environment, &mut errors);
+        errors.into_iter().next().map_or(Ok(settings), Err)
+    }
+
+    /// The same, but it goes on after a faulty line, and adds every fault to `errors`.
+    pub fn from_valid_lines(
+        path: impl AsRef<Path>,
+        environment: E,
+        errors: &mut Vec<ConfError>,
+    ) -> Self {
         let path = path.as_ref();
-        let bytes = (environment.read_file(path, MAX_FILE_SIZE + 1))
-            .map_err(|error| ConfError::unreadable(path, error))?;
-        if bytes.len() > MAX_FILE_SIZE {
-            let reason = format_args!("it exceeds the limit of {MAX_FILE_SIZE} bytes");
-            return Err(ConfError::unreadable(path, reason));
-        }
-        parse(path, &bytes, environment)
+        errors.push(match environment.read_file(path, MAX_FILE_SIZE + 1) {
+            Ok(bytes) if bytes.len() <= MAX_FILE_SIZE => {
+                return parse(path, &bytes, environment, errors);
+            }
+            Ok(_) => {
+                let reason = format_args!("it exceeds the limit of {MAX_FILE_SIZE} bytes");
+                ConfError::unreadable(path, reason)
+            }
+            Err(error) => ConfError::unreadable(path, error),
+        });
+        Self::new(environment)
     }
 }
 
@@ -28,7 +43,8 @@ fn parse<E: Environment>(
     path: &Path,
     bytes: &[u8],
     environment: E,
-) -> Result<Settings<E>, ConfError> {
+    errors: &mut Vec<ConfError>,
+) -> Settings<E> {
     // The parser drops a last line that ends in a backslash, so give it one more.
     let text = encoding_rs::UTF_8.decode(bytes).0 + "\n";
     let text = join_surrogates(&text.replace("\r\n", "\n"));
@@ -36,18 +52,28 @@ fn parse<E: Environment>(
 
     let mut conf = Settings::new(environment);
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+        if errors.len() >= MAX_ERRORS {
+            break;
+        }
         let line = match line {
             Ok(line) => line,
             Err(error) => match error.line_number().unwrap_or(1) {
                 // Unlike Java, the parser looks for escapes in comments, as in `# C:\users`.
                 number if lines[number - 1].trim_start().starts_with(['#', '!']) => continue,
-                number => return Err(ConfError::at_line(path, number, MALFORMED_ESCAPE)),
+                number => {
+                    errors.push(ConfError::at_line(path, number, MALFORMED_ESCAPE));
+                    continue;
+                }
             },
         };
         if let LineContent::KVPair(key, value) = line.content() {
             let at_line = |reason| ConfError::at_line(path, line.line_number(), reason);
-            check_line(key, value).map_err(at_line)?;
-            if !fold(key).starts_with("spark.") {
+            if let Err(reason) = check_line(key, value) {
+                errors.push(at_line(reason));
+                continue;
+            }
+            // A file of another format would get a warning for each line.
+            if !fold(key).starts_with("spark.") && errors.is_empty() {
                 // A word without a dot may be a secret that has slipped onto a line of its own.
                 let name = if key.contains('.') { key } else { "the key" };
                 let warning = at_line(format!("ignoring {name}, which is not under spark."));
@@ -56,7 +82,7 @@ fn parse<E: Environment>(
             conf.set(key, value.trim_matches(is_padding));
         }
     }
-    Ok(conf)
+    conf
 }
 
 /// Java escapes a character beyond U+FFFF as two halves, and the parser refuses each. A half on its
@@ -110,6 +136,9 @@ fn is_padding(c: char) -> bool {
 }
 
 const MALFORMED_ESCAPE: &str = r"malformed \u escape; write a backslash as \\";
+
+/// A file with more faults is no settings file at all.
+const MAX_ERRORS: usize = 50;
 
 /// Far beyond any real settings file, yet a wrong path is refused at once.
 const MAX_FILE_SIZE: usize = 4 << 20;

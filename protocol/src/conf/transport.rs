@@ -30,6 +30,13 @@ impl fmt::Display for Module {
     }
 }
 
+impl ConnectionConfig {
+    /// What [`idle_timeout`](Self::idle_timeout) has set.
+    pub fn max_silence(&self) -> Option<std::time::Duration> {
+        self.idle_timeout
+    }
+}
+
 impl<E: Environment> Settings<E> {
     /// The limits and timers that the keys of `module` ask for, with those that every module shares.
     pub fn connection_config(&self, module: Module) -> Result<ConnectionConfig, ConfError> {

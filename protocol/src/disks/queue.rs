@@ -31,6 +31,11 @@ impl JobKind {
         use JobKind::*;
         [Close, Register, Check, Read, Write, Delete, Save]
     };
+
+    /// Whether it reads or writes blocks, so that its time tells how fast the disk is.
+    pub fn moves_blocks(self) -> bool {
+        matches!(self, Self::Read | Self::Write)
+    }
 }
 
 #[derive(Debug)]

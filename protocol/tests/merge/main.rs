@@ -1,5 +1,6 @@
 //! The rules of merging, over a simulated disk.
 
+mod handover;
 mod jobs;
 mod limits;
 mod memory;

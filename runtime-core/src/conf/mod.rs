@@ -38,6 +38,11 @@ impl SparkConf {
     pub fn from_properties_file(path: impl AsRef<Path>) -> Result<Self, ConfError> {
         Settings::from_properties_file(path, ProcessEnvironment).map(Self)
     }
+
+    /// See [`Settings::from_valid_lines`].
+    pub fn from_valid_lines(path: impl AsRef<Path>, errors: &mut Vec<ConfError>) -> Self {
+        Self(Settings::from_valid_lines(path, ProcessEnvironment, errors))
+    }
 }
 
 impl Deref for SparkConf {

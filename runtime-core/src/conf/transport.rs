@@ -47,6 +47,16 @@ impl Config {
                 .unwrap_or(defaults.sendfile),
         })
     }
+
+    /// See [`Security::always_encrypts`](crate::Security::always_encrypts).
+    pub fn always_encrypts(&self) -> bool {
+        self.security.always_encrypts()
+    }
+
+    /// For how long a connection may be silent. A peer with the same settings waits no longer.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.connection.max_silence()
+    }
 }
 
 /// Short of the wait, so that a retry that has waited does try.

@@ -28,8 +28,12 @@ pub(super) fn spawn(table: &Arc<ConnectionTable>, listener: Box<dyn Listener>, h
 
 async fn accept(table: &Arc<ConnectionTable>, mut listener: Box<dyn Listener>, handler: impl Bind) {
     let transport = &table.transport;
-    loop {
-        let accepted = poll_fn(|cx| listener.poll_accept(cx)).await;
+    while table.lock().is_accepting {
+        // Only here, since a connection that has been accepted must be served.
+        let retired = table.wait_until(|state| !state.is_accepting);
+        let Some(accepted) = until(retired, poll_fn(|cx| listener.poll_accept(cx))).await else {
+            return;
+        };
         keep_descriptors_for_files(table).await;
         let (stream, peer_addr) = match accepted {
             Ok(accepted) => accepted,

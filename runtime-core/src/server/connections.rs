@@ -25,6 +25,7 @@ pub(super) struct TableState {
     pub(super) evicted: u64,
     /// When each warning was last logged.
     warned: FxHashMap<&'static str, Instant>,
+    pub(super) is_accepting: bool,
     pub(super) stopping: bool,
     pub(super) listener_closed: bool,
 }
@@ -37,6 +38,7 @@ impl ConnectionTable {
             evictor: Evictor::new(transport.config().max_partial_frame_bytes),
             evicted: 0,
             warned: FxHashMap::default(),
+            is_accepting: true,
             stopping: false,
             listener_closed: false,
         };

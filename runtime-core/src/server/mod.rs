@@ -3,6 +3,7 @@
 mod accept;
 mod connections;
 mod eviction;
+mod unix;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -36,7 +37,22 @@ impl Transport {
         handler: impl Handler,
     ) -> io::Result<Server> {
         let address = address.to_string();
-        self.listen_on(tcp::bind(self, &address).await?, handler)
+        self.listen_on(self.bind(address).await?, handler)
+    }
+
+    /// The socket that [`listen`](Self::listen) would serve on. It fails as that would, also if the
+    /// security settings do not suit a server.
+    pub async fn bind(&self, address: impl ToString) -> io::Result<TcpListener> {
+        let address = address.to_string();
+        self.check_server_security()?;
+        tcp::bind(self, &address).await
+    }
+
+    /// Fails if no peer could complete a handshake with this end, as with TLS and no certificate.
+    pub fn check_server_security(&self) -> io::Result<()> {
+        driver::handshake(self, None)
+            .map(drop)
+            .map_err(io::Error::other)
     }
 
     /// Serves on the caller's own listener, whose backlog and buffer sizes stay as they are.
@@ -57,8 +73,7 @@ impl Transport {
         listener: TcpListener,
         handler: impl Bind,
     ) -> io::Result<Server> {
-        // TLS without a certificate is better refused now than at each connection.
-        driver::handshake(self, None).map_err(io::Error::other)?;
+        self.check_server_security()?;
         let local_addr = listener.local_addr()?;
         listener.set_nonblocking(true)?;
         let listener = self.runtime().listener(listener)?;
@@ -84,6 +99,25 @@ impl Server {
     /// How many idle or stalled connections it has closed to make room for others.
     pub fn evicted_connections(&self) -> u64 {
         self.table.lock().evicted
+    }
+
+    /// Closes its listener, and leaves its connections as they are. Those that are waiting to be
+    /// accepted go to whoever else holds the same socket.
+    pub fn stop_accepting(&self) {
+        self.table.update(|state| state.is_accepting = false);
+    }
+
+    /// Closes the connections on which nothing is under way and no byte has moved for `time`.
+    pub fn close_idle(&self, time: Duration) {
+        let now = self.table.transport.now();
+        for connection in self.table.open_connections() {
+            (connection.shared).update(|state| state.session.shutdown_if_idle(time, now));
+        }
+    }
+
+    /// Whether it has neither a listener nor a connection left.
+    pub fn has_ended(&self) -> bool {
+        self.table.lock().has_ended()
     }
 
     /// Stops accepting, closes each connection once nothing is under way on it, or after `grace`, and

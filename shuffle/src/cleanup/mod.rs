@@ -58,9 +58,20 @@ impl Cleaner {
         apps
     }
 
-    /// Gives `None` if the application is unknown. The files of one that has ended can still be deleted.
+    #[cfg(test)]
     pub(crate) async fn remove(&self, app_id: &str, delete_files: bool) -> Option<Removal> {
-        let executors = self.end(app_id, |_| true);
+        self.clear(app_id, self.end(app_id, |_| true), delete_files)
+            .await
+    }
+
+    /// Completes a removal, given what [`end`](Self::end) gave. Gives `None` if the application is
+    /// unknown. The files of one that has ended can still be deleted.
+    pub(crate) async fn clear(
+        &self,
+        app_id: &str,
+        executors: Option<usize>,
+        delete_files: bool,
+    ) -> Option<Removal> {
         if !delete_files || self.registry.tables.read().app(app_id).is_none() {
             let deleted = DiskUse::default();
             return executors.map(|executors| Removal { executors, deleted });
@@ -81,7 +92,7 @@ impl Cleaner {
     }
 
     /// Ends an application if `should_end` holds at this moment, and gives its number of executors.
-    fn end(&self, app_id: &str, should_end: impl FnOnce(&App) -> bool) -> Option<usize> {
+    pub(crate) fn end(&self, app_id: &str, should_end: impl FnOnce(&App) -> bool) -> Option<usize> {
         let mut tables = self.registry.tables.write();
         tables.app(app_id).filter(|app| should_end(app))?;
         let executors = tables.end(app_id)?;

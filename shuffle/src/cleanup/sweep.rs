@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use flintwire_protocol::disks::JobKind;
 use futures::future::join_all;
 use tracing::info;
 
@@ -57,6 +58,39 @@ impl Cleaner {
             has_only_merges && merge_dirs.is_none_or(|presence| presence == Presence::Deleted)
         });
         self.release_empty_dirs(app_id).await;
+    }
+
+    /// Forgets an application that this process knows only from the store, once the directories that
+    /// it is confined to are deleted. One that has just been added may have none yet.
+    pub(crate) async fn forget_if_deleted(&self, app_id: &Arc<str>) {
+        let confinement = |app: &App| {
+            let enrolment = app
+                .record
+                .enrolment
+                .as_ref()
+                .filter(|_| !app.is_confirmed)?;
+            Some(enrolment.confined_to.clone())
+        };
+        let dirs = self
+            .registry
+            .tables
+            .read()
+            .app(app_id)
+            .and_then(confinement);
+        let looks = dirs.into_iter().flatten().map(async |dir| {
+            let queue = self.registry.disks.holding(&dir).queue(app_id);
+            // A directory whose parent is missing too may be on a disk that is not mounted yet.
+            let look = move || match dir.try_exists() {
+                Ok(false) => Some(dir.parent().is_some_and(Path::is_dir)),
+                _ => None,
+            };
+            queue.run(JobKind::Check, look).await.ok().flatten()
+        });
+        let have_parents: Option<Vec<bool>> =
+            join_all(Vec::from_iter(looks)).await.into_iter().collect();
+        if have_parents.is_some_and(|have_parents| have_parents.contains(&true)) {
+            self.end(app_id, |app| !app.is_confirmed);
+        }
     }
 
     /// Gives up an application's claims on the directories that it no longer uses, and that are sure

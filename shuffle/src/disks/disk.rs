@@ -3,7 +3,8 @@
 //! The threads are the disk's own and not the runtime's, so one that hangs for good costs no other
 //! disk a thread, and keeps no runtime from shutting down.
 
-use std::collections::VecDeque;
+use std::cell::Cell;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
@@ -12,22 +13,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{iter, mem, thread};
+use std::{iter, mem, ptr, thread};
 
 use flintwire_protocol::disks::{
-    DiskError, DiskStatus, JobId, JobKind, Neighbours, Scheduler, SchedulerConfig,
+    DiskError, DiskMeter, DiskStatus, JobId, JobKind, Neighbours, Scheduler, SchedulerConfig,
 };
 use flintwire_runtime::{DiskJob, JobOutcome};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tracing::{error, warn};
 
+use super::usage::Usage;
 use crate::paths::OpenDirs;
+use crate::{DiskCondition, DiskReport};
+
+thread_local! {
+    /// The disk whose jobs this thread runs.
+    static OWN_DISK: Cell<*const Disk> = const { Cell::new(ptr::null()) };
+}
 
 #[derive(Debug)]
 pub(crate) struct Disk {
     name: PathBuf,
     pub(super) open_dirs: OpenDirs,
     pub(super) neighbours: Mutex<Neighbours>,
+    pub(crate) usage: Usage,
     state: Mutex<DiskState>,
     job_ready: Condvar,
     /// A copy of the scheduler's view, since every cached block asks for it.
@@ -38,12 +47,22 @@ pub(crate) struct Disk {
 
 #[derive(Debug)]
 struct DiskState {
-    scheduler: Scheduler<DiskJob>,
+    scheduler: Scheduler<QueuedJob>,
+    meter: DiskMeter,
     /// Jobs that have started, and that no thread has picked up yet.
-    ready: VecDeque<(JobId, DiskJob)>,
+    ready: VecDeque<(JobId, QueuedJob)>,
     /// Threads that wait for a job, or are starting.
     idle_threads: usize,
     was_hung: bool,
+    was_slow: bool,
+}
+
+#[derive(Debug, Clone)]
+struct QueuedJob {
+    job: DiskJob,
+    app_id: Arc<str>,
+    kind: JobKind,
+    submitted: Instant,
 }
 
 /// The queue of one application on one disk.
@@ -57,14 +76,17 @@ impl Disk {
     pub(super) fn new(name: PathBuf, config: SchedulerConfig) -> Arc<Self> {
         let state = DiskState {
             scheduler: Scheduler::new(config, Instant::now()),
+            meter: DiskMeter::new(Instant::now()),
             ready: VecDeque::new(),
             idle_threads: 0,
             was_hung: false,
+            was_slow: false,
         };
         Arc::new(Self {
             name,
             open_dirs: OpenDirs::new(),
             neighbours: Mutex::default(),
+            usage: Usage::new(),
             state: Mutex::new(state),
             job_ready: Condvar::new(),
             is_working: AtomicBool::new(true),
@@ -97,6 +119,44 @@ impl Disk {
         self.fault_at(DiskStatus::Hung)
     }
 
+    /// A sentence that names the disk, if its reads and writes are slow.
+    pub(crate) fn slowness(&self) -> Option<String> {
+        let meter = &self.state.lock().meter;
+        let millis = meter.latency().filter(|_| meter.is_slow())?.as_millis();
+        Some(format!(
+            "the disk {:?} is slow: a read or a write takes {millis} ms",
+            self.name
+        ))
+    }
+
+    pub(crate) fn report(&self) -> DiskReport {
+        let (state, name) = (self.state.lock(), self.name.display().to_string());
+        let is_hung = state.scheduler.status(Instant::now()) >= DiskStatus::Hung;
+        DiskReport {
+            condition: match (is_hung, state.meter.is_slow()) {
+                (true, _) => DiskCondition::Hung,
+                (false, true) => DiskCondition::Slow,
+                (false, false) => DiskCondition::Ok,
+            },
+            latency_seconds: state.meter.latency().map(|time| time.as_secs_f64()),
+            queued_jobs: JobKind::ALL
+                .map(|kind| state.scheduler.jobs(kind))
+                .iter()
+                .sum(),
+            ..self.usage.report(name)
+        }
+    }
+
+    /// See [`DiskMeter::take_waits`].
+    pub(crate) fn take_waits(&self) -> HashMap<Arc<str>, Duration> {
+        self.state.lock().meter.take_waits()
+    }
+
+    /// Whether the caller is one of this disk's jobs.
+    pub(super) fn is_running_caller(&self) -> bool {
+        ptr::eq(OWN_DISK.get(), self)
+    }
+
     /// Has its own threads close the directories that are kept open.
     pub(crate) fn close_dirs(self: &Arc<Self>) {
         for dir in self.open_dirs.take_all() {
@@ -127,8 +187,14 @@ impl Disk {
         state.scheduler.handle_tick(now);
         let is_hung = state.scheduler.status(now) >= DiskStatus::Hung;
         let was_hung = mem::replace(&mut state.was_hung, is_hung);
+        state.meter.handle_tick(now);
+        let is_slow = state.meter.is_slow();
+        let was_slow = mem::replace(&mut state.was_slow, is_slow);
         self.dispatch(&mut state, now);
         drop(state);
+        if is_slow && !was_slow {
+            warn!(disk = ?self.name, "a disk is slow");
+        }
         self.neighbours.lock().handle_tick(now);
         match (was_hung, is_hung) {
             (false, true) => error!(disk = ?self.name, "a disk is not answering"),
@@ -157,12 +223,14 @@ impl Disk {
         if !failed.is_empty() {
             // Dropping a job can submit another, to close a file.
             MutexGuard::unlocked(state, || {
-                (failed.into_iter()).for_each(|(job, error)| job.fail(self.io_error(error)));
+                (failed.into_iter())
+                    .for_each(|(queued, error)| queued.job.fail(self.io_error(error)));
             });
         }
     }
 
     fn work(self: Arc<Self>) {
+        OWN_DISK.set(Arc::as_ptr(&self));
         let mut state = self.state.lock();
         loop {
             let Some(mut next) = state.ready.pop_front() else {
@@ -176,7 +244,16 @@ impl Disk {
             };
             state.idle_threads -= 1;
             loop {
-                let (id, job) = next;
+                let (
+                    id,
+                    QueuedJob {
+                        job,
+                        app_id,
+                        kind,
+                        submitted,
+                    },
+                ) = next;
+                let started = Instant::now();
                 MutexGuard::unlocked(&mut state, move || {
                     if catch_unwind(AssertUnwindSafe(|| job.run())).is_err() {
                         job.fail(io::Error::other("the disk's job panicked"));
@@ -184,6 +261,10 @@ impl Disk {
                 });
                 let now = Instant::now();
                 state.scheduler.handle_done(id, now);
+                (state.meter).handle_done(&app_id, kind, started - submitted, now - started);
+                if kind.moves_blocks() {
+                    self.usage.latency.observe((now - started).as_secs_f64());
+                }
                 // This thread is awake, so it takes the next job before any other is woken.
                 let own = state.scheduler.poll_job(now);
                 self.dispatch(&mut state, now);
@@ -243,8 +324,15 @@ impl AppQueue {
 
     pub(super) fn submit(&self, kind: JobKind, job: DiskJob) {
         let mut state = self.disk.state.lock();
+        let (app_id, submitted) = (self.app_id.clone(), Instant::now());
+        let job = QueuedJob {
+            job,
+            app_id,
+            kind,
+            submitted,
+        };
         state.scheduler.submit(&self.app_id, kind, job);
-        self.disk.dispatch(&mut state, Instant::now());
+        self.disk.dispatch(&mut state, submitted);
     }
 }
 

@@ -86,6 +86,10 @@ impl OpenFile {
                 "too short: {len} bytes, for a block at {bytes:?}"
             )));
         }
+        let disk = &self.queue().disk;
+        if disk.is_running_caller() {
+            disk.usage.count_read(bytes.end.saturating_sub(bytes.start));
+        }
         let mut body = Body::file_range(self.file().clone(), bytes);
         body.read_on(&self.queue);
         Ok(body)

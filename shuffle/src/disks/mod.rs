@@ -6,10 +6,12 @@
 
 mod disk;
 mod file;
+mod usage;
 mod walk;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::{io, thread};
 
@@ -34,6 +36,8 @@ pub(crate) struct Disks {
     /// A root is under the name that the operator gave it, which does not change when it appears.
     shuffle: RwLock<BTreeMap<PathBuf, Arc<Disk>>>,
     config: SchedulerConfig,
+    /// For all the disks together.
+    max_open_dirs: AtomicUsize,
 }
 
 impl Disks {
@@ -48,6 +52,7 @@ impl Disks {
             outside: Disk::new("/".into(), config),
             shuffle: RwLock::default(),
             config,
+            max_open_dirs: usize::MAX.into(),
         });
         let (weak, clock) = (Arc::downgrade(&disks), thread::Builder::new());
         clock.name("disk-clock".into()).spawn(move || tick(&weak))?;
@@ -61,7 +66,25 @@ impl Disks {
             return disk.clone();
         }
         let new = || Disk::new(name.into(), self.config);
-        (self.shuffle.write().entry(name.into()).or_insert_with(new)).clone()
+        let disk = (self.shuffle.write().entry(name.into()).or_insert_with(new)).clone();
+        self.limit_open_dirs(self.max_open_dirs.load(Relaxed));
+        disk
+    }
+
+    /// Shares out the descriptors for directories that are kept open, also among disks yet to appear.
+    pub(crate) fn limit_open_dirs(&self, count: usize) {
+        self.max_open_dirs.store(count, Relaxed);
+        let disks = self.shuffle_disks();
+        (disks.iter()).for_each(|disk| disk.open_dirs.limit(count / disks.len()));
+    }
+
+    /// The disk of any path, as far as its name tells.
+    pub(crate) fn holding(&self, path: &Path) -> Arc<Disk> {
+        let top = self
+            .roots
+            .enter_by_name(path)
+            .and_then(|entered| self.top_of(&entered));
+        top.map_or_else(|| self.outside.clone(), |top| self.at(&top))
     }
 
     /// The top of the innermost disk that is known to hold a path in the roots. Touches no disk.
@@ -97,8 +120,11 @@ impl Disks {
 
     /// Looks at one root again, in its disk's queue.
     pub(crate) fn check_root(self: &Arc<Self>, index: usize) -> JobOutcome<()> {
-        let (disks, queue) = (self.clone(), self.at(self.roots.given(index)).own_queue());
-        queue.run(JobKind::Check, move || disks.roots.check(index))
+        let (disks, disk) = (self.clone(), self.at(self.roots.given(index)));
+        let queue = disk.own_queue();
+        queue.run(JobKind::Check, move || {
+            disk.usage.set_space(disks.roots.check(index))
+        })
     }
 
     /// Gives each file system below the roots a job, so that one which hangs is noticed while idle.
@@ -109,9 +135,11 @@ impl Disks {
         mounts.retain(|disk| !is_root(disk.name()) && self.roots.contain(disk.name()));
         let checks = mounts.iter().map(async |disk| {
             let path = disk.name().to_owned();
-            let is_gone = move || matches!(rustix::fs::statvfs(path), Err(Errno::NOENT));
-            if let Ok(true) = disk.own_queue().run(JobKind::Check, is_gone).await {
-                self.shuffle.write().remove(disk.name());
+            let look = move || rustix::fs::statvfs(path);
+            match disk.own_queue().run(JobKind::Check, look).await {
+                Ok(Err(Errno::NOENT)) => drop(self.shuffle.write().remove(disk.name())),
+                Ok(found) => disk.usage.set_space(found.ok()),
+                Err(_) => {}
             }
         });
         join_all(Vec::from_iter(checks)).await;

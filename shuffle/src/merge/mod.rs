@@ -2,6 +2,7 @@
 //! this carries them out.
 
 mod driver;
+mod handover;
 mod metrics;
 mod read;
 mod registration;
@@ -12,6 +13,7 @@ mod write;
 
 use crate::paths::RegisteredDirs;
 
+pub(crate) use self::handover::OpenMerges;
 pub(crate) use self::settings::from_spark;
 pub(crate) use self::store::MergeStore;
 

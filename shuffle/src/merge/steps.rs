@@ -99,6 +99,7 @@ type StepFailure = (usize, String);
 struct Batch {
     changes: VecDeque<(usize, PathBuf, FileChange)>,
     failures: Vec<StepFailure>,
+    written_bytes: u64,
 }
 
 async fn change_files(
@@ -124,7 +125,10 @@ async fn change_files(
         let positions = Vec::from_iter(batch.changes.iter().map(|change| change.0));
         let applied = queue.run_in_steps(JobKind::Write, batch, Batch::apply_next);
         match applied.await {
-            Ok(batch) => batch.failures,
+            Ok(batch) => {
+                queue.disk.usage.count_written(batch.written_bytes);
+                batch.failures
+            }
             Err(error) => Vec::from_iter(positions.into_iter().map(|at| (at, error.to_string()))),
         }
     });
@@ -139,11 +143,14 @@ impl Batch {
         };
         // A file that could not be created must not be written: it may be an old one.
         let has_failed = self.failures.last().is_some_and(|last| last.0 == position);
-        if (!has_failed || matches!(change, FileChange::Delete))
-            && let Err(error) = change.apply(&path)
-        {
-            let failure = io_failure(change.verb(), &path, &error);
-            self.failures.push((position, failure.text().into()));
+        if !has_failed || matches!(change, FileChange::Delete) {
+            match change.apply(&path) {
+                Ok(()) => self.written_bytes += change.len(),
+                Err(error) => {
+                    let failure = io_failure(change.verb(), &path, &error);
+                    self.failures.push((position, failure.text().into()));
+                }
+            }
         }
         ControlFlow::Continue(())
     }

@@ -40,6 +40,11 @@ impl MergeStore {
         }
     }
 
+    /// The use and the limit of [`Merger::budgets`].
+    pub(crate) fn limits(&self) -> [(usize, usize); 3] {
+        (self.driver).inspect(|merger| merger.budgets().map(|it| (it.used(), it.limit())))
+    }
+
     /// Fails if a write to one of the application's merge directories has run past its timeout.
     fn check_disks(&self, app_id: &str) -> Result<(), MergeError> {
         let owner = (self.driver).inspect(|merger| merger.owner(app_id).cloned())?;
@@ -51,7 +56,9 @@ impl MergeStore {
     }
 
     fn finalized(&self, block: &MergedBlockId) -> Result<FinalizedPartition<'_>, Failure> {
-        self.driver.registry.touch(&block.app_id);
+        if let Some(activity) = self.driver.registry.used_by(&block.app_id) {
+            activity.check_not_blocked()?;
+        }
         let merge = ShuffleMergeId::new(block.shuffle_id, block.shuffle_merge_id);
         let owner = (self.driver).inspect(|merger| merger.readable(&block.app_id, merge).cloned());
         let owner = owner.map_err(|error| {
@@ -77,17 +84,25 @@ impl Merging for MergeStore {
         mut data: Incoming,
     ) -> BoxFuture<'a, Result<(), MergeError>> {
         Box::pin(async move {
-            self.driver.registry.touch(target.app_id);
+            let (transport, len) = (&self.driver.transport, data.len());
+            let activity = self.driver.registry.used_by(target.app_id);
+            if let Some(Err(blocked)) = activity.as_ref().map(|it| it.check_not_blocked()) {
+                return Err(MergeError::CannotWrite(blocked.text().into()));
+            }
             let mut block =
                 (self.driver).inspect(|merger| merger.buffer(target.app_id, data.len()));
             while let Some(piece) = (data.next_piece().await).map_err(|_| MergeError::Incomplete)? {
                 block.extend(&piece);
             }
             let push = |merger: &mut Merger<_>| merger.push(target, map_index, reduce_id, block);
-            let Some(answer) = self.driver.request(push)? else {
+            let answer = self.driver.request(push);
+            // A pusher sends only so much before it has answers, so holding those back slows it.
+            if let Some(activity) = activity {
+                activity.take_push(transport, len).await;
+            }
+            let Some(answer) = answer? else {
                 return Ok(());
             };
-            let transport = &self.driver.transport;
             match transport.timeout(MAX_WAIT_FOR_WRITE, answer).await {
                 Some(answer) => answer.unwrap_or(Err(MergeError::TooLate)).map(drop),
                 None => {
@@ -153,7 +168,13 @@ impl Merging for MergeStore {
             reduce_id,
         };
         Some(Box::pin(async move {
-            self.finalized(&block)?.chunk(chunk_id).await
+            let (registry, transport) = (&self.driver.registry, &self.driver.transport);
+            let chunk = async { self.finalized(&block)?.chunk(chunk_id).await };
+            let body = (chunk.await).inspect_err(|it| registry.note_failure(&block.app_id, it))?;
+            if let Some(activity) = registry.used_by(&block.app_id) {
+                activity.serve(transport, request.block, body.len()).await;
+            }
+            Ok(body)
         }))
     }
 

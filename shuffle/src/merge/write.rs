@@ -47,6 +47,14 @@ impl FileChange {
         }
     }
 
+    /// The bytes of the blocks that it writes.
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Append(_, blocks) => blocks.iter().map(|block| block.data().len() as u64).sum(),
+            _ => 0,
+        }
+    }
+
     pub(super) fn verb(&self) -> &'static str {
         match self {
             Self::Create => "create",

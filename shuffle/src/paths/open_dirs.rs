@@ -21,6 +21,11 @@ impl OpenDirs {
         Self(Cache::new(MAX_DIRS))
     }
 
+    /// Keeps fewer open, where descriptors are short.
+    pub(crate) fn limit(&self, count: usize) {
+        self.0.set_capacity(count.clamp(1, MAX_DIRS) as u64);
+    }
+
     /// Opens a file that lies two steps below a registered directory, following no link. Blocks.
     pub(crate) fn open(&self, path: &Path) -> io::Result<File> {
         nofollow::open_in_one_call(path).unwrap_or_else(|| self.open_from_dir(path))

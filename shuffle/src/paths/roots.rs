@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 use parking_lot::RwLock;
+use rustix::fs::StatVfs;
 use tracing::{info, warn};
 
 use super::RegisteredDir;
@@ -64,9 +65,10 @@ impl Roots {
         self.0.iter().find(is_it).map(|root| &*root.given)
     }
 
-    /// Looks at one root again, and logs a change. Blocks on its disk, and on no other.
-    pub(crate) fn check(&self, index: usize) {
-        self.0[index].check();
+    /// Looks at one root again, and logs a change. Gives what it found, if the root can be used.
+    /// Blocks on its disk, and on no other.
+    pub(crate) fn check(&self, index: usize) -> Option<StatVfs> {
+        self.0[index].check()
     }
 
     /// What the latest check of one root found wrong.
@@ -135,7 +137,7 @@ impl Roots {
             let state = root.state.read();
             !state.is_pinned && entered.starts_with(&state.resolved)
         });
-        roots.for_each(Root::check);
+        roots.for_each(|root| _ = root.check());
         let resolved = Resolved::of(entered)?;
         if !self.contain(&resolved.path) {
             return Err(io::Error::other(format!("it leads to {:?}", resolved.path)));
@@ -184,21 +186,22 @@ impl Root {
         Some(self.state.read().resolved.iter().chain(rest).collect())
     }
 
-    fn check(&self) {
+    fn check(&self) -> Option<StatVfs> {
         let found = self.look();
         let mut state = self.state.write();
         match &found {
-            Ok(()) if state.fault.is_some() => info!(root = ?self.given, "a root is available"),
+            Ok(_) if state.fault.is_some() => info!(root = ?self.given, "a root is available"),
             Err(error) if state.fault.is_none() => {
                 warn!(root = ?self.given, %error, "a root has become unavailable");
             }
             _ => {}
         }
         state.is_pinned |= found.is_ok();
-        state.fault = found.err();
+        state.fault = None;
+        found.map_err(|error| state.fault = Some(error)).ok()
     }
 
-    fn look(&self) -> io::Result<()> {
+    fn look(&self) -> io::Result<StatVfs> {
         if !self.state.read().is_pinned {
             let resolved = Resolved::of(&self.given)?.path;
             self.state.write().resolved = resolved;
@@ -206,10 +209,10 @@ impl Root {
         let resolved = self.state.read().resolved.clone();
         // The trailing `.` makes a plain file, or one that may not be entered, an error. Unlike
         // `stat`, this call reaches a FUSE or NFS server, and so shows when that hangs.
-        rustix::fs::statvfs(resolved.join("."))?;
+        let found = rustix::fs::statvfs(resolved.join("."))?;
         match resolved.is_symlink() {
             true => Err(io::Error::other("it has become a link")),
-            false => Ok(()),
+            false => Ok(found),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod admission;
 mod database;
+mod handover;
 mod records;
 mod saving;
 mod spark_rows;
@@ -20,17 +21,19 @@ use std::time::{Duration, Instant, SystemTime};
 use flintwire_protocol::blocks::merge::ShuffleMergeId;
 use flintwire_protocol::security::Secret;
 use flintwire_runtime::{ConnectionId, Failure};
-use parking_lot::RwLock;
-use tracing::info;
+use parking_lot::{Mutex, RwLock};
+use tracing::{info, warn};
 
+pub(crate) use self::handover::RegistryState;
 pub(crate) use self::records::{Enrolment, MergeRecord, SecretText, boot_id, millis, time_at};
 use self::saving::Store;
 pub(crate) use self::state_dir::{StateDir, is_disk_fault};
 pub(crate) use self::tables::{App, Executor, Tables};
 pub use self::takeover::Takeover;
+use crate::activity::{Activity, UnknownApps};
 use crate::disks::Disks;
 use crate::paths::{RegisteredDir, RegisteredDirs};
-use crate::{ExecutorId, Registration};
+use crate::{ExecutorId, Registration, Restriction};
 
 #[derive(Debug)]
 pub(crate) struct Registry {
@@ -38,6 +41,7 @@ pub(crate) struct Registry {
     pub(crate) tables: RwLock<Tables>,
     pub(crate) rules: Rules,
     pub(crate) clock: ServiceClock,
+    pub(crate) unknown_apps: Mutex<UnknownApps>,
     store: Store,
 }
 
@@ -147,6 +151,7 @@ impl Registry {
         cost: usize,
     ) -> Result<(), Failure> {
         let app_id = registration.executor.app_id();
+        (tables.app(app_id)).map_or(Ok(()), |app| app.activity.check_not_blocked())?;
         // It may have been removed since it authenticated.
         let secret = tables.app(app_id).and_then(|app| app.record.secret());
         if self.rules.per_app_secrets && registration.authenticated && secret.is_none() {
@@ -179,8 +184,10 @@ impl Registry {
     /// changed. The caller saves.
     pub(crate) fn enrol(&self, app_id: &str, enrolment: Enrolment) -> bool {
         let mut tables = self.tables.write();
-        let app = tables.app(app_id).inspect(|app| app.touch());
-        let old = app.and_then(|app| app.record.enrolment.as_ref());
+        let app = tables.entry(app_id);
+        app.touch();
+        app.is_confirmed = true;
+        let old = app.record.enrolment.as_ref();
         if old == Some(&enrolment) {
             return false;
         }
@@ -207,6 +214,55 @@ impl Registry {
     /// Counts a use of the application, which delays retention.
     pub(crate) fn touch(&self, app_id: &str) {
         self.tables.read().app(app_id).inspect(|app| app.touch());
+    }
+
+    /// The same, and gives the application's figures.
+    pub(crate) fn used_by(&self, app_id: &str) -> Option<Arc<Activity>> {
+        let tables = self.tables.read();
+        let app = tables.app(app_id).inspect(|app| app.touch())?;
+        Some(app.activity.clone())
+    }
+
+    /// Notes that a request has named the application.
+    pub(crate) fn note_request<T>(
+        &self,
+        app_id: &str,
+        connection: ConnectionId,
+        outcome: &Result<T, Failure>,
+    ) {
+        if let Some(app) = self.tables.read().app(app_id) {
+            app.activity.note_connection(connection);
+        }
+        if let Err(failure) = outcome {
+            self.note_failure(app_id, failure);
+        }
+    }
+
+    pub(crate) fn note_failure(&self, app_id: &str, failure: &Failure) {
+        match self
+            .tables
+            .read()
+            .app(app_id)
+            .filter(|app| !app.has_ended())
+        {
+            Some(app) => app.activity.note_failure(failure),
+            None => self.unknown_apps.lock().add(app_id, failure),
+        }
+    }
+
+    /// Says whether there is such an application. The caller saves.
+    pub(crate) fn restrict(&self, app_id: &str, restriction: Option<Restriction>) -> bool {
+        let mut tables = self.tables.write();
+        if tables.app(app_id).is_none_or(App::has_ended) {
+            return false;
+        }
+        tables.change_record(app_id, |record| record.restriction = restriction);
+        drop(tables);
+        match restriction {
+            Some(restriction) => warn!(?app_id, ?restriction, "restricted an application"),
+            None => warn!(?app_id, "lifted an application's restriction"),
+        }
+        true
     }
 
     /// Has the next save record the latest use of each application whose record is `min_age` old.

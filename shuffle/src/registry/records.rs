@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use flintwire_protocol::blocks::merge::FinalizedShuffles;
 use serde::{Deserialize, Serialize};
 
-use crate::ExecutorId;
 use crate::paths::RegisteredDir;
+use crate::{ExecutorId, Restriction};
 
 /// One entry of a table. `None` removes the entry.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub(crate) struct AppRecord {
     pub(crate) enrolment: Option<Enrolment>,
     #[serde(default)]
     pub(crate) merging: Option<MergeRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) restriction: Option<Restriction>,
     /// In milliseconds since 1970, as is `last_used`.
     pub(crate) first_seen: u64,
     pub(crate) last_used: u64,
@@ -74,6 +76,7 @@ impl AppRecord {
         Self {
             enrolment: None,
             merging: None,
+            restriction: None,
             first_seen: now,
             last_used: now,
             used_at: 0,

@@ -1,7 +1,8 @@
 //! Loading the registry from its store, and keeping the store up to date.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Instant;
 
 use flintwire_protocol::disks::JobKind;
@@ -23,6 +24,8 @@ pub(super) struct Store {
     /// Why the store is behind memory.
     fault: Mutex<Option<String>>,
     failed_saves: Counter,
+    /// Set while the store is, or may become, another process's.
+    is_suspended: AtomicBool,
 }
 
 impl Store {
@@ -51,24 +54,31 @@ impl Registry {
             }
             loaded => loaded?,
         }
-        let tables = registry.tables.get_mut();
-        if !rules.per_app_secrets
-            && let Some(app) = tables.apps().find(|app| app.record.secret().is_some())
-        {
-            return Err(ServiceError::Refused(format!(
-                "application {:?} was added with a secret, which this service would not ask for: \
-                 start it with --per-app-secrets and spark.authenticate=true, or first run \
-                 `flintwire shuffle-apps add --no-secret` or `remove` for each such application",
-                app.id
-            )));
-        }
-        tables.mark_unsaved();
-        registry.clock.started = Some(Instant::now());
+        registry.begin_service()?;
         let registry = Arc::new(registry);
         match registry.save().await {
             Err(error) if !is_disk_fault(&error) => Err(error),
             _ => Ok(registry),
         }
+    }
+
+    pub(super) fn begin_service(&mut self) -> Result<(), ServiceError> {
+        let tables = self.tables.get_mut();
+        if !self.rules.per_app_secrets
+            && let Some(app) = tables.apps().find(|app| app.record.secret().is_some())
+        {
+            return Err(ServiceError::unenforced_secret(&app.id));
+        }
+        tables.mark_unsaved();
+        self.clock.started = Some(Instant::now());
+        Ok(())
+    }
+
+    /// An application that has a secret in the store in `state_dir`. Blocks, and changes nothing.
+    pub(crate) fn find_stored_secret(state_dir: &Path) -> Result<Option<Arc<str>>, ServiceError> {
+        let tables = StateDir::new(state_dir).read(|it| Ok(Tables::from_rows(it.rows, 0)?))?;
+        let app = tables.apps().find(|app| app.record.secret().is_some());
+        Ok(app.map(|app| app.id.clone()))
     }
 
     /// For an operator, while no service runs. It writes only if something is changed and saved.
@@ -102,21 +112,40 @@ impl Registry {
             Ok(content) => (content, Ok(())),
             Err(error) => ((empty(), 0), Err(error)),
         };
+        Ok((
+            Self::new(disks, rules, state_dir, tables, at_start),
+            outcome,
+        ))
+    }
+
+    pub(super) fn new(
+        disks: Arc<Disks>,
+        rules: Rules,
+        state_dir: StateDir,
+        tables: Tables,
+        at_start: u64,
+    ) -> Self {
         let store = Store {
             state_dir: Mutex::new(state_dir),
             saved: AtomicU64::new(0),
             fault: Mutex::default(),
             failed_saves: Counter::default(),
+            is_suspended: AtomicBool::new(false),
         };
         let started = None;
-        let registry = Self {
+        Self {
             disks,
             tables: RwLock::new(tables),
             rules,
             clock: ServiceClock { at_start, started },
+            unknown_apps: Mutex::default(),
             store,
-        };
-        Ok((registry, outcome))
+        }
+    }
+
+    /// While saving is suspended, a save succeeds and writes nothing.
+    pub(crate) fn suspend_saving(&self, is_suspended: bool) {
+        self.store.is_suspended.store(is_suspended, SeqCst);
     }
 
     /// Resolves once every change so far is durable. Changes that are made while one save runs
@@ -151,6 +180,9 @@ impl Registry {
     }
 
     fn write(&self, state_dir: &mut StateDir, wanted: u64) -> Result<(), ServiceError> {
+        if self.store.is_suspended.load(SeqCst) {
+            return Ok(());
+        }
         state_dir.forget_lost_files();
         if !self.store.needs_write(state_dir, wanted) {
             return Ok(());

@@ -43,6 +43,29 @@ impl StateDir {
         }
     }
 
+    /// For a process that has been given the content of the store, and the lock.
+    pub(super) fn inherited(path: &Path, lock: File, may_replace_store: bool) -> Self {
+        Self {
+            may_replace_store,
+            lock: Some(lock),
+            ..Self::new(path)
+        }
+    }
+
+    /// The arguments of [`inherited`](Self::inherited). The lock lasts while either copy is open.
+    pub(super) fn bequest(&self) -> io::Result<(File, bool)> {
+        let lock = self
+            .lock
+            .as_ref()
+            .ok_or_else(|| io::Error::other("it is not locked"))?;
+        Ok((lock.try_clone()?, self.may_replace_store))
+    }
+
+    /// Closes the store and this process's copy of the lock.
+    pub(crate) fn release(&mut self) {
+        (self.database, self.lock) = (None, None);
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
@@ -70,18 +93,26 @@ impl StateDir {
         accept: impl FnOnce(Snapshot) -> Result<T, Unreadable>,
     ) -> Result<T, ServiceError> {
         self.lock()?;
+        let loaded = self.read(accept)?;
+        self.may_replace_store = true;
+        Ok(loaded)
+    }
+
+    /// The same without the lock, so that nothing is made or changed.
+    pub(super) fn read<T>(
+        &self,
+        accept: impl FnOnce(Snapshot) -> Result<T, Unreadable>,
+    ) -> Result<T, ServiceError> {
         let path = Self::store_in(&self.path);
         let content = match fs::read(&path) {
             Ok(file) => database::decode(file),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Snapshot::default()),
             Err(error) => return Err(ServiceError::io("read", &path)(error)),
         };
-        let loaded = content.and_then(accept).map_err(|fault| match fault {
+        content.and_then(accept).map_err(|fault| match fault {
             Unreadable::Damaged(reason) => ServiceError::Damaged { path, reason },
             Unreadable::LaterFormat(format) => ServiceError::UnknownFormat { path, format },
-        })?;
-        self.may_replace_store = true;
-        Ok(loaded)
+        })
     }
 
     /// False while a disk fault has kept the service from making the directory its own.

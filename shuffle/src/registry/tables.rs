@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use super::records::{AppRecord, ExecutorRecord, Row, millis};
 use crate::ExecutorId;
+use crate::activity::Activity;
 use crate::paths::{RegisteredDir, RegisteredDirs};
 
 #[derive(Debug)]
@@ -44,6 +45,9 @@ pub(crate) struct App {
     /// When retention last looked at its files, by the service's clock.
     pub(crate) expired_at: Option<u64>,
     pub(crate) memory: Lease,
+    pub(crate) activity: Arc<Activity>,
+    /// Whether it has been added since this process started.
+    pub(crate) is_confirmed: bool,
     /// Ahead of the record's, since it moves with every block.
     last_used: AtomicU64,
     pub(super) is_stored: bool,
@@ -56,6 +60,8 @@ pub(crate) struct Executor {
     /// Tells it from every other, earlier ones of the same executor included.
     pub(crate) serial: u64,
     pub(crate) dirs: RegisteredDirs,
+    /// Its application's.
+    pub(crate) activity: Arc<Activity>,
     pub(crate) unreachable_since: Mutex<Option<Instant>>,
 }
 
@@ -126,6 +132,7 @@ impl Tables {
         let (old_bytes, old_secret) = (record_bytes(&app.record), app.record.stored_secret());
         let (was_stored, last_used) = (app.is_stored, app.record.last_used);
         change(&mut app.record);
+        app.activity.restrict(app.record.restriction);
         if app.record.last_used != last_used {
             *app.last_used.get_mut() = app.record.last_used;
         }
@@ -157,6 +164,7 @@ impl Tables {
                 app_id: app.id.clone(),
                 serial: SERIAL.fetch_add(1, Relaxed),
                 dirs,
+                activity: app.activity.clone(),
                 unreachable_since: Mutex::default(),
             };
             app.executors.insert(id.exec_id().into(), executor.into());
@@ -200,7 +208,7 @@ impl Tables {
         let ids = Vec::from_iter(ids.map(|exec_id| ExecutorId::new(app.id.clone(), &**exec_id)));
         ids.iter().for_each(|id| self.set_executor(id, None));
         self.change_record(app_id, |record| {
-            (record.enrolment, record.merging) = (None, None)
+            (record.enrolment, record.merging, record.restriction) = (None, None, None)
         });
         self.release(app_id, &[]);
         Some(ids.len())
@@ -250,10 +258,7 @@ impl Tables {
             }
             RowKey::Executor(id) => {
                 let executor = stored(id.app_id()).and_then(|app| app.executors.get(id.exec_id()));
-                let record = executor.map(|executor| ExecutorRecord {
-                    dirs: executor.dirs.all().into(),
-                    sub_dirs: executor.dirs.sub_dirs(),
-                });
+                let record = executor.map(|executor| executor.record());
                 Row::Executor(id, record)
             }
             RowKey::Claim(id, path) => {
@@ -264,7 +269,7 @@ impl Tables {
     }
 
     /// Adds the application if it is not there.
-    fn entry(&mut self, app_id: &str) -> &mut App {
+    pub(super) fn entry(&mut self, app_id: &str) -> &mut App {
         if !self.apps.contains_key(app_id) {
             let now = millis(SystemTime::now());
             let app = App {
@@ -275,6 +280,8 @@ impl Tables {
                 last_stale_connection: None,
                 expired_at: None,
                 memory: (self.memory.share(app_id)).take_past_limit(APP_BYTES + 2 * app_id.len()),
+                activity: Arc::default(),
+                is_confirmed: false,
                 last_used: now.into(),
                 is_stored: true,
             };
@@ -290,6 +297,15 @@ impl Tables {
                 Some(unsaved) if unsaved.len() < MAX_UNSAVED => drop(unsaved.insert(key)),
                 _ => self.unsaved = None,
             }
+        }
+    }
+}
+
+impl Executor {
+    pub(super) fn record(&self) -> ExecutorRecord {
+        ExecutorRecord {
+            dirs: self.dirs.all().into(),
+            sub_dirs: self.dirs.sub_dirs(),
         }
     }
 }
@@ -350,8 +366,8 @@ fn record_bytes(record: &AppRecord) -> usize {
     prefixes.chain(merging).sum::<usize>() + record.secret().map_or(0, str::len)
 }
 
-/// Its slot in a table that may be half empty, and the first nodes of its two trees.
-const APP_BYTES: usize = 2000;
+/// Its slot in a table that may be half empty, its figures, and the first nodes of its two trees.
+const APP_BYTES: usize = 2400;
 
 /// Changes pile up only while a write hangs. Past this many, writing everything is as quick.
 const MAX_UNSAVED: usize = 4096;

@@ -1,6 +1,6 @@
-//! The operator's side: adding, listing and removing applications.
+//! The operator's side: adding, listing, restricting and removing applications.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Weak;
 use std::thread;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::requests::{AdminRequests, Request};
 use super::socket;
 use crate::registry::{Enrolment, SecretText, StateDir};
-use crate::{AppInfo, Removal, ServiceError};
+use crate::{AppInfo, Removal, Restriction, ServiceError, ServiceReport};
 
 /// The operator's view of a state directory, whether or not a service is running on it.
 /// [`ShuffleService::admin`](crate::ShuffleService::admin) gives one for a service in this process.
@@ -83,6 +83,35 @@ impl Admin {
         })
     }
 
+    /// Counts as a use of each of these applications, which starts its
+    /// [retention](crate::ServiceConfig::retention) time anew. It needs a running service.
+    pub fn keep_applications(
+        &self,
+        app_ids: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<(), ServiceError> {
+        self.ask(Request::Keep(app_ids.into_iter().map(Into::into).collect()))
+    }
+
+    /// Throttles or blocks an application until it ends, or with `None` lifts that. It gives `false`
+    /// for an unknown application.
+    pub fn restrict_application(
+        &self,
+        app_id: &str,
+        restriction: Option<Restriction>,
+    ) -> Result<bool, ServiceError> {
+        self.ask(Request::Restrict(app_id.into(), restriction))
+    }
+
+    /// The figures of the running service, with no more than `max_applications` of its applications.
+    pub fn report(&self, max_applications: usize) -> Result<ServiceReport, ServiceError> {
+        self.ask(Request::Report { max_applications })
+    }
+
+    /// Passes `request` to the [program](crate::ServiceConfig::on_program_request) around the running service.
+    pub fn ask_program(&self, request: Value) -> Result<Value, ServiceError> {
+        self.ask(Request::Program(request))
+    }
+
     /// The keys and values with which Spark's own service could go on from the store, **secrets
     /// included**. See [`Takeover`](crate::Takeover).
     pub fn spark_rows(&self) -> Result<Vec<(String, String)>, ServiceError> {
@@ -93,7 +122,7 @@ impl Admin {
         let answer = match &self.0 {
             Target::StateDir(state_dir) => ask_in(state_dir, request)?,
             Target::InProcess(requests) => match requests.upgrade() {
-                Some(requests) => block_on(requests.answer(request))?,
+                Some(requests) => requests.answer(request)?,
                 None => return Err(ServiceError::Refused("the service has stopped".into())),
             },
         };
@@ -115,27 +144,34 @@ fn ask_in(state_dir: &Path, request: Request) -> Result<Value, ServiceError> {
             }
             Err(error) => error,
         };
+        let is_stopped = socket::is_nobody_listening(&unanswered);
+        if request.needs_service() {
+            return Err(match is_stopped {
+                true => ServiceError::NotRunning(state_dir.into()),
+                false => failed(unanswered),
+            });
+        }
         if !matches!(request, Request::Add(..)) {
             let store = StateDir::store_in(state_dir);
             store.metadata().map_err(ServiceError::io("find", &store))?;
         }
         match block_on(AdminRequests::without_service(state_dir)) {
             Ok(requests) => {
-                return block_on(requests.answer(request)).map_err(|error| match error.into() {
-                    ServiceError::Unsaved(cause) => ServiceError::Io {
-                        action: "save the change".into(),
-                        source: io::Error::other(cause),
-                    },
-                    refusal => refusal,
-                });
+                return requests
+                    .answer(request)
+                    .map_err(|error| match error.into() {
+                        ServiceError::Unsaved(cause) => ServiceError::Io {
+                            action: "save the change".into(),
+                            source: io::Error::other(cause),
+                        },
+                        refusal => refusal,
+                    });
             }
             // Another operator has the lock, or a service that is starting or stopping.
-            Err(ServiceError::InUse(_)) => match unanswered.kind() {
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused if Instant::now() < deadline => {
-                    thread::sleep(Duration::from_millis(20));
-                }
-                _ => return Err(failed(unanswered)),
-            },
+            Err(ServiceError::InUse(_)) if is_stopped && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(20));
+            }
+            Err(ServiceError::InUse(_)) => return Err(failed(unanswered)),
             Err(error) => return Err(error),
         }
     }

@@ -1,10 +1,15 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use flintwire_protocol::disks::SchedulerConfig;
 use flintwire_runtime::{ConfError, SparkConf};
 
+use serde_json::Value;
+
+use super::requests::Program;
 use crate::ServiceError;
+use crate::cleanup::Retention;
 use crate::registry::Rules;
 use crate::{AppConfig, MergeConfig, Takeover, merge};
 
@@ -24,16 +29,51 @@ pub struct ServiceConfig {
     pub(super) applications: Vec<(String, AppConfig)>,
     pub(super) takeover: Option<Takeover>,
     pub(super) disks: SchedulerConfig,
-    pub(super) retention: Option<Duration>,
-    pub(super) retention_dry_run: bool,
+    pub(super) tuning: Tuning,
     pub(super) index_cache_size: u64,
-    pub(super) max_stream_memory: usize,
-    pub(super) sweep_interval: Duration,
     pub(super) max_connections: usize,
     pub(super) merging: Option<MergeConfig>,
+    pub(super) may_upgrade: bool,
+    pub(super) forgets_deleted: bool,
+    pub(super) extra_address: Option<String>,
+    pub(super) program: Option<Program>,
+}
+
+/// The settings that can change while a service runs.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tuning {
+    retention: Option<Duration>,
+    retention_dry_run: bool,
+    sweep_interval: Duration,
+    pub(super) max_stream_memory: usize,
+    pub(super) drain_idle_time: Duration,
+}
+
+impl Tuning {
+    pub(super) fn retention(self) -> Option<Retention> {
+        let is_dry_run = self.retention_dry_run;
+        self.retention.map(|time| Retention { time, is_dry_run })
+    }
+
+    /// Short enough for retention to be on time.
+    pub(super) fn sweep_interval(self) -> Duration {
+        let tenth = self.retention.map_or(Duration::MAX, |time| time / 10);
+        self.sweep_interval
+            .min(tenth)
+            .max(Duration::from_millis(10))
+    }
 }
 
 impl ServiceConfig {
+    /// The keys whose changes [`ShuffleService::reload`](crate::ShuffleService::reload) applies.
+    pub const RELOADABLE: &[&str] = &[
+        "spark.flintwire.shuffle.drainIdleTime",
+        "spark.flintwire.shuffle.maxStreamMemory",
+        "spark.flintwire.shuffle.retention",
+        "spark.flintwire.shuffle.retention.dryRun",
+        "spark.flintwire.shuffle.sweepInterval",
+    ];
+
     /// Registrations are kept in `state_dir`, which is made if need be. Executors' directories must
     /// lie in `roots`, outside which nothing is read or deleted.
     pub fn new(
@@ -50,18 +90,25 @@ impl ServiceConfig {
             applications: Vec::new(),
             takeover: None,
             disks: SchedulerConfig::default(),
-            retention: None,
-            retention_dry_run: false,
+            tuning: Tuning {
+                retention: None,
+                retention_dry_run: false,
+                sweep_interval: Duration::from_secs(60),
+                max_stream_memory: 64 << 20,
+                drain_idle_time: Duration::from_secs(30),
+            },
             index_cache_size: 100 << 20,
-            max_stream_memory: 64 << 20,
-            sweep_interval: Duration::from_secs(60),
             max_connections: usize::MAX,
             merging: Some(MergeConfig::default()),
+            may_upgrade: false,
+            forgets_deleted: false,
+            extra_address: None,
+            program: None,
         }
     }
 
     /// Applies `spark.shuffle.service.index.cache.size`, `spark.flintwire.maxConnections`, and
-    /// `diskTimeout`, `sweepInterval`, `maxRegistrySize`, `maxStreamMemory`, `retention` and `retention.dryRun`
+    /// `diskTimeout`, `drainIdleTime`, `sweepInterval`, `maxRegistrySize`, `maxStreamMemory`, `retention` and `retention.dryRun`
     /// after `spark.flintwire.shuffle.`, where they are set. It also applies those of
     /// [`merging`](Self::merging). An unknown key under `spark.flintwire.` is an error.
     pub fn with_spark(mut self, conf: &SparkConf) -> Result<Self, ConfError> {
@@ -82,6 +129,9 @@ impl ServiceConfig {
         }
         if let Some(timeout) = positive_time("spark.flintwire.shuffle.diskTimeout")? {
             self = self.disk_timeout(timeout);
+        }
+        if let Some(time) = positive_time("spark.flintwire.shuffle.drainIdleTime")? {
+            self = self.drain_idle_time(time);
         }
         if let Some(count) = conf.count("spark.flintwire.maxConnections")? {
             self = self.max_connections(count);
@@ -165,14 +215,14 @@ impl ServiceConfig {
     /// blocks for ever.
     #[must_use]
     pub fn retention(mut self, time: Option<Duration>) -> Self {
-        self.retention = time.filter(|time| !time.is_zero());
+        self.tuning.retention = time.filter(|time| !time.is_zero());
         self
     }
 
     /// Only logs what [`retention`](Self::retention) would delete.
     #[must_use]
     pub fn retention_dry_run(mut self, is_on: bool) -> Self {
-        self.retention_dry_run = is_on;
+        self.tuning.retention_dry_run = is_on;
         self
     }
 
@@ -188,7 +238,7 @@ impl ServiceConfig {
     /// connections together. See [`BlockHandler::max_stream_memory`](crate::BlockHandler::max_stream_memory).
     #[must_use]
     pub fn max_stream_memory(mut self, bytes: usize) -> Self {
-        self.max_stream_memory = bytes;
+        self.tuning.max_stream_memory = bytes;
         self
     }
 
@@ -204,7 +254,7 @@ impl ServiceConfig {
     /// and the least 10 milliseconds.
     #[must_use]
     pub fn sweep_interval(mut self, interval: Duration) -> Self {
-        self.sweep_interval = interval.max(Duration::from_millis(10));
+        self.tuning.sweep_interval = interval;
         self
     }
 
@@ -212,6 +262,53 @@ impl ServiceConfig {
     #[must_use]
     pub fn max_connections(mut self, count: usize) -> Self {
         self.max_connections = count;
+        self
+    }
+}
+
+/// # For the program around a service
+impl ServiceConfig {
+    /// [Takes over](crate::ShuffleService#upgrading) from a service that runs on the state directory,
+    /// where that would otherwise be an error. If the start fails, that service goes on.
+    #[must_use]
+    pub fn upgrade(mut self, is_on: bool) -> Self {
+        self.may_upgrade = is_on;
+        self
+    }
+
+    /// How long a connection must have been idle before a service that has handed over closes it. A
+    /// request that crosses the close is retried, which a longer time makes rarer. The default is 30
+    /// seconds.
+    #[must_use]
+    pub fn drain_idle_time(mut self, time: Duration) -> Self {
+        self.tuning.drain_idle_time = time;
+        self
+    }
+
+    /// Also binds `address`, for the program's own use, and keeps it open through an upgrade.
+    #[must_use]
+    pub fn extra_listener(mut self, address: impl ToString) -> Self {
+        self.extra_address = Some(address.to_string());
+        self
+    }
+
+    /// Has `answer` called for each [`Admin::ask_program`](crate::Admin::ask_program), on a thread
+    /// where it may block.
+    #[must_use]
+    pub fn on_program_request(
+        mut self,
+        answer: impl Fn(Value) -> Result<Value, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.program = Some(Program(Arc::new(answer)));
+        self
+    }
+
+    /// Forgets an application that has not been added since the start, once the directories that it is
+    /// [confined to](AppConfig::confine_to) have been deleted. This is for a cluster manager that adds
+    /// its running applications again at each start, and may have missed the end of others.
+    #[must_use]
+    pub fn forget_deleted_applications(mut self, is_on: bool) -> Self {
+        self.forgets_deleted = is_on;
         self
     }
 }

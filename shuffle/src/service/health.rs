@@ -25,6 +25,7 @@ pub(super) fn warnings(keeper: &StateKeeper) -> Vec<String> {
     let mut warnings = Vec::from_iter(root_faults(disks));
     for disk in disks.shuffle_disks().iter().chain([&disks.outside]) {
         warnings.extend(disk.hang().filter(|hang| !warnings.contains(hang)));
+        warnings.extend(disk.slowness().filter(|_| disk.hang().is_none()));
     }
     let unsaved = registry.store_fault();
     warnings

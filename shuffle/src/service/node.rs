@@ -28,8 +28,17 @@ pub(super) struct Node {
 
 impl BlockStore for Node {
     async fn read(&self, request: BlockRequest<'_>) -> Result<Body, Failure> {
-        let executor = self.registry.executor(request.executor)?;
-        self.reader.read(executor, request).await
+        let served = async {
+            let executor = self.registry.executor(request.executor)?;
+            let activity = executor.activity.clone();
+            activity.check_not_blocked()?;
+            let body = self.reader.read(executor, request).await?;
+            activity
+                .serve(&self.transport, request.block, body.len())
+                .await;
+            Ok(body)
+        };
+        (served.await).inspect_err(|it| self.registry.note_failure(request.executor.app_id(), it))
     }
 
     async fn register(&self, registration: Registration) -> Result<(), Failure> {

@@ -1,68 +1,60 @@
 //! What a service does in the background. Each task repeats by itself, so that one which waits for a
 //! disk holds up no other, and ends once the service has gone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::io;
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use flintwire_runtime::Transport;
+use flintwire_runtime::{Client, Transport};
 use parking_lot::Mutex;
 
-use super::node::Node;
 use super::requests::AdminRequests;
+use super::running::Running;
 use super::socket::AdminSocket;
-use crate::cleanup::Retention;
+use crate::ServiceError;
 use crate::disks::Disks;
 use crate::registry::{Registry, StateDir};
-use crate::{BlockHandler, ServiceConfig, ServiceError};
 
-pub(super) fn start(
-    transport: &Transport,
-    config: &ServiceConfig,
-    handler: &Arc<BlockHandler<Node>>,
-    keeper: &Arc<StateKeeper>,
-) {
-    let (disks, check_interval) = (&keeper.registry().disks, config.sweep_interval.min(SECOND));
+pub(super) fn start(running: &Arc<Running>, forgets_deleted: bool) {
+    let (transport, disks) = (&running.transport, &running.registry().disks);
+    let check_interval = running.tuning.lock().sweep_interval().min(SECOND);
     for root in 0..disks.roots.len() {
         repeat(transport, check_interval, disks, move |disks| {
             disks.check_root(root)
         });
     }
     repeat(transport, SECOND, disks, Disks::check_mounts);
-    repeat(transport, SECOND, handler, async |handler| {
-        handler.store().reader.release_unused()
+    let last_sample = Mutex::new(transport.now());
+    repeat(transport, SECOND, running, move |running| {
+        running.node().reader.release_unused();
+        let now = running.transport.now();
+        sample(
+            &running,
+            now - std::mem::replace(&mut *last_sample.lock(), now),
+        );
+        async {}
     });
-
-    let is_dry_run = config.retention_dry_run;
-    let retention = config.retention.map(|time| Retention { time, is_dry_run });
-    let tenth = retention.map_or(Duration::MAX, |retention| retention.time / 10);
-    let sweep_interval = config
-        .sweep_interval
-        .min(tenth)
-        .max(Duration::from_millis(10));
-    repeat(
-        transport,
-        check_interval,
-        keeper,
-        move |keeper| async move {
-            // A kill loses unrecorded uses, so they are recorded many times in each retention time.
-            keeper.registry().record_uses(sweep_interval);
+    repeat(transport, check_interval, running, |running| {
+        // A kill loses unrecorded uses, so they are recorded many times in each retention time.
+        let (keeper, interval) = (
+            running.keeper.clone(),
+            running.tuning.lock().sweep_interval(),
+        );
+        keeper.registry().record_uses(interval);
+        async move {
             // Each fault is among the service's warnings until a later try succeeds.
             let _ = keeper.registry().save().await;
             let _ = keeper.check_state_dir().await;
-        },
-    );
-    let (runtime, busy) = (transport.clone(), Arc::default());
-    repeat(
-        transport,
-        sweep_interval,
-        &keeper.requests,
-        move |requests| {
-            clean_up(&runtime, &requests, retention, &busy);
-            async {}
-        },
-    );
+        }
+    });
+    transport.spawn(keep_sweeping(
+        transport.clone(),
+        Arc::downgrade(running),
+        forgets_deleted,
+    ));
 }
 
 /// Runs `task` after each `pause`, for as long as `subject` lives.
@@ -82,13 +74,46 @@ fn repeat<T: Send + Sync + 'static, F: Future + Send>(
     });
 }
 
+/// Brings the figures of the disks and the applications up to date.
+fn sample(running: &Running, elapsed: Duration) {
+    let registry = running.registry();
+    for disk in registry.disks.all() {
+        disk.usage.sample(elapsed);
+        let (waits, tables) = (disk.take_waits(), registry.tables.read());
+        for (app_id, time) in waits {
+            tables
+                .app(&app_id)
+                .inspect(|app| app.activity.note_disk_wait(time));
+        }
+    }
+    let open = HashSet::<_>::from_iter(running.connections().iter().map(Client::id));
+    let tables = registry.tables.read();
+    tables
+        .apps()
+        .for_each(|app| app.activity.sample(elapsed, |id| open.contains(id)));
+}
+
+/// It wakes at least every second, since a reload may shorten the interval.
+async fn keep_sweeping(transport: Transport, running: Weak<Running>, forgets_deleted: bool) {
+    let busy = Arc::default();
+    // Applications that ended while no service ran should not linger.
+    let mut last_sweep = (!forgets_deleted).then(|| transport.now());
+    while let Some(running) = running.upgrade() {
+        let (interval, now) = (running.tuning.lock().sweep_interval(), transport.now());
+        if last_sweep.is_none_or(|at| now - at >= interval)
+            && running.keeper.requests.gate.is_open()
+        {
+            clean_up(&running, forgets_deleted, &busy);
+            last_sweep = Some(now);
+        }
+        drop(running);
+        transport.sleep(interval.min(SECOND)).await;
+    }
+}
+
 /// Starts a sweep, and retention, for each application that is not `busy` with the last one.
-fn clean_up(
-    transport: &Transport,
-    requests: &Arc<AdminRequests>,
-    retention: Option<Retention>,
-    busy: &Arc<Mutex<BTreeSet<Arc<str>>>>,
-) {
+fn clean_up(running: &Running, forgets_deleted: bool, busy: &Arc<Mutex<BTreeSet<Arc<str>>>>) {
+    let (requests, retention) = (&running.keeper.requests, running.tuning.lock().retention());
     let (registry, to_forget) = (&requests.cleaner.registry, requests.cleaner.to_forget());
     let app_ids = Vec::from_iter(registry.tables.read().apps().map(|app| app.id.clone()));
     if retention.is_some() && !app_ids.is_empty() {
@@ -98,10 +123,14 @@ fn clean_up(
         if busy.lock().insert(app_id.clone()) {
             let (requests, busy, forget) =
                 (requests.clone(), busy.clone(), to_forget.contains(&app_id));
-            transport.spawn(async move {
+            running.transport.spawn(async move {
                 let cleaner = &requests.cleaner;
+                if forgets_deleted {
+                    cleaner.forget_if_deleted(&app_id).await;
+                }
                 cleaner.sweep(&app_id, Instant::now()).await;
-                if let Some(retention) = retention {
+                // After a hand-over, this process no longer sees the application's uses.
+                if let Some(retention) = retention.filter(|_| requests.gate.is_open()) {
                     let now = cleaner.registry.clock.now();
                     cleaner.expire(&app_id, retention, now, forget).await;
                 }
@@ -115,7 +144,7 @@ fn clean_up(
 #[derive(Debug)]
 pub(super) struct StateKeeper {
     pub(super) requests: Arc<AdminRequests>,
-    /// Locked only in the state disk's jobs.
+    /// Once the service has started, locked only in the state disk's jobs.
     socket: Mutex<Option<AdminSocket>>,
     pub(super) socket_fault: Mutex<Option<String>>,
     /// The damaged stores that are still in the state directory.
@@ -142,12 +171,51 @@ impl StateKeeper {
         self.registry().in_state_dir(check).await?
     }
 
+    /// Answers on the socket of the process that has handed over. After a failure, the next check opens a new one.
+    pub(super) fn inherit_socket(&self, listener: UnixListener, inode: u64) {
+        let state_dir = self.registry().disks.state.name();
+        *self.socket.lock() =
+            AdminSocket::serve(state_dir, listener, inode, self.requests.clone()).ok();
+    }
+
+    /// A copy of the operators' socket, and its inode.
+    pub(super) async fn share_socket(
+        self: &Arc<Self>,
+    ) -> Result<(UnixListener, u64), ServiceError> {
+        let keeper = self.clone();
+        let share = move |_: &Registry, dir: &mut StateDir| {
+            let shared = keeper.socket.lock().as_ref().map(AdminSocket::share);
+            (shared.unwrap_or(Err(io::ErrorKind::NotFound.into())))
+                .map_err(ServiceError::io("pass on the socket in", dir.path()))
+        };
+        self.registry().in_state_dir(share).await?
+    }
+
+    /// Leaves the state directory and the socket to the process that has taken over.
+    pub(super) async fn release(self: &Arc<Self>) {
+        let keeper = self.clone();
+        let release = move |_: &Registry, dir: &mut StateDir| {
+            if let Some(socket) = keeper.socket.lock().take() {
+                socket.leave();
+            }
+            dir.release();
+        };
+        if let Err(error) = self.registry().in_state_dir(release).await {
+            tracing::warn!(%error, "the state directory stays locked until this process exits");
+        }
+    }
+
     fn check(&self, state_dir: &StateDir) -> Result<(), ServiceError> {
+        let found = rustix::fs::statvfs(state_dir.path());
+        self.registry().disks.state.usage.set_space(found.ok());
         if let Ok(paths) = state_dir.stores_set_aside() {
             *self.set_aside.lock() = paths;
         }
         let mut socket = self.socket.lock();
-        if socket.as_ref().is_some_and(AdminSocket::is_reachable) || !state_dir.is_locked() {
+        if socket.as_ref().is_some_and(AdminSocket::is_reachable)
+            || !state_dir.is_locked()
+            || !self.requests.gate.is_open()
+        {
             return Ok(());
         }
         let opened = AdminSocket::open(state_dir.path(), self.requests.clone());

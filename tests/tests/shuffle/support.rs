@@ -69,6 +69,23 @@ impl Node {
         }
     }
 
+    /// Starts a service that takes over, and gives the one that has handed over.
+    pub(crate) async fn upgrade(
+        &mut self,
+        config: ServiceConfig,
+    ) -> Result<ShuffleService, ServiceError> {
+        let new =
+            ShuffleService::start(&self.transport, "127.0.0.1:0", config.upgrade(true)).await?;
+        assert_eq!(new.local_addr(), self.address());
+        let old = self.service.replace(new).unwrap();
+        old.handed_over().await;
+        Ok(old)
+    }
+
+    pub(crate) fn service(&self) -> &ShuffleService {
+        self.service.as_ref().unwrap()
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

@@ -2,8 +2,12 @@
 
 mod apps;
 mod bad_disks;
+mod check;
 mod floods;
+mod operate;
 mod process;
+mod top;
+mod upgrade;
 
 use std::fs;
 use std::net::TcpStream;

@@ -185,3 +185,14 @@ pub(super) fn apps(state: &Path, args: &[&str], input: &str) -> Output {
         input.as_bytes(),
     )
 }
+
+/// Runs one of the operator's commands.
+pub(super) fn operate(state: &Path, args: &[&str]) -> Output {
+    run(&[args, &["--state-dir", state.to_str().unwrap()]].concat())
+}
+
+pub(super) fn status(state: &Path) -> serde_json::Value {
+    success(&operate(state, &["status", "--json"]))
+        .parse()
+        .unwrap()
+}

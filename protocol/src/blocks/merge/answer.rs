@@ -72,6 +72,9 @@ pub enum MergeError {
     /// Too many writes to the partition have failed.
     #[error("IOExceptions exceeded the threshold")]
     TooManyErrors,
+    /// The bytes are not what [`Merger::open_merges`](super::Merger::open_merges) gave.
+    #[error("the list of open merges is malformed")]
+    MalformedHandover,
 }
 
 impl MergeError {

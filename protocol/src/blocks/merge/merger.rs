@@ -19,8 +19,9 @@ use crate::disks::Budget;
 /// [answers](Self::poll_answer). Polling late only delays them.
 #[derive(Debug)]
 pub struct Merger<D> {
-    applications: HashMap<Arc<str>, Application<D>>,
-    schedule: Schedule<D>,
+    pub(super) applications: HashMap<Arc<str>, Application<D>>,
+    pub(super) schedule: Schedule<D>,
+    pub(super) is_suspended: bool,
     buffers: Budget,
     partitions: Budget,
     bookkeeping: Budget,
@@ -34,6 +35,7 @@ impl<D> Merger<D> {
         Self {
             applications: HashMap::new(),
             schedule: Schedule::new(),
+            is_suspended: false,
             buffers: Budget::new(config.max_buffered_bytes),
             partitions: Budget::new(config.max_open_partitions),
             bookkeeping: Budget::new(config.max_bookkeeping_bytes),
@@ -121,7 +123,11 @@ impl<D> Merger<D> {
         block: BlockBuffer,
     ) -> Result<Option<MergeTicket>, MergeError> {
         let (len, merge_id) = (block.len(), target.merge.merge_id);
+        let is_suspended = self.is_suspended;
         let outcome = self.with_shuffle(target, |shuffle, shares, context| {
+            if is_suspended {
+                return Err(MergeError::NoRoom("pushes during a hand-over"));
+            }
             not_negative("shuffleMergeId", merge_id)?;
             not_negative("reduceId", reduce_id)?;
             let map_index = not_negative("mapIndex", map_index)?;
@@ -200,7 +206,7 @@ impl<D> Merger<D> {
     /// The next job. Blocks gather until an eighth of their memory is used, so that many share a write.
     pub fn poll_job(&mut self) -> Option<MergeJob<D>> {
         let is_memory_short = self.buffers.used() > self.buffers.limit() / 8;
-        let (owner, task) = self.schedule.start(is_memory_short)?;
+        let (owner, task) = self.schedule.start(is_memory_short || self.is_suspended)?;
         if task == Task::DeleteAll {
             return Some(MergeJob {
                 owner,
@@ -258,6 +264,11 @@ impl<D> Merger<D> {
     /// The next answer to a ticket.
     pub fn poll_answer(&mut self) -> Option<(MergeTicket, MergeAnswer)> {
         self.context.answers.poll()
+    }
+
+    /// The use and the limit of its memory for blocks, its open partitions, and its bookkeeping.
+    pub fn budgets(&self) -> [&Budget; 3] {
+        [&self.buffers, &self.partitions, &self.bookkeeping]
     }
 
     /// Its counters.

@@ -50,6 +50,7 @@ mod application;
 mod buffer;
 mod config;
 mod finalized;
+mod handover;
 mod id;
 mod job;
 mod merger;

@@ -1,8 +1,10 @@
 use std::mem;
 
+use bytes::{Buf, BufMut};
 use roaring::RoaringBitmap;
 
 use super::job::{BlockEntry, Receipt};
+use super::shuffle::Shares;
 use super::{BlockBuffer, MergeError, MergeStep, MergeTicket, MergedPartition, ShuffleMergeId};
 use crate::disks::Lease;
 
@@ -41,6 +43,42 @@ impl Partition {
             bookkeeping,
             _place: place,
         }
+    }
+
+    /// Nothing may be queued or in a job.
+    pub(super) fn encode(&self, bytes: &mut Vec<u8>) {
+        bytes.put_u64(self.len);
+        bytes.put_u64(self.chunk_start);
+        bytes.put_u32(self.io_errors);
+        bytes.put_u32(self.bookkeeping.amount().try_into().unwrap_or(u32::MAX));
+        for file in [&self.index, &self.meta] {
+            bytes.put_u64(file.len() as u64);
+            bytes.put_slice(file);
+        }
+        for maps in [&self.maps, &self.chunk_maps] {
+            (maps.serialize_into(&mut *bytes)).expect("writing to a Vec cannot fail");
+        }
+    }
+
+    pub(super) fn decode(bytes: &mut &[u8], shares: &Shares) -> Option<Self> {
+        let (len, chunk_start) = (bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
+        let (io_errors, memory) = (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
+        let mut file = || {
+            let len = bytes.try_get_u64().ok()?.try_into().ok()?;
+            bytes.split_off(..len).map(Vec::from)
+        };
+        let (index, meta) = (file()?, file()?);
+        let bookkeeping = shares.bookkeeping.take_past_limit(memory as usize);
+        (chunk_start <= len).then_some(Self {
+            maps: RoaringBitmap::deserialize_from(&mut *bytes).ok()?,
+            chunk_maps: RoaringBitmap::deserialize_from(&mut *bytes).ok()?,
+            len,
+            chunk_start,
+            index,
+            meta,
+            io_errors,
+            ..Self::new(shares.partitions.take_past_limit(1), bookkeeping)
+        })
     }
 
     pub(super) fn has_map(&self, map_index: u32) -> bool {

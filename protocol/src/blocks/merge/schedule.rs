@@ -38,6 +38,10 @@ impl<D> Schedule<D> {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.due.is_empty() && self.buffering.is_empty() && self.running.is_empty()
+    }
+
     /// Takes back the write that was planned for a shuffle at this `urgency`.
     pub(super) fn withdraw(&mut self, owner: &Arc<AppAttempt<D>>, id: i32, urgency: Urgency) {
         let queue = match urgency {

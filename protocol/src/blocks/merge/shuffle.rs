@@ -77,6 +77,30 @@ impl Shuffle {
         }
     }
 
+    /// A shuffle that another merger has begun.
+    pub(super) fn reopened(
+        merge_id: i32,
+        partitions: BTreeMap<i32, Partition>,
+        shares: &Shares,
+    ) -> Self {
+        let merge = Merge {
+            partitions,
+            ..Merge::default()
+        };
+        Self {
+            merge: Some(merge.into()),
+            ..Self::new(
+                Some(merge_id),
+                shares.bookkeeping.take_past_limit(Self::COST),
+            )
+        }
+    }
+
+    /// `None` once the merge is finalized.
+    pub(super) fn open_partitions(&self) -> Option<&BTreeMap<i32, Partition>> {
+        Some(&self.merge.as_ref()?.partitions)
+    }
+
     /// Its merge id, and whether that merge is finalized.
     pub(super) fn state(&self) -> (i32, bool) {
         (self.merge_id, self.merge.is_none())

@@ -22,6 +22,14 @@ impl<T, P> Session<T, P> {
         }
     }
 
+    /// Starts a [`shutdown`](Self::shutdown) if nothing is under way and no byte has moved for `time`.
+    /// The longer the silence, the less likely it is that a request crosses the close.
+    pub fn shutdown_if_idle(&mut self, time: Duration, now: Instant) {
+        if self.is_quiet() && now.saturating_duration_since(self.idle.since) >= time {
+            self.shutdown(None, now);
+        }
+    }
+
     /// When a shutdown gives up, lingering included.
     pub fn shutdown_deadline(&self) -> Option<Instant> {
         self.shutdown.deadline

@@ -31,6 +31,7 @@ fn executors() -> [Row; 2] {
 /// The rows of the two later samples: `app-1`, `app-é`, a claim and the executors.
 fn rows(merging: Option<MergeRecord>, used_at: u64) -> [Row; 5] {
     let bare = AppRecord {
+        restriction: None,
         last_used: 1_750_000_060_000,
         used_at,
         ..AppRecord::new(1_750_000_000_000)

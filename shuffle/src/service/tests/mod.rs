@@ -100,7 +100,7 @@ impl Host {
 async fn start(config: ServiceConfig) -> Result<Cleaner, ServiceError> {
     let transport = flintwire_tokio::transport(Default::default());
     Ok(Cleaner::new(
-        super::open_registry(&transport, &config).await?,
+        Registry::for_service(super::start_disks(&transport, &config).await?, config.rules).await?,
         |_| {},
     ))
 }

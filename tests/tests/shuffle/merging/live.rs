@@ -7,10 +7,15 @@ use crate::clusters::passes;
 on_each_spark!(
     the_same_pushes_give_the_same_answers_and_files_as_in_spark,
     job_on_yarn_reads_merged_blocks_also_after_a_kill,
+    ten_upgrades_under_a_merging_job_cause_no_retry,
 );
 
 fn job_on_yarn_reads_merged_blocks_also_after_a_kill(spark: Spark) {
     passes("merge_job.py", spark);
+}
+
+fn ten_upgrades_under_a_merging_job_cause_no_retry(spark: Spark) {
+    passes("upgrade_job.py", spark);
 }
 
 fn the_same_pushes_give_the_same_answers_and_files_as_in_spark(spark: Spark) {

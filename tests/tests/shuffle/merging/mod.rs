@@ -5,6 +5,7 @@ mod live;
 mod manual;
 mod program;
 mod serving;
+mod upgrade;
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -3,6 +3,7 @@ package flintwire.yarn;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
 import org.apache.hadoop.fs.FileUtil;
@@ -22,6 +23,9 @@ final class Launcher {
   /** Null if the NodeManager has recovery off. */
   private final Path recoveryDir;
 
+  /** Children that have handed over, and may still have connections. */
+  private final List<Child> replaced = new ArrayList<>();
+
   private Path temporaryStateDir;
 
   Launcher(Settings settings, Path recoveryDir, Commands commands, Metrics metrics) {
@@ -31,11 +35,43 @@ final class Launcher {
     this.metrics = metrics;
   }
 
-  /** Runs a child until it exits, and returns why it did. An interrupt ends it. */
+  /**
+   * Runs a child, and the successors of any upgrades, until the latest exits. Returns why it did.
+   * An interrupt ends it.
+   */
   String runChild(Runnable onListening) throws IOException, InterruptedException {
-    Takeover takeover = recoveryDir == null ? null : new Takeover(settings, recoveryDir);
+    Child child = start(false, onListening);
+    try {
+      while (true) {
+        child.reportTo(metrics);
+        String failure = child.awaitUpgradeRequest();
+        if (failure != null) {
+          return failure;
+        }
+        Child successor = child.replace(() -> start(true, onListening));
+        if (successor != null) {
+          child.reportTo(null);
+          metrics.noteExit();
+          replaced.add(child);
+          child = successor;
+          replaced.stream().filter(old -> !old.isAlive()).forEach(Child::askToStop);
+          replaced.removeIf(old -> !old.isAlive());
+        }
+      }
+    } finally {
+      child.awaitStop();
+      metrics.noteExit();
+    }
+  }
+
+  private Child start(boolean isUpgrade, Runnable onListening) throws IOException {
+    Takeover takeover =
+        recoveryDir == null || isUpgrade ? null : new Takeover(settings, recoveryDir);
     List<String> commandLine =
         settings.commandLine(Program.find(settings, recoveryDir), stateDir());
+    if (isUpgrade) {
+      commandLine.add("--upgrade");
+    }
     String greeting =
         String.format(
             "{\"conf\":%s,\"temporary_state\":%s,\"running\":%s,\"spark_stores\":%s}",
@@ -51,15 +87,15 @@ final class Launcher {
           onListening.run();
         };
     LOG.info("Starting {}", commandLine);
-    try {
-      return new Child(commandLine, metrics).run(greeting, commands, onAnswer);
-    } finally {
-      metrics.noteExit();
-    }
+    return new Child(commandLine, greeting, commands, onAnswer);
   }
 
   /** Call this once the last child has exited. */
   void cleanUp() throws InterruptedException {
+    replaced.forEach(Child::askToStop);
+    for (Child child : replaced) {
+      child.awaitStop();
+    }
     if (temporaryStateDir != null) {
       // A child deletes it too, but none may have been running.
       FileUtil.fullyDelete(temporaryStateDir.toFile());

@@ -8,8 +8,8 @@ import org.slf4j.LoggerFactory;
 /**
  * Keeps one child running until it is stopped.
  *
- * <p>Its thread starts a child, waits for it to exit, pauses, and starts the next. So there is at
- * most one child, and nothing that a child does ends the loop.
+ * <p>Its thread starts a child, waits for it to exit, pauses, and starts the next. So at most one
+ * child has the port, and nothing that a child does ends the loop.
  */
 final class Supervisor {
   private static final Logger LOG = LoggerFactory.getLogger(Supervisor.class);

@@ -23,6 +23,32 @@ groups:
         annotations:
           summary: "{{ $labels.disk }} on {{ $labels.instance }} is not answering, so Spark recomputes the blocks there. Repair it, or take it out of Spark's local directories."
 
+      - alert: ShuffleDiskSlow
+        expr: avg_over_time(flintwire_shuffle_disk_slow[5m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.disk }} on {{ $labels.instance }} takes over 200 ms for a read or a write. `flintwire top` shows whether an application floods it; if none does, check the disk."
+
+      - alert: ShuffleDiskNearlyFull
+        expr: flintwire_shuffle_disk_free_bytes / flintwire_shuffle_disk_size_bytes < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.disk }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free. `flintwire shuffle-apps list --disk-use` shows which application has the space."
+
+      # An application that has a node to itself, or that slows nobody down, may take all of it.
+      - alert: ShuffleApplicationTakesNode
+        expr: |
+          rate(flintwire_shuffle_app_block_bytes_total[5m])
+            / ignoring (app_id) group_left rate(flintwire_shuffle_block_bytes_total[5m]) > 0.8
+          and ignoring (app_id) count without (app_id) (rate(flintwire_shuffle_app_blocks_total[5m]) > 0) > 1
+          and ignoring (app_id) histogram_quantile(0.9, rate(flintwire_shuffle_fetch_latency_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.app_id }} takes {{ $value | humanizePercentage }} of what {{ $labels.instance }} serves, while fetches take over a second and others are fetching. `flintwire shuffle-apps throttle` slows it down."
+
       - alert: ShuffleStoreNotWritable
         expr: flintwire_shuffle_store_writable == 0
         for: 5m
@@ -48,7 +74,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} keeps failing requests, so Spark recomputes stages. Its log gives the causes."
+          summary: "{{ $labels.instance }} keeps failing requests, so Spark recomputes stages. `flintwire status` gives the causes for each application."
 
       - alert: ShuffleServiceOverloaded
         expr: rate(flintwire_shuffle_overloads_total[5m]) > 0

@@ -27,10 +27,9 @@ fn the_command_lines_of_the_unit_and_the_daemon_set_start_a_healthy_service() {
 #[test]
 fn every_metric_of_the_alerts_and_the_dashboard_exists() {
     let page = page_of(&unit_args(), "/metrics");
-    let samples = page
-        .lines()
-        .filter_map(|line| line.split([' ', '{']).next());
-    let served = Vec::from_iter(samples);
+    // An application's metrics have no sample yet, but are described.
+    let names = page.lines().map(|line| line.trim_start_matches("# TYPE "));
+    let served = Vec::from_iter(names.filter_map(|line| line.split([' ', '{']).next()));
     for text in [ALERTS, DASHBOARD] {
         let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
         let mut named = Vec::from_iter(words.filter(|word| word.starts_with("flintwire_")));

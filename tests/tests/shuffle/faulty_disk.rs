@@ -40,6 +40,7 @@ struct Shared {
 struct Faults {
     hanging: Vec<Call>,
     held: Vec<Task>,
+    is_nearly_full: bool,
     slow_reads: Option<mpsc::Sender<Task>>,
 }
 
@@ -79,6 +80,11 @@ impl FaultyDisk {
                 read();
             }
         });
+    }
+
+    /// Only what it says of itself: writes still succeed.
+    pub(crate) fn fill(&self) {
+        self.shared.faults.lock().unwrap().is_nearly_full = true;
     }
 
     pub(crate) fn recover(&self) {
@@ -248,6 +254,7 @@ impl Filesystem for Server {
     }
 
     fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        self.serve(Call::Other, ino, |_, _| reply.statfs(0, 0, 0, 0, 0, 4096, 255, 4096));
+        let free = if self.0.faults.lock().unwrap().is_nearly_full { 10 } else { 900 };
+        self.serve(Call::Other, ino, move |_, _| reply.statfs(1000, free, free, 0, 0, 4096, 255, 4096));
     }
 }

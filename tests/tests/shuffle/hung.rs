@@ -21,18 +21,18 @@ use crate::support::*;
 const MERGE: ShuffleMergeId = ShuffleMergeId::new(1, 0);
 
 /// The roots are `bad` and `good`. What `bad` shows lies in `content`.
-struct Host {
+pub(crate) struct Host {
     /// Recovers before the service is killed, or that could wait for it.
-    disk: FaultyDisk,
+    pub(crate) disk: FaultyDisk,
     _service: Process,
-    address: SocketAddr,
-    http: String,
+    pub(crate) address: SocketAddr,
+    pub(crate) http: String,
     transport: Transport,
     dir: TempDir,
 }
 
 impl Host {
-    fn run(args: &[&str], test: impl AsyncFnOnce(Self)) {
+    pub(crate) fn run(args: &[&str], test: impl AsyncFnOnce(Self)) {
         let dir = tempfile::tempdir().unwrap();
         let disk = FaultyDisk::mount(&dir.path().join("content"), &dir.path().join("bad"));
         ["good", "content/state"]
@@ -62,12 +62,12 @@ impl Host {
         Adapter::Tokio.block_on(test(host));
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 
     /// Makes an executor's directory, and gives its layout for the test and then for the service.
-    fn layouts(&self, disk: &str, name: &str) -> [DirLayout; 2] {
+    pub(crate) fn layouts(&self, disk: &str, name: &str) -> [DirLayout; 2] {
         let own = if disk == "bad" { "content" } else { disk };
         fs::create_dir_all(self.path(&format!("{own}/{name}/blockmgr"))).unwrap();
         let dir = |disk| self.path(&format!("{disk}/{name}/blockmgr"));
@@ -75,7 +75,7 @@ impl Host {
     }
 
     /// It has its own connection, and waits for a registration as long as Spark does.
-    fn client(&self, app_id: &str) -> BlockClient {
+    pub(crate) fn client(&self, app_id: &str) -> BlockClient {
         let config = ClientConfig::default()
             .max_retries(0)
             .registration_attempts(1);
@@ -89,14 +89,14 @@ impl Host {
         write_shuffle(&own, maps, lengths)
     }
 
-    fn get(&self, page: &str) -> String {
+    pub(crate) fn get(&self, page: &str) -> String {
         let (mut socket, mut response) = (TcpStream::connect(&self.http).unwrap(), String::new());
         write!(socket, "GET {page} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
         socket.read_to_string(&mut response).unwrap();
         response
     }
 
-    async fn until(&self, holds: impl Fn() -> bool) {
+    pub(crate) async fn until(&self, holds: impl Fn() -> bool) {
         while !holds() {
             self.transport.sleep(10 * POLL).await;
         }

@@ -9,6 +9,7 @@ mod faulty_disk;
 mod hung;
 mod live;
 mod merging;
+mod monitoring;
 mod operating;
 mod recovery;
 mod serving;

@@ -52,6 +52,8 @@ pub(crate) enum Contender {
     /// The work-stealing runtime of `#[tokio::main]`.
     TokioPool,
     AsyncStd,
+    /// The sans-IO sessions alone.
+    Core,
     Tonic,
     BareTokio,
     BareAsyncStd,
@@ -84,6 +86,7 @@ impl fmt::Display for Contender {
             Self::Tokio => "flintwire, tokio",
             Self::TokioPool => "flintwire, tokio's pool",
             Self::AsyncStd => "flintwire, async-std",
+            Self::Core => "flintwire, sessions alone",
             Self::Tonic => "tonic",
             Self::BareTokio => "Bare tokio",
             Self::BareAsyncStd => "Bare async-std",

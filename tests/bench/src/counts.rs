@@ -3,6 +3,7 @@
 //! Valgrind counts both ends in one process, on one thread, in user space. Two runs of different
 //! lengths cancel the cost of starting.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::process::Command;
 
@@ -30,30 +31,50 @@ const COUNTERS: [(&str, [&str; 2], &str); 2] = [
 ];
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    let trials = [
-        ("Counts for an RPC, 1 in flight", Work::Rpc, 1),
-        ("Counts for an RPC, 256 in flight", Work::Rpc, 256),
-        ("Counts for an endpoint ask, 256 in flight", Work::Ask, 256),
+    use Contender::{BareTokio, Core, Tokio};
+    let trials: [(_, _, _, &[_]); _] = [
+        (
+            "Counts for an RPC, 1 in flight",
+            Work::Rpc,
+            1,
+            &[Tokio, Core, BareTokio],
+        ),
+        (
+            "Counts for an RPC, 256 in flight",
+            Work::Rpc,
+            256,
+            &[Tokio, Core],
+        ),
+        (
+            "Counts for an endpoint ask, 256 in flight",
+            Work::Ask,
+            256,
+            &[Tokio],
+        ),
     ];
-    for (name, work, in_flight) in trials {
+    for (name, work, in_flight, contenders) in trials {
         // Another round would give the same.
-        let Some(&contender) = bench.turns(name, &[Contender::Tokio]).first() else {
-            continue;
-        };
-        for (unit, tool, label) in COUNTERS {
-            let count = |round_trips| count(tool, label, work, [in_flight, round_trips]);
-            let each = (count(2 * ROUND_TRIPS)? - count(ROUND_TRIPS)?) / f64::from(ROUND_TRIPS);
-            bench.results.record(name, Less(unit), contender, each);
+        for contender in BTreeSet::from_iter(bench.turns(name, contenders)) {
+            for (unit, tool, label) in COUNTERS {
+                let count = |trips| count(tool, label, (contender, work), [in_flight, trips]);
+                let each = (count(2 * ROUND_TRIPS)? - count(ROUND_TRIPS)?) / f64::from(ROUND_TRIPS);
+                bench.results.record(name, Less(unit), contender, each);
+            }
         }
     }
     Ok(())
 }
 
-fn count(tool: [&str; 2], label: &str, work: Work, load: [u32; 2]) -> Result<f64> {
+fn count(
+    tool: [&str; 2],
+    label: &str,
+    (contender, work): (Contender, Work),
+    load: [u32; 2],
+) -> Result<f64> {
     let output = Command::new("valgrind")
         .args(tool)
         .arg(env::current_exe()?)
-        .args(["round-trips", &value_name(work)])
+        .args(["round-trips", &value_name(contender), &value_name(work)])
         .args(load.map(|number| number.to_string()))
         .output()
         .context("the counts need valgrind")?;

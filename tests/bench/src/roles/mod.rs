@@ -43,6 +43,7 @@ pub(crate) enum Role {
     },
     #[command(hide = true)]
     RoundTrips {
+        contender: Contender,
         work: Work,
         in_flight: usize,
         count: usize,
@@ -83,10 +84,11 @@ impl Role {
                 load,
             } => ask(contender, work, load),
             Self::RoundTrips {
+                contender,
                 work,
                 in_flight,
                 count,
-            } => round_trips::run(work, in_flight, count),
+            } => round_trips::run(contender, work, in_flight, count),
         }
     }
 }
@@ -166,7 +168,7 @@ where
                 config,
             ))))?
         }
-        Contender::Spark | Contender::Bare | Contender::BareEpoll => {
+        Contender::Spark | Contender::Core | Contender::Bare | Contender::BareEpoll => {
             bail!("{contender} has no runtime here")
         }
     }

@@ -29,6 +29,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 /// Apache Spark's network protocol, without a JVM.
 #[derive(Parser)]
@@ -105,7 +106,13 @@ fn run(cli: Cli) -> Result<()> {
         Command::MapOutputs(args) => block_on(map_outputs::run(args)),
         Command::Ping(args) => block_on(ping::run(args)),
         Command::Ask(args) => block_on(ask::run(args)),
-        Command::ShuffleService(args) => block_on(shuffle::service::run(args)),
+        Command::ShuffleService(args) => {
+            // Connections and disks have threads of their own, which leaves little for this runtime.
+            block_on_with(
+                Builder::new_multi_thread().worker_threads(1),
+                shuffle::service::run(args),
+            )
+        }
         Command::ShuffleApps(args) => shuffle::apps::run(args),
         Command::Top(args) => block_on(shuffle::top::run(args)),
         Command::Status(args) => shuffle::status::run(&args),
@@ -118,7 +125,14 @@ fn run(cli: Cli) -> Result<()> {
 }
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    block_on_with(&mut Builder::new_multi_thread(), command)
+}
+
+fn block_on_with(runtime: &mut Builder, command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = runtime
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
     let result = runtime.block_on(command);
     // Long enough for a disk job to tidy up, but a name look-up that hangs cannot hold up the exit.
     runtime.shutdown_timeout(Duration::from_secs(1));

@@ -1,11 +1,11 @@
-//! What reading a block's neighbours saves and costs, on a model of a hard disk and a page cache.
+//! What reading a block's neighbours and sorting reads save and cost, on a model of a hard disk and a page cache.
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flintwire_protocol::disks::{MapRead, Neighbours};
+use flintwire_protocol::disks::{JobKind, MapRead, Neighbours, Scheduler, SchedulerConfig};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -184,4 +184,33 @@ fn a_plan_covers_its_block_is_bounded_and_is_never_repeated() {
         Ok(())
     });
     outcome.unwrap();
+}
+
+/// Each of 64 reducers asks for its next block when it has the last. Gives how many maps the head
+/// crosses, and the most reads that one waits for.
+fn travel(has_positions: bool) -> (u64, usize) {
+    let (app_id, now) = ("app".into(), Instant::now());
+    let mut disk = Scheduler::new(SchedulerConfig::default().max_threads(1), now);
+    let ask = |disk: &mut Scheduler<_>, turn: usize| {
+        let map_id = (turn * turn * 7919 % 10_007) as i64 % MAPS;
+        let position = has_positions.then_some((0, map_id, 0));
+        disk.submit_at(&app_id, JobKind::Read, position, (map_id, turn));
+    };
+    (0..64).for_each(|turn| ask(&mut disk, turn));
+    let (mut head, mut distance, mut longest_wait) = (0, 0, 0);
+    for turn in 64..10_000 {
+        let (id, (map_id, asked)) = disk.poll_job(now).unwrap();
+        distance += map_id.abs_diff(std::mem::replace(&mut head, map_id));
+        longest_wait = longest_wait.max(turn - asked);
+        disk.handle_done(id, now);
+        ask(&mut disk, turn);
+    }
+    (distance, longest_wait)
+}
+
+#[test]
+fn sweeps_cut_the_heads_travel_to_a_tenth_and_at_most_double_a_wait() {
+    let [(plain, plain_wait), (sorted, sorted_wait)] = [false, true].map(travel);
+    assert!(sorted * 10 < plain, "{sorted} {plain}");
+    assert!(sorted_wait <= 2 * plain_wait, "{sorted_wait} {plain_wait}");
 }

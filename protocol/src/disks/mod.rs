@@ -15,6 +15,6 @@ mod throttle;
 pub use budget::{Budget, Lease, Share};
 pub use meter::DiskMeter;
 pub use neighbours::{MapRead, Neighbours};
-pub use queue::JobKind;
+pub use queue::{JobKind, ReadPosition};
 pub use scheduler::{DiskError, DiskStatus, JobId, Scheduler, SchedulerConfig};
 pub use throttle::Throttle;

@@ -38,6 +38,10 @@ impl JobKind {
     }
 }
 
+/// Stands for a block's place on its disk: its shuffle, its map and its partition. Maps write their
+/// files in about the order of their ids, and a file holds its partitions in order.
+pub type ReadPosition = (i32, i64, i32);
+
 #[derive(Debug)]
 pub(super) struct JobQueue<J> {
     places: Budget,
@@ -49,7 +53,9 @@ pub(super) struct JobQueue<J> {
 
 #[derive(Debug)]
 struct AppJobs<J> {
-    by_kind: [VecDeque<J>; JobKind::ALL.len()],
+    by_kind: [VecDeque<(Option<ReadPosition>, J)>; JobKind::ALL.len()],
+    /// How many of the first reads are sorted. Later ones wait for the next sweep, so none starves.
+    sweep_len: usize,
     /// Kinds go in rotation too, so that a long deletion does not hold up reads, nor the reverse.
     next_kind: usize,
     places: Lease,
@@ -81,11 +87,17 @@ impl<J> JobQueue<J> {
         self.places.share(app_id).room() > 0
     }
 
-    pub(super) fn push(&mut self, app_id: &Arc<str>, kind: JobKind, job: J) {
+    pub(super) fn push(
+        &mut self,
+        app_id: &Arc<str>,
+        kind: JobKind,
+        job: (Option<ReadPosition>, J),
+    ) {
         let jobs = self.apps.entry(app_id.clone()).or_insert_with(|| {
             self.rotation.push_back(app_id.clone());
             AppJobs {
                 by_kind: Default::default(),
+                sweep_len: 0,
                 next_kind: 0,
                 places: self.places.share(app_id).lease(),
             }
@@ -118,7 +130,10 @@ impl<J> JobQueue<J> {
         self.apps.retain(|_, jobs| {
             let drained = jobs.by_kind[kind as usize].drain(..);
             jobs.places.resize(jobs.places.amount() - drained.len());
-            drained.for_each(&mut take);
+            drained.for_each(|(_, job)| take(job));
+            jobs.sweep_len = jobs
+                .sweep_len
+                .min(jobs.by_kind[JobKind::Read as usize].len());
             jobs.places.amount() > 0
         });
         self.rotation.retain(|app| self.apps.contains_key(app));
@@ -136,6 +151,17 @@ impl<J> AppJobs<J> {
             self.next_kind = kind as usize + 1;
         }
         self.places.resize(self.places.amount() - 1);
-        Some((kind, self.by_kind[kind as usize].pop_front()?))
+        let jobs = &mut self.by_kind[kind as usize];
+        if kind == JobKind::Read {
+            if self.sweep_len == 0 {
+                self.sweep_len = jobs.len().min(MAX_SWEEP);
+                jobs.make_contiguous()[..self.sweep_len].sort_by_key(|(position, _)| *position);
+            }
+            self.sweep_len -= 1;
+        }
+        Some((kind, jobs.pop_front()?.1))
     }
 }
+
+/// How many later reads may pass one: about a second of a hard disk's work.
+const MAX_SWEEP: usize = 128;

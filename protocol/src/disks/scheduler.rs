@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use thiserror::Error;
 
-use super::JobKind;
 use super::queue::JobQueue;
+use super::{JobKind, ReadPosition};
 
 /// Says which job one disk runs next, and which jobs fail because it hangs. `J` is the caller's
 /// handle to a job; the scheduler keeps a clone while the job runs.
@@ -119,12 +119,24 @@ impl<J: Clone> Scheduler<J> {
 
     /// Takes a job of an application.
     pub fn submit(&mut self, app_id: &Arc<str>, kind: JobKind, job: J) {
+        self.submit_at(app_id, kind, None, job);
+    }
+
+    /// The same for a job that may have a position. An application's waiting reads start in sweeps,
+    /// each in the order of their positions, which shortens the disk's seeks.
+    pub fn submit_at(
+        &mut self,
+        app_id: &Arc<str>,
+        kind: JobKind,
+        position: Option<ReadPosition>,
+        job: J,
+    ) {
         if self.refuses(kind) {
             self.failed.push_back((job, DiskError::Hung));
         } else if kind != JobKind::Close && !self.queue.has_room(app_id) {
             self.failed.push_back((job, DiskError::QueueFull));
         } else {
-            self.queue.push(app_id, kind, job);
+            self.queue.push(app_id, kind, (position, job));
         }
     }
 

@@ -13,7 +13,7 @@ use crate::BlockId;
 
 /// A block in memory.
 ///
-/// A block of up to 128 KiB has memory of its own, so keeping it keeps nothing else. A larger one is
+/// A block of under 512 KiB has memory of its own, so keeping it keeps nothing else. A larger one is
 /// in the pieces that it arrived in, of which the first and the last may share a read buffer with
 /// other blocks.
 #[derive(Debug, Clone)]
@@ -60,10 +60,10 @@ impl Block {
         self.len() == 0
     }
 
-    /// A piece keeps alive the whole buffer that it was read into, which for a small block would be
-    /// many times its own size.
+    /// A piece keeps alive the whole buffer that it was read into, and so parts of the blocks before and
+    /// after. Only a large block outweighs those.
     fn detached_if_small(mut self) -> Self {
-        if self.len() <= COPY_UP_TO {
+        if self.len() < COPY_BELOW {
             self.content = Content::Whole(self.pieces().concat().into());
         }
         self
@@ -168,4 +168,5 @@ impl Destination for Directory {
     }
 }
 
-const COPY_UP_TO: usize = 128 << 10;
+/// Two read buffers.
+const COPY_BELOW: usize = 512 << 10;

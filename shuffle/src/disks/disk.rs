@@ -16,7 +16,8 @@ use std::time::{Duration, Instant};
 use std::{iter, mem, ptr, thread};
 
 use flintwire_protocol::disks::{
-    DiskError, DiskMeter, DiskStatus, JobId, JobKind, Neighbours, Scheduler, SchedulerConfig,
+    DiskError, DiskMeter, DiskStatus, JobId, JobKind, Neighbours, ReadPosition, Scheduler,
+    SchedulerConfig,
 };
 use flintwire_runtime::{DiskJob, JobOutcome};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -296,6 +297,17 @@ impl AppQueue {
         outcome
     }
 
+    /// The same for a read, which takes its turn by `position`.
+    pub(crate) fn read_at<T: Send + 'static>(
+        &self,
+        position: Option<ReadPosition>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JobOutcome<T> {
+        let (job, outcome) = DiskJob::new(work);
+        self.submit_at(JobKind::Read, position, job);
+        outcome
+    }
+
     /// Repeats `step` until it breaks, in jobs that are short enough not to be taken for a hang.
     pub(crate) async fn run_in_steps<S: Send + 'static>(
         &self,
@@ -323,6 +335,10 @@ impl AppQueue {
     }
 
     pub(super) fn submit(&self, kind: JobKind, job: DiskJob) {
+        self.submit_at(kind, None, job);
+    }
+
+    fn submit_at(&self, kind: JobKind, position: Option<ReadPosition>, job: DiskJob) {
         let mut state = self.disk.state.lock();
         let (app_id, submitted) = (self.app_id.clone(), Instant::now());
         let job = QueuedJob {
@@ -331,7 +347,7 @@ impl AppQueue {
             kind,
             submitted,
         };
-        state.scheduler.submit(&self.app_id, kind, job);
+        state.scheduler.submit_at(&self.app_id, kind, position, job);
         self.disk.dispatch(&mut state, submitted);
     }
 }

@@ -1,13 +1,14 @@
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use flintwire_protocol::disks::{JobKind, MapRead};
 use flintwire_runtime::{Body, DiskJob, Failure, ReadQueue, is_shortage};
+use rustix::fs::{FileType, Stat, fstat};
 use rustix::io::Errno;
 
 use super::AppQueue;
@@ -44,8 +45,8 @@ impl AppQueue {
 
     /// Opens a file, from a job on this disk.
     pub(crate) fn open_blocking(self, path: PathBuf) -> Result<OpenFile, Failure> {
-        let opened = (self.disk.open_dirs.open(&path)).and_then(|file| match file.metadata()? {
-            metadata if metadata.is_file() => Ok((file, Stamp::of(&metadata))),
+        let opened = (self.disk.open_dirs.open(&path)).and_then(|file| match fstat(&file)? {
+            stat if FileType::from_raw_mode(stat.st_mode).is_file() => Ok((file, Stamp::of(&stat))),
             _ => Err(io::Error::other("it is not a regular file")),
         });
         let (file, stamp) = opened.map_err(|error| io_failure("open", &path, &error))?;
@@ -74,8 +75,7 @@ impl OpenFile {
     /// Whether it has been neither written, renamed, replaced nor deleted since. Blocks, unless it
     /// [allows the event loop](Self::allows_event_loop).
     pub(crate) fn is_current(&self) -> bool {
-        let metadata = self.file().metadata();
-        metadata.is_ok_and(|now| now.nlink() > 0 && Stamp::of(&now) == self.stamp)
+        fstat(self.file()).is_ok_and(|now| now.st_nlink > 0 && Stamp::of(&now) == self.stamp)
     }
 
     /// Part of the file, which is read in its disk's queue.
@@ -188,13 +188,14 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
-        let seconds = metadata.ctime().try_into().unwrap_or(0);
+    /// From `fstat`, which costs less than the `statx` of `File::metadata`.
+    fn of(stat: &Stat) -> Self {
+        let seconds = stat.st_ctime.try_into().unwrap_or(0);
         Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            changed: Duration::new(seconds, metadata.ctime_nsec() as u32),
-            len: metadata.len(),
+            device: stat.st_dev as _,
+            inode: stat.st_ino as _,
+            changed: Duration::new(seconds, stat.st_ctime_nsec as _),
+            len: stat.st_size as _,
         }
     }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use flintwire_protocol::disks::{JobKind, MapRead};
+use flintwire_protocol::disks::MapRead;
 use flintwire_runtime::{Body, Bytes, Failure, JobOutcome, Transport, is_shortage};
 use quick_cache::sync::Cache;
 
@@ -93,7 +93,10 @@ impl Lookup {
     /// Goes on in `queue`, and from there in the queue of each further disk that it needs.
     pub(super) fn submit(mut self, sources: &Arc<Sources>, queue: &AppQueue) -> Progress {
         let (sources, disk) = (sources.clone(), queue.disk.clone());
-        Progress::Queued(queue.run(JobKind::Read, move || {
+        let position = self
+            .as_map_read(0..0)
+            .map(|read| (read.shuffle_id, read.map_id, read.reduce_id));
+        Progress::Queued(queue.read_at(position, move || {
             match self.advance(&sources, Access::Disk(&disk)) {
                 Ok(found) => Progress::Ended(Ok(found)),
                 Err(Stop::Failed(failure)) => Progress::Ended(Err(failure)),

@@ -41,6 +41,8 @@ pub(super) fn with_service_limits(transport: &Transport, max_connections: usize)
             .close_when_idle(true)
             // Room for half a million maps in one request.
             .frame_limits(FrameLimits::default().max_rpc_size(8 << 20))
+            // A peer that stops reading holds half of this.
+            .send_buffer(128 << 10)
             .max_pending_requests(256)
             .max_pending_bytes(1 << 20)
     }))

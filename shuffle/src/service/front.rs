@@ -22,7 +22,12 @@ pub(super) struct Front {
 
 impl Front {
     pub(super) fn new(handler: BlockHandler<Node>, gate: Arc<Gate>) -> Self {
-        let relays = Relays::new(handler.store().registry.clone());
+        let Node {
+            registry,
+            transport,
+            ..
+        } = handler.store();
+        let relays = Relays::new(registry.clone(), transport.config().always_encrypts());
         Self {
             handler,
             gate,

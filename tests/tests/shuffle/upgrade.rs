@@ -117,6 +117,8 @@ async fn a_relayed_connection_is_held_to_its_application_and_its_secret(adapter:
 
     let _old = node.upgrade(config.clone()).await.unwrap();
     open(&peers[0], &["rdd_1_1"]).await.unwrap();
+    let _relays_a_relay = node.upgrade(config.clone()).await.unwrap();
+    open(&peers[0], &["rdd_1_1"]).await.unwrap();
     assert_fails(open(&peers[1], &["rdd_1_1"]).await, "not authorized");
     add(APP, "changed");
     peers[0].closed().await;

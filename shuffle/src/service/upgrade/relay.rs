@@ -38,6 +38,8 @@ pub(crate) struct PeerSecurity {
 #[derive(Debug)]
 pub(crate) struct Relays {
     registry: Arc<Registry>,
+    /// If so, a twin that this process has accepted stands for an encrypted connection.
+    always_encrypts: bool,
     by_peer: Arc<Mutex<HashMap<ConnectionId, Opened>>>,
 }
 
@@ -51,9 +53,13 @@ pub(crate) struct Relay {
 }
 
 impl Relays {
-    pub(crate) fn new(registry: Arc<Registry>) -> Self {
+    pub(crate) fn new(registry: Arc<Registry>, always_encrypts: bool) -> Self {
         let by_peer = Arc::default();
-        Self { registry, by_peer }
+        Self {
+            registry,
+            always_encrypts,
+            by_peer,
+        }
     }
 
     /// The twin of `peer`, which is opened if need be.
@@ -62,10 +68,13 @@ impl Relays {
         let opened = by_peer.entry(peer.id()).or_insert_with(|| {
             let transport =
                 twin_transport(peer.transport(), &self.registry, peer.app_id().is_some());
+            let transport = transport.with_app_id(peer.app_id().unwrap_or_default());
+            let security = PeerSecurity {
+                is_authenticated: peer.app_id().is_some(),
+                is_encrypted: peer.is_encrypted() || self.always_encrypts,
+            };
             let state_dir = self.registry.disks.state.name().into();
-            let opened = Relay::open(transport, state_dir, peer.clone())
-                .boxed()
-                .shared();
+            let opened = Relay::open(transport, state_dir, security).boxed().shared();
             let (peer, relay, by_peer) = (peer.clone(), opened.clone(), self.by_peer.clone());
             peer.transport().clone().spawn(async move {
                 if let Ok(relay) = relay.await {
@@ -91,20 +100,15 @@ impl Relay {
     async fn open(
         transport: Transport,
         state_dir: PathBuf,
-        peer: Client,
+        security: PeerSecurity,
     ) -> Result<Arc<Self>, Failure> {
-        let opening = Opening::Relay(PeerSecurity {
-            is_authenticated: peer.app_id().is_some(),
-            is_encrypted: peer.is_encrypted(),
-        });
         let stream = transport.blocking(move || {
             let stream = socket::connect(&state_dir)?;
-            socket::send(&stream, &opening)?;
+            socket::send(&stream, &Opening::Relay(security))?;
             socket::receive::<Result<(), String>>(&stream, MAX_REFUSAL)?
                 .map_err(io::Error::other)?;
             Ok(stream)
         });
-        let transport = transport.with_app_id(peer.app_id().unwrap_or_default());
         let twin = (stream.await).and_then(|stream| transport.dial_unix(stream, ()));
         let (twin, streams) = (twin.map_err(unreachable_successor)?, Mutex::default());
         Ok(Self { twin, streams }.into())

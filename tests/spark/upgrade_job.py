@@ -115,7 +115,9 @@ def main() -> None:
         for node in cluster.nodes:
             wait_until("the replaced children exit", lambda: len(children(node)) == 1)
             wait_until("the application's end arrives", lambda: not node.applications())
-            wait_until("JMX follows the latest child", lambda: node.bean()["flintwireUp"] == 1)
+            wait_until(
+                "JMX follows the latest child", lambda: node.bean()["flintwireUp"] == 1
+            )
             node.stop()
             check("a stop ends it", not children(node))
     print(f"PASSED on Spark {args.spark}")

@@ -191,6 +191,14 @@ fn a_write_that_hangs_costs_no_other_application_a_push() {
             stuck.finalize_merge(host.address, MERGE).await,
             "is not answering",
         );
+
+        // The write could still land, in a file that a new process would take for its own.
+        let config = ServiceConfig::new(host.path("state"), [host.path("good")]).upgrade(true);
+        let upgrade = ShuffleService::start(&host.transport, host.address, config);
+        assert_fails(upgrade.await, "merged files are waiting for a disk");
+        let next = ShuffleMergeId::new(2, 0);
+        let pushed = other.push(host.address, next, 0, [(0, vec![7_u8; 8])]);
+        assert_eq!(pushed.await, Ok(vec![PushOutcome::Accepted]));
     });
 }
 

@@ -1,6 +1,8 @@
 //! One service takes over from another. `merging::upgrade` has the merges.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use flintwire_runtime::ChunkId;
@@ -15,6 +17,7 @@ on_each_adapter!(
     an_old_connection_finishes_its_stream_and_is_served_by_the_new_service,
     the_old_service_closes_only_idle_connections_and_then_ends,
     a_start_that_fails_leaves_the_old_service_as_it_was,
+    a_successor_that_falls_silent_is_given_up,
     a_relayed_connection_is_held_to_its_application_and_its_secret,
     an_old_connection_ends_if_the_new_service_asks_for_more_security,
 );
@@ -93,6 +96,22 @@ async fn a_start_that_fails_leaves_the_old_service_as_it_was(adapter: Adapter) {
     exercise(&node.client, node.address(), &node.layout).await;
     assert!(!node.service().has_handed_over() && node.service().warnings().is_empty());
     node.restart(node.config()).await;
+    assert_eq!(node.metric("registered_executors"), 2);
+}
+
+async fn a_successor_that_falls_silent_is_given_up(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    let mut successor = UnixStream::connect(node.path("state/admin.sock")).unwrap();
+    writeln!(successor, r#"{{"HandOver":{{"pid":1,"version":1}}}}"#).unwrap();
+    let mut lines = BufReader::new(&successor).lines();
+    assert!(lines.next().unwrap().unwrap().contains(APP));
+
+    node.client
+        .register(node.address(), "held", &node.layout)
+        .await
+        .unwrap();
+    assert!(lines.next().is_none(), "it must not be told to go on");
+    let _old = node.upgrade(node.config()).await.unwrap();
     assert_eq!(node.metric("registered_executors"), 2);
 }
 

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +38,17 @@ pub struct ServiceConfig {
     pub(super) forgets_deleted: bool,
     pub(super) extra_address: Option<String>,
     pub(super) program: Option<Program>,
+    pub(super) retention_veto: RetentionVeto,
+}
+
+/// See [`ServiceConfig::retention_veto`].
+#[derive(Clone)]
+pub(super) struct RetentionVeto(pub(super) Arc<dyn Fn(&str) -> bool + Send + Sync>);
+
+impl fmt::Debug for RetentionVeto {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RetentionVeto").finish_non_exhaustive()
+    }
 }
 
 /// The settings that can change while a service runs.
@@ -104,6 +116,7 @@ impl ServiceConfig {
             forgets_deleted: false,
             extra_address: None,
             program: None,
+            retention_veto: RetentionVeto(Arc::new(|_| false)),
         }
     }
 
@@ -223,6 +236,17 @@ impl ServiceConfig {
     #[must_use]
     pub fn retention_dry_run(mut self, is_on: bool) -> Self {
         self.tuning.retention_dry_run = is_on;
+        self
+    }
+
+    /// [`retention`](Self::retention) leaves an application alone while `must_keep` holds for its id.
+    /// It is asked at each sweep, and must not block.
+    #[must_use]
+    pub fn retention_veto(
+        mut self,
+        must_keep: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.retention_veto = RetentionVeto(Arc::new(must_keep));
         self
     }
 

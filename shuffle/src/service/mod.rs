@@ -70,7 +70,11 @@ impl ShuffleService {
         config: ServiceConfig,
     ) -> Result<Self, ServiceError> {
         let running = Running::start(transport, address.to_string(), &config).await?;
-        upkeep::start(&running, config.forgets_deleted);
+        upkeep::start(
+            &running,
+            config.forgets_deleted,
+            config.retention_veto.clone(),
+        );
         Ok(Self(running))
     }
 

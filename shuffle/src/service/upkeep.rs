@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use flintwire_runtime::{Client, Transport};
 use parking_lot::Mutex;
 
+use super::config::RetentionVeto;
 use super::requests::AdminRequests;
 use super::running::Running;
 use super::socket::AdminSocket;
@@ -18,7 +19,7 @@ use crate::ServiceError;
 use crate::disks::Disks;
 use crate::registry::{Registry, StateDir};
 
-pub(super) fn start(running: &Arc<Running>, forgets_deleted: bool) {
+pub(super) fn start(running: &Arc<Running>, forgets_deleted: bool, veto: RetentionVeto) {
     let (transport, disks) = (&running.transport, &running.registry().disks);
     let check_interval = running.tuning.lock().sweep_interval().min(SECOND);
     for root in 0..disks.roots.len() {
@@ -54,6 +55,7 @@ pub(super) fn start(running: &Arc<Running>, forgets_deleted: bool) {
         transport.clone(),
         Arc::downgrade(running),
         forgets_deleted,
+        veto,
     ));
 }
 
@@ -94,7 +96,12 @@ fn sample(running: &Running, elapsed: Duration) {
 }
 
 /// It wakes at least every second, since a reload may shorten the interval.
-async fn keep_sweeping(transport: Transport, running: Weak<Running>, forgets_deleted: bool) {
+async fn keep_sweeping(
+    transport: Transport,
+    running: Weak<Running>,
+    forgets_deleted: bool,
+    veto: RetentionVeto,
+) {
     let busy = Arc::default();
     // Applications that ended while no service ran should not linger.
     let mut last_sweep = (!forgets_deleted).then(|| transport.now());
@@ -103,7 +110,7 @@ async fn keep_sweeping(transport: Transport, running: Weak<Running>, forgets_del
         if last_sweep.is_none_or(|at| now - at >= interval)
             && running.keeper.requests.gate.is_open()
         {
-            clean_up(&running, forgets_deleted, &busy);
+            clean_up(&running, forgets_deleted, &veto, &busy);
             last_sweep = Some(now);
         }
         drop(running);
@@ -112,7 +119,12 @@ async fn keep_sweeping(transport: Transport, running: Weak<Running>, forgets_del
 }
 
 /// Starts a sweep, and retention, for each application that is not `busy` with the last one.
-fn clean_up(running: &Running, forgets_deleted: bool, busy: &Arc<Mutex<BTreeSet<Arc<str>>>>) {
+fn clean_up(
+    running: &Running,
+    forgets_deleted: bool,
+    veto: &RetentionVeto,
+    busy: &Arc<Mutex<BTreeSet<Arc<str>>>>,
+) {
     let (requests, retention) = (&running.keeper.requests, running.tuning.lock().retention());
     let (registry, to_forget) = (&requests.cleaner.registry, requests.cleaner.to_forget());
     let app_ids = Vec::from_iter(registry.tables.read().apps().map(|app| app.id.clone()));
@@ -123,6 +135,7 @@ fn clean_up(running: &Running, forgets_deleted: bool, busy: &Arc<Mutex<BTreeSet<
         if busy.lock().insert(app_id.clone()) {
             let (requests, busy, forget) =
                 (requests.clone(), busy.clone(), to_forget.contains(&app_id));
+            let veto = veto.clone();
             running.transport.spawn(async move {
                 let cleaner = &requests.cleaner;
                 if forgets_deleted {
@@ -130,7 +143,9 @@ fn clean_up(running: &Running, forgets_deleted: bool, busy: &Arc<Mutex<BTreeSet<
                 }
                 cleaner.sweep(&app_id, Instant::now()).await;
                 // After a hand-over, this process no longer sees the application's uses.
-                if let Some(retention) = retention.filter(|_| requests.gate.is_open()) {
+                if let Some(retention) =
+                    retention.filter(|_| requests.gate.is_open() && !veto.0(&app_id))
+                {
                     let now = cleaner.registry.clock.now();
                     cleaner.expire(&app_id, retention, now, forget).await;
                 }

@@ -1,4 +1,6 @@
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
@@ -14,6 +16,7 @@ on_each_adapter!(
     a_secret_that_is_taken_away_before_the_first_request_is_refused,
     a_service_that_would_not_ask_for_a_stored_secret_does_not_start,
     an_idle_executor_is_served_after_retention_has_passed,
+    retention_waits_for_the_end_of_a_veto,
     what_cannot_be_added_is_refused_with_the_cause,
     a_fetch_counts_as_a_use_across_a_restart,
 );
@@ -116,6 +119,26 @@ async fn an_idle_executor_is_served_after_retention_has_passed(adapter: Adapter)
     fs::write(index, ShuffleIndex::from_lengths([3]).to_bytes()).unwrap();
     fs::write(data, "new").unwrap();
     assert_eq!(node.read(MAP.block(0)).await.unwrap(), b"new");
+}
+
+async fn retention_waits_for_the_end_of_a_veto(adapter: Adapter) {
+    let mut node = Node::start(adapter).await;
+    write_map(&node.layout, MAP, &[5]);
+    let veto = Arc::new((AtomicBool::new(true), AtomicUsize::new(0)));
+    let ((holds, sweeps), shared) = (&*veto, veto.clone());
+    let config = node.config().retention(Some(Duration::from_millis(20)));
+    let config = config.retention_veto(move |app_id| {
+        shared.1.fetch_add(1, SeqCst);
+        app_id == APP && shared.0.load(SeqCst)
+    });
+    node.restart(config).await;
+    // Sweeps are at least 10 ms apart.
+    while sweeps.load(SeqCst) < 10 {
+        node.transport.sleep(Duration::from_millis(10)).await;
+    }
+    assert_eq!(node.metric("deleted_bytes_total"), 0);
+    holds.store(false, SeqCst);
+    node.until_metric("deleted_bytes_total", 21).await;
 }
 
 async fn what_cannot_be_added_is_refused_with_the_cause(adapter: Adapter) {

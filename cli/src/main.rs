@@ -6,6 +6,7 @@ mod bench;
 mod decode;
 mod fetch;
 mod get;
+mod manual;
 mod map_outputs;
 mod ping;
 mod read_partition;
@@ -28,7 +29,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 /// Apache Spark's network protocol, without a JVM.
@@ -76,6 +77,11 @@ enum Command {
     Bench(bench::Args),
     /// List the messages in a packet capture, or in the bytes that one end sent
     Decode(decode::Args),
+    /// Print the script with which a shell completes these commands
+    Completions(manual::Completions),
+    /// For the packages: write a man page for each command
+    #[command(hide = true)]
+    ManPages(manual::ManPages),
 }
 
 impl Command {
@@ -121,6 +127,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Upgrade(state) => shuffle::operate::upgrade(&state),
         Command::Bench(args) => block_on(bench::run(args)),
         Command::Decode(args) => decode::run(&args),
+        Command::Completions(args) => args.print(Cli::command()),
+        Command::ManPages(args) => args.write(Cli::command()),
     }
 }
 

@@ -31,6 +31,7 @@ pub(super) async fn run(args: &Args) -> Result<()> {
             .check(&transport, address.unwrap_or(args.listen.or_port(0)))
             .await,
     );
+    findings.extend(args.kubernetes.check().await);
 
     for Finding {
         is_error,

@@ -4,6 +4,7 @@
 mod check;
 mod control;
 mod http;
+mod kubernetes;
 pub(crate) mod service;
 mod setup;
 mod successor;

@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::control::{Control, Request};
 use super::supervised::{self, Parent};
-use super::{check, http, successor, systemd};
+use super::{check, http, kubernetes, successor, systemd};
 use crate::address::{self, ListenAddress};
 use crate::settings::Settings;
 use crate::signal::{Hint, Hints, Signals};
@@ -56,6 +56,8 @@ pub(crate) struct Args {
     /// For the YARN plug-in: take settings and applications from standard input, and stop at its end
     #[arg(long, hide = true)]
     pub(super) supervised: bool,
+    #[command(flatten)]
+    pub(super) kubernetes: kubernetes::Args,
     #[command(flatten)]
     pub(super) settings: Settings,
 }
@@ -125,6 +127,10 @@ async fn start(
     if let Some(parent) = parent {
         config = parent.add_running(config, args.per_app_secrets);
     }
+    let pod_watch = args.kubernetes.pod_watch().await?;
+    if let Some(pod_watch) = &pod_watch {
+        config = pod_watch.restrain_retention(config);
+    }
     let address = args.listen_address(&conf)?;
     let control = Control::new(args.clone(), conf, from_parent);
     let for_requests = control.clone();
@@ -134,6 +140,9 @@ async fn start(
     listen::allow_more_descriptors();
     let service = Arc::new(ShuffleService::start(&transport, address, config).await?);
     control.attach(&service);
+    if let Some(pod_watch) = pod_watch {
+        tokio::spawn(pod_watch.run(Arc::downgrade(&service)));
+    }
     Ok((service, control))
 }
 

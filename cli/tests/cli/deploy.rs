@@ -8,6 +8,7 @@ use std::process::Stdio;
 use crate::support::*;
 
 const UNIT: &str = include_str!("../../../deploy/systemd/flintwire-shuffle.service");
+const UNIT_SETTINGS: &str = include_str!("../../../deploy/systemd/flintwire-shuffle.default");
 const DAEMON_SET: &str = include_str!("../../../deploy/kubernetes/daemonset.yaml");
 const ALERTS: &str = include_str!("../../../deploy/monitoring/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
@@ -15,8 +16,10 @@ const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json"
 #[test]
 fn the_command_lines_of_the_unit_and_the_daemon_set_start_a_healthy_service() {
     let after_args = DAEMON_SET.split_once("args:").unwrap().1;
-    let lines = after_args.split_once("ports:").unwrap().0.lines();
+    let lines = after_args.split_once("readinessProbe:").unwrap().0.lines();
     let container_args = lines.filter_map(|line| line.trim().strip_prefix("- "));
+    // deploy/tests/kubernetes.py runs this one, with an API server.
+    let container_args = container_args.filter(|&arg| arg != "--kubernetes");
     for args in [unit_args(), container_args.map(Into::into).collect()] {
         for path in ["/health", "/ready"] {
             assert!(page_of(&args, path).ends_with("\r\n\r\nok\n"));
@@ -40,7 +43,10 @@ fn every_metric_of_the_alerts_and_the_dashboard_exists() {
 }
 
 fn unit_args() -> Vec<String> {
-    let unit = UNIT.replace("\\\n", "");
+    let mut settings = UNIT_SETTINGS.lines();
+    let args = settings.find_map(|line| line.strip_prefix("FLINTWIRE_ARGS="));
+    let args = format!("{} --root /mnt/disk1", args.unwrap().trim_matches('"'));
+    let unit = UNIT.replace("$FLINTWIRE_ARGS", &args);
     let command = unit.lines().find(|line| line.starts_with("ExecStart="));
     let words = command.unwrap().split_whitespace().skip(1);
     words.map(Into::into).collect()

@@ -7,6 +7,7 @@ mod decode;
 mod deploy;
 mod endpoint;
 mod get;
+mod manual;
 mod serve;
 mod settings;
 mod shuffle;

@@ -7,6 +7,7 @@ needs root, as merge_job.py does.
 
 from __future__ import annotations
 
+import json
 import re
 import shutil
 import subprocess
@@ -99,6 +100,15 @@ def run(context: SparkContext, cluster: Cluster, program: Path) -> None:
         pauses = re.findall(r"handed over .* paused=(\S+)", node.log())
         check(f"the pauses were {', '.join(pauses)}", len(pauses) == UPGRADES)
         check("no child was restarted", "started again" not in node.log())
+
+    for node in cluster.nodes:
+        operate(node, "shuffle-apps", "throttle", context.applicationId, "50k")
+    check("a throttled job succeeds", first.read("under a throttle") == 0)
+    reports = (
+        json.loads(operate(node, "top", "--json").stdout) for node in cluster.nodes
+    )
+    held = sum(report["applications"][0]["throttled_seconds"] for report in reports)
+    check(f"its blocks were held for {held:.1f} s", held > 1)
 
 
 def main() -> None:

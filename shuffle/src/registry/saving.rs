@@ -152,8 +152,13 @@ impl Registry {
     /// share the next. A failure has been logged, and the service's upkeep tries again.
     pub(crate) async fn save(self: &Arc<Self>) -> Result<(), ServiceError> {
         let version = self.tables.read().version();
-        let save = move |registry: &Self, state_dir: &mut StateDir| {
-            registry.note_save(registry.write(state_dir, version))
+        let save = move |registry: &Self, state_dir: &mut StateDir| match registry
+            .store
+            .is_suspended
+            .load(SeqCst)
+        {
+            true => Ok(()),
+            false => registry.note_save(registry.write(state_dir, version)),
         };
         (self.in_state_dir(save).await).unwrap_or_else(|error| self.note_save(Err(error)))
     }
@@ -180,9 +185,6 @@ impl Registry {
     }
 
     fn write(&self, state_dir: &mut StateDir, wanted: u64) -> Result<(), ServiceError> {
-        if self.store.is_suspended.load(SeqCst) {
-            return Ok(());
-        }
         state_dir.forget_lost_files();
         if !self.store.needs_write(state_dir, wanted) {
             return Ok(());

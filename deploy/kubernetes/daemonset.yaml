@@ -72,11 +72,13 @@ spec:
           readinessProbe:
             httpGet: {path: /ready, port: 7338}
             initialDelaySeconds: 5
-          # Not /health: a restart mends no disk, and would cut off the readers of the other disks.
+          # Fails only if the process has stopped answering. /health and /ready also fail for
+          # disks, which a restart does not mend.
           livenessProbe:
-            tcpSocket: {port: 7338}
+            httpGet: {path: /metrics, port: 7338}
             initialDelaySeconds: 60
-            failureThreshold: 6
+            periodSeconds: 30
+            timeoutSeconds: 10
           # No limit on memory, since the page cache of the files that it reads would count.
           resources:
             requests: {cpu: 100m, memory: 256Mi}

@@ -311,12 +311,10 @@ def main() -> None:
             )
             first = node.start_pod("first")
             check("it runs as user 185", Path(f"/proc/{first}").stat().st_uid == 185)
-            probe = node.container["readinessProbe"]["httpGet"]["path"]
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            check(
-                "it is ready",
-                direct.open(f"http://127.0.0.1:{node.http_port}{probe}").status == 200,
-            )
+            for probe in ("readinessProbe", "livenessProbe"):
+                url = f"http://127.0.0.1:{node.http_port}{node.container[probe]['httpGet']['path']}"
+                check(f"its {probe} passes", direct.open(url).status == 200)
             clean_up_by_pods(cluster, node)
             upgrade_and_expire(node, first)
             outage(cluster, node)

@@ -7,6 +7,7 @@ mod decode;
 mod deploy;
 mod endpoint;
 mod get;
+mod kubernetes;
 mod manual;
 mod serve;
 mod settings;

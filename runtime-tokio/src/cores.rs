@@ -46,7 +46,9 @@ pub fn transport_per_core(config: Config) -> io::Result<Transport> {
 }
 
 fn start_core(main: Handle) -> io::Result<PerCore> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+    // By default, 61 busy tasks may run before the runtime notices another connection's request.
+    let mut builder = Builder::new_current_thread();
+    let runtime = builder.enable_all().event_interval(2).build()?;
     let (tasks, (keeps_thread, dropped)) = (runtime.handle().clone(), oneshot::channel());
     let thread = thread::Builder::new().name("connections".into());
     thread.spawn(move || runtime.block_on(dropped))?;

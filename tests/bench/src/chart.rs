@@ -10,13 +10,15 @@ const SERIES: [(Contender, RGBColor); 2] = [
     (Contender::AsyncStd, RGBColor(0xe0, 0x9f, 0x3e)),
 ];
 
-/// A pair of bars for every row that has Spark in it, on a logarithmic scale.
+const CHARTED_TABLES: [&str; 2] = ["RPC", "Shuffle blocks from the page cache"];
+
+/// A pair of bars for every row of those tables that has Spark in it, on a logarithmic scale.
 pub(crate) fn draw(results: &Results, path: &Path) -> anyhow::Result<()> {
     let rows: Vec<_> = results
         .rows
         .iter()
         .rev()
-        .filter(|row| row.lead(Contender::Tokio).is_some())
+        .filter(|row| CHARTED_TABLES.contains(&row.table) && row.lead(Contender::Tokio).is_some())
         .collect();
     let area = SVGBackend::new(path, (960, 110 + 34 * rows.len() as u32)).into_drawing_area();
     area.fill(&WHITE)?;

@@ -15,7 +15,7 @@ pub(crate) struct Results {
 }
 
 pub(crate) struct Row {
-    table: &'static str,
+    pub(crate) table: &'static str,
     pub(crate) workload: String,
     pub(crate) metric: Metric,
     samples: BTreeMap<Contender, Vec<f64>>,

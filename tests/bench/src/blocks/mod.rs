@@ -3,6 +3,7 @@
 mod cold;
 mod mounts;
 mod seeks;
+mod slow_store;
 
 use std::time::Duration;
 
@@ -50,6 +51,7 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     bench.results.start_table("Shuffle blocks from disk");
     on_own_disk(bench, "Cold 32 KiB blocks, this disk")?;
     on_slow_disk(bench, "Cold 32 KiB blocks, 5 ms a read")?;
+    slow_store::run(bench, "100 blocks from a store that takes 50 ms a read")?;
     bench.results.start_table("Many reducers");
     for (name, trial) in seeks::TRIALS {
         let turns = turns_as_root(bench, name, &[Spark, Tokio]);

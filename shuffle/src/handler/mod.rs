@@ -139,7 +139,7 @@ impl<S: BlockStore> BlockHandler<S> {
         self
     }
 
-    fn check_admitted(&self, peer: &Client) -> Result<(), Failure> {
+    pub(crate) fn check_admitted(&self, peer: &Client) -> Result<(), Failure> {
         let refusal =
             || Failure::overloaded("the secret that the peer proved is no longer in force");
         (self.is_admitted)(peer).then_some(()).ok_or_else(refusal)

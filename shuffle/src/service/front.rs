@@ -35,6 +35,13 @@ impl Front {
         }
     }
 
+    /// The twin authenticates with the secret in force, so the new process cannot tell that a peer
+    /// has proved only an earlier one.
+    async fn relay_for(&self, peer: &Client) -> Result<Arc<Relay>, Failure> {
+        self.handler.check_admitted(peer)?;
+        self.relays.of(peer).await
+    }
+
     fn relay_serving(&self, peer: &Client, chunk: ChunkId) -> Option<Arc<Relay>> {
         self.gate
             .has_handed_over()
@@ -58,7 +65,7 @@ impl Front {
 impl Handler for Front {
     async fn rpc(&self, peer: &Client, body: Bytes) -> Result<Bytes, Failure> {
         let Some(_pass) = self.gate.enter(Traffic::Request).await else {
-            return self.relays.of(peer).await?.rpc(body).await;
+            return self.relay_for(peer).await?.rpc(body).await;
         };
         let app_id = named_application(&body);
         self.noted(peer, app_id, self.handler.rpc(peer, body).await)
@@ -89,7 +96,7 @@ impl Handler for Front {
 
     async fn upload(&self, peer: &Client, meta: Bytes, data: Incoming) -> Result<Bytes, Failure> {
         let Some(_pass) = self.gate.enter(Traffic::Push).await else {
-            return self.relays.of(peer).await?.upload(meta, data).await;
+            return self.relay_for(peer).await?.upload(meta, data).await;
         };
         let app_id = named_application(&meta);
         self.noted(peer, app_id, self.handler.upload(peer, meta, data).await)
@@ -102,7 +109,7 @@ impl Handler for Front {
     ) -> Result<MergedBlockMeta, Failure> {
         // It only reads, so a hand-over need not wait for it.
         if self.gate.enter(Traffic::Request).await.is_none() {
-            return self.relays.of(peer).await?.merged_block_meta(block).await;
+            return self.relay_for(peer).await?.merged_block_meta(block).await;
         }
         let app_id = Some(block.app_id.chars().take(512).collect());
         self.noted(

@@ -20,6 +20,7 @@ on_each_adapter!(
     a_successor_that_falls_silent_is_given_up,
     a_relayed_connection_is_held_to_its_application_and_its_secret,
     an_old_connection_ends_if_the_new_service_asks_for_more_security,
+    a_peer_that_has_only_a_replaced_secret_is_not_relayed,
 );
 
 async fn an_old_connection_finishes_its_stream_and_is_served_by_the_new_service(adapter: Adapter) {
@@ -152,5 +153,22 @@ async fn an_old_connection_ends_if_the_new_service_asks_for_more_security(adapte
     open(&peer, &["rdd_1_1"]).await.unwrap();
     node.transport = with_secret(adapter, "new", false);
     let _old = node.upgrade(node.config()).await.unwrap();
+    assert!(open(&peer, &["rdd_1_1"]).await.unwrap_err().is_transient());
+}
+
+/// With AES the server takes a peer for its application only at its first request, so changing the
+/// secret does not close this one.
+async fn a_peer_that_has_only_a_replaced_secret_is_not_relayed(adapter: Adapter) {
+    let mut node = Node::start_on(with_secret(adapter, "shared", true)).await;
+    let config = node.config().per_app_secrets(true);
+    node.restart(config.clone()).await;
+    let admin = Admin::new(node.path("state"));
+    let add = |secret| admin.add_application(APP, AppConfig::default().secret(secret));
+    add("leaked").unwrap();
+    let transport = with_secret(adapter, "leaked", true).with_app_id(APP);
+    let peer = transport.connect(node.address()).await.unwrap();
+    add("new").unwrap();
+
+    let _old = node.upgrade(config).await.unwrap();
     assert!(open(&peer, &["rdd_1_1"]).await.unwrap_err().is_transient());
 }

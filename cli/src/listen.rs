@@ -48,16 +48,11 @@ pub(crate) async fn until_signal(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     allow_more_descriptors();
-    let signals = announce(address)?;
-    drain_on_signal(signals, shutdown).await;
-    Ok(())
-}
-
-/// Signals are caught first, since whoever reads the address may send one at once.
-pub(crate) fn announce(address: SocketAddr) -> Result<Signals> {
+    // Signals are caught first, since whoever reads the address may send one at once.
     let signals = Signals::watch()?;
     output::line(format_args!("listening on {address}"))?;
-    Ok(signals)
+    drain_on_signal(signals, shutdown).await;
+    Ok(())
 }
 
 async fn drain_on_signal(mut signals: Signals, shutdown: impl Future<Output = ()>) {

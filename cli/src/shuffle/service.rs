@@ -1,5 +1,6 @@
 //! `flintwire shuffle-service`: from its start to a signal or an upgrade.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
@@ -17,7 +18,7 @@ use super::{check, http, kubernetes, successor, systemd};
 use crate::address::{self, ListenAddress};
 use crate::settings::Settings;
 use crate::signal::{Hint, Hints, Signals};
-use crate::{listen, logging, output};
+use crate::{failure, listen, logging, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -75,7 +76,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         Err(error) if is_unit => return Err(systemd::report_failure(error)),
         started => started?,
     };
-    let mut signals = listen::announce(service.local_addr())?;
+    // Signals are caught first, since whoever reads the address may send one at once.
+    let mut signals = Signals::watch()?;
+    announce(format_args!("listening on {}", service.local_addr()));
     if let Some(parent) = &mut parent {
         parent.obey(&service, control.clone(), args.per_app_secrets)?;
     }
@@ -83,7 +86,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let listener = listener.map(http::adopt).transpose()?;
     if let Some(listener) = &listener {
         let address = listener.local_addr()?;
-        output::line(format_args!("health and metrics on http://{address}"))?;
+        announce(format_args!("health and metrics on http://{address}"));
     }
     if is_unit && !service.has_taken_over() {
         systemd::report_ready();
@@ -104,12 +107,19 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let outcome = tokio::select! {
         () = until_stopped(&service, &mut signals, &mut drained, args.container) => Ok(()),
         () = take_hints(hints, &control, &service) => Ok(()),
-        failure = supervised::report_metrics(&service), if args.supervised => failure,
+        outcome = supervised::report_metrics(&service), if args.supervised => outcome,
     };
     if let Some(parent) = parent.as_mut().filter(|_| service.has_handed_over()) {
         parent.leave_state();
     }
     outcome
+}
+
+/// A full disk or a closed terminal must not stop the service: its predecessor has already given up the port.
+fn announce(line: impl Display) {
+    if let Err(error) = output::line(&line) {
+        warn!(error = %failure::describe(&error), "{line}");
+    }
 }
 
 async fn start(

@@ -27,7 +27,7 @@ pub(super) fn start(has_taken_over: impl Fn() -> bool) -> Result<()> {
     ensure!(errors.is_empty(), "{}", errors.join("; "));
     ensure!(
         status.success(),
-        "its --check ended with {status}: {}",
+        "the new program's --check ended with {status}, and printed {:?}",
         text.trim()
     );
 

@@ -3,6 +3,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
@@ -45,6 +46,14 @@ fn start_installed(dir: &Path, args: &[&str]) -> (Service, Successors, UnixDatag
     write_outputs(dir, 1, 5);
     service.register("app", &[dir]).unwrap();
     (service, Successors(dir.join("state")), systemd)
+}
+
+/// Another process writes it, or a test that forks meanwhile would keep it busy.
+fn install_script(program: &Path, script: &str) {
+    let write = format!("printf '#!/bin/sh\\n%s\\n' \"$0\" >{}", program.display());
+    let written = Command::new("sh").args(["-c", &write, script]).status();
+    assert!(written.unwrap().success());
+    fs::set_permissions(program, Permissions::from_mode(0o755)).unwrap();
 }
 
 fn receive(socket: &UnixDatagram) -> String {
@@ -118,16 +127,7 @@ fn a_program_that_cannot_start_leaves_the_old_one_serving() {
             "has exited",
         ),
     ] {
-        // Written by another process, or a test that forks meanwhile would keep it busy.
-        let write = format!("printf '#!/bin/sh\\n%s\\n' \"$0\" >{}", program.display());
-        assert!(
-            std::process::Command::new("sh")
-                .args(["-c", &write, script])
-                .status()
-                .unwrap()
-                .success()
-        );
-        fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+        install_script(&program, script);
         assert_refused(cause);
     }
 
@@ -136,6 +136,22 @@ fn a_program_that_cannot_start_leaves_the_old_one_serving() {
     assert!(success(&operate(&successors.0, &["upgrade"])).contains("has taken over"));
     assert!(status(&successors.0).to_string().contains("99s"));
     service.assert_serves();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_successor_serves_although_its_output_goes_to_a_full_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let program = dir.path().join("flintwire");
+    let (mut service, successors, _systemd) = start_installed(dir.path(), &[QUICK_DRAIN]);
+    fs::remove_file(&program).unwrap();
+    let script = format!(r#"case "$*" in *--check) ;; *) exec {BUILT} "$@" >/dev/full;; esac"#);
+    install_script(&program, &script);
+
+    success(&operate(&successors.0, &["upgrade"]));
+    assert!(service.child.wait().unwrap().success());
+    service.assert_serves();
+    assert_eq!(service.http("GET /ready").0, 200);
 }
 
 #[test]

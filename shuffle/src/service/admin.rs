@@ -67,6 +67,12 @@ impl Admin {
         self.ask(Request::Describe { with_disk_use })
     }
 
+    /// The ids of all applications, including those that have ended and may have left blocks. These
+    /// are the ids that a [`retention_veto`](crate::ServiceConfig::retention_veto) is asked about.
+    pub fn known_applications(&self) -> Result<Vec<String>, ServiceError> {
+        self.ask(Request::Known)
+    }
+
     /// Forgets an application's secret and executors, and closes the connections that authenticated
     /// as it. It can also delete the application's blocks, and then its empty folders. Otherwise no
     /// other application may register its directories while they hold blocks.

@@ -38,6 +38,7 @@ pub(super) enum Request {
     Describe { with_disk_use: bool },
     End { app_id: String, delete_files: bool },
     Keep(Vec<String>),
+    Known,
     Restrict(String, Option<Restriction>),
     SparkRows,
     Report { max_applications: usize },
@@ -166,6 +167,10 @@ impl AdminRequests {
             Request::Describe { with_disk_use } => {
                 drop(pass);
                 return Ok(json!(block_on(cleaner.describe(with_disk_use))));
+            }
+            Request::Known => {
+                let tables = registry.tables.read();
+                return Ok(tables.apps().map(|app| &*app.id).collect());
             }
             Request::SparkRows => return Ok(json!(registry.spark_rows())),
             Request::Report { max_applications } => {

@@ -17,6 +17,7 @@ on_each_adapter!(
     a_service_that_would_not_ask_for_a_stored_secret_does_not_start,
     an_idle_executor_is_served_after_retention_has_passed,
     retention_waits_for_the_end_of_a_veto,
+    an_application_that_has_ended_is_known_until_its_blocks_are_deleted,
     what_cannot_be_added_is_refused_with_the_cause,
     a_fetch_counts_as_a_use_across_a_restart,
 );
@@ -139,6 +140,17 @@ async fn retention_waits_for_the_end_of_a_veto(adapter: Adapter) {
     assert_eq!(node.metric("deleted_bytes_total"), 0);
     holds.store(false, SeqCst);
     node.until_metric("deleted_bytes_total", 21).await;
+}
+
+async fn an_application_that_has_ended_is_known_until_its_blocks_are_deleted(adapter: Adapter) {
+    let node = Node::start(adapter).await;
+    let (admin, block) = (node.service().admin(), write(&node.layout, "rdd_1_1", b"x"));
+    node.remove_application(APP);
+    assert!(node.applications().is_empty());
+    assert_eq!(admin.known_applications().unwrap(), [APP]);
+
+    admin.end_application(APP, true).unwrap();
+    assert!(!block.exists() && admin.known_applications().unwrap().is_empty());
 }
 
 async fn what_cannot_be_added_is_refused_with_the_cause(adapter: Adapter) {

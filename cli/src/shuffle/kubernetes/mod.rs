@@ -90,8 +90,9 @@ impl PodWatch {
 
     async fn poll(&self, admin: Admin) -> Result<()> {
         let for_listing = admin.clone();
-        let apps = spawn_blocking(move || for_listing.describe_applications(false)).await??;
-        let app_ids = BTreeSet::from_iter(apps.into_iter().map(|app| app.app_id));
+        // With those that have ended: what they have left is kept for as long as their fate is unknown.
+        let app_ids = spawn_blocking(move || for_listing.known_applications()).await??;
+        let app_ids = BTreeSet::from_iter(app_ids);
         let pods = self.api_server.pods_of(&app_ids).await?;
 
         let mut live = Vec::new();

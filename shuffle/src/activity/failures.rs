@@ -61,7 +61,7 @@ fn following(earlier: Option<FailureReport>, failure: &Failure) -> FailureReport
 
 /// The wire gives a failure nothing but its text, and Spark's clients go by these words too.
 fn reason(failure: &Failure) -> &'static str {
-    let text = failure.text();
+    let text = cause_in(failure.text());
     let starts = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     if failure.is_overload() {
         "overload"
@@ -82,6 +82,14 @@ fn reason(failure: &Failure) -> &'static str {
         "not_registered"
     } else {
         "other"
+    }
+}
+
+/// What follows the shuffle's name in `Cannot finalize shuffle 1 with shuffleMergeId 0: ...`, or all of another text.
+fn cause_in(text: &str) -> &str {
+    match text.split_once(": ") {
+        Some((subject, cause)) if subject.contains(" with shuffleMergeId ") => cause,
+        _ => text,
     }
 }
 
@@ -107,4 +115,40 @@ fn what_peers_can_make_it_keep_is_bounded() {
         (32, "499", 2)
     );
     assert_eq!(report[0].1.latest.chars().count(), 323);
+}
+
+/// The texts come from where they are made, so that rewording one cannot change its reason unnoticed.
+#[test]
+fn each_failure_has_its_reason() {
+    use flintwire_protocol::blocks::merge::MergeError;
+    use flintwire_protocol::blocks::{BlockCommand, BlockMessage};
+    use rustix::io::Errno;
+
+    let of_file = |errno: Errno| crate::disks::io_failure("read", "a".as_ref(), &errno.into());
+    let finalizing = |error: MergeError| {
+        format!("Cannot finalize shuffle 1 with shuffleMergeId 0: {error}").into()
+    };
+    let foreign = BlockMessage::OpenBlocks {
+        app_id: "other".into(),
+        exec_id: "1".into(),
+        block_ids: vec!["rdd_1_1".into()],
+    };
+    let foreign = BlockCommand::decode(&foreign.to_bytes(), Some("own")).err();
+    let unwritten = MergeError::CannotWrite(of_file(Errno::NOSPC).text().into());
+    for (failure, expected) in [
+        (of_file(Errno::NOENT), "missing_file"),
+        (of_file(Errno::IO), "disk"),
+        (of_file(Errno::MFILE), "overload"),
+        (foreign.unwrap().into(), "unauthorized"),
+        (MergeError::CannotCreate("no room".into()).into(), "disk"),
+        (MergeError::TooManyErrors.into(), "disk"),
+        (finalizing(unwritten), "disk"),
+        (
+            finalizing(MergeError::UnknownApplication("a".into())),
+            "not_registered",
+        ),
+        (finalizing(MergeError::Stale(1)), "other"),
+    ] {
+        assert_eq!(reason(&failure), expected, "{failure}");
+    }
 }

@@ -193,6 +193,32 @@ fn statuses_that_are_cut_repeated_or_too_large_are_refused() {
 }
 
 #[test]
+fn missing_statuses_count_towards_the_limit() {
+    let nulls = |count| {
+        let array = JavaValue::array("java.lang.Object", vec![JavaValue::null(); count]);
+        let mut stream = Vec::new();
+        array.encode(&Dialect::default(), &mut stream).unwrap();
+        statuses(&stream).unwrap()
+    };
+    assert_eq!(nulls(1000).into_maps().unwrap().len(), 1000);
+    let too_large = StatusError::from(UnpackError::TooLarge(MAX));
+    assert_eq!(
+        nulls(20_000).into_maps().map(|maps| maps.len()),
+        Err(too_large.clone())
+    );
+    assert_eq!(
+        nulls(20_000).into_merges().map(|merges| merges.len()),
+        Err(too_large)
+    );
+}
+
+#[test]
+fn an_empty_block_is_damaged() {
+    let format = settings(&[]).block_format().unwrap();
+    assert_eq!(format.decrypt("".into()), Err(UnpackError::Empty));
+}
+
+#[test]
 fn a_piece_of_a_broadcast_must_match_its_checksum() {
     let id = JavaObject::new("BroadcastBlockId").field("broadcastId", 9_i64);
     let value = JavaObject::new("TorrentBroadcast")

@@ -65,6 +65,14 @@ fn partitions_come_from_executors(spark: Spark) {
             matches!(error, ReadError::Unpack(_, id, _) if id == map.block(0)),
             "{error}"
         );
+
+        // A power cut can leave an index full of zeros, by which every block is empty.
+        fs::write(find(&app.dir, &map.index_file()), [0; 9 * 8]).unwrap();
+        for read in [ShuffleReader::read, ShuffleReader::read_compressed] {
+            let blocks = read(&reader, &outputs, 1..2).unwrap();
+            let error = blocks.try_collect::<Vec<_>>().await.unwrap_err();
+            assert!(error.to_string().contains("the block is empty"), "{error}");
+        }
     });
 }
 

@@ -14,6 +14,9 @@ pub enum UnpackError {
     /// The data is damaged, or is not in this codec's format.
     #[error("corrupt {0} data: {1}")]
     Corrupt(Codec, String),
+    /// The block has no bytes. Only blocks that have records are fetched, so these have been lost.
+    #[error("the block is empty, although its map wrote records: its index file is damaged")]
+    Empty,
     /// The block is too short to be encrypted.
     #[error("the encrypted block has no initialization vector")]
     MissingIv,

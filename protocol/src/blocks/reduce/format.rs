@@ -17,9 +17,13 @@ pub struct BlockFormat {
 }
 
 impl BlockFormat {
-    /// Undoes `spark.io.encryption.enabled`. Without that setting it returns `block`.
+    /// The first step for every fetched block: refuses an [empty](UnpackError::Empty) one, and undoes
+    /// `spark.io.encryption.enabled` if that is set.
     pub fn decrypt(&self, mut block: Bytes) -> Result<Bytes, UnpackError> {
-        let Some(key) = self.key.as_ref().filter(|_| !block.is_empty()) else {
+        if block.is_empty() {
+            return Err(UnpackError::Empty);
+        }
+        let Some(key) = &self.key else {
             return Ok(block);
         };
         let iv: [u8; 16] = *block.first_chunk().ok_or(UnpackError::MissingIv)?;

@@ -48,7 +48,11 @@ impl Packed {
         let stream = settings.status_codec()?.decompress(compressed, max_len)?;
         let (value, len) = (read_java(&stream, max_len)?, stream.len());
         if tag == 0 {
-            return Ok(Self::Direct(Statuses { value, len }));
+            return Ok(Self::Direct(Statuses {
+                value,
+                len,
+                max_len,
+            }));
         }
         let broadcast = Broadcast::new(&value, max_len).map(Self::Broadcast);
         broadcast.ok_or(StatusError::Expected("a TorrentBroadcast"))
@@ -61,6 +65,7 @@ pub struct Statuses {
     value: JavaValue,
     /// The length of the stream that it came from.
     len: usize,
+    max_len: usize,
 }
 
 impl Statuses {
@@ -78,8 +83,12 @@ impl Statuses {
         self,
         read: fn(&str, &mut Reader<'_>) -> Result<T, StatusError>,
     ) -> Result<Vec<Option<T>>, StatusError> {
-        let items = self.value.root().elements();
-        let items = items.ok_or(StatusError::Expected("an array of statuses"))?;
+        let items =
+            || (self.value.root().elements()).ok_or(StatusError::Expected("an array of statuses"));
+        // A null takes one byte of the stream, and over a hundred here.
+        if items()?.count() > self.max_len / size_of::<Option<T>>() {
+            return Err(UnpackError::TooLarge(self.max_len).into());
+        }
         let mut left = self.len;
         let status = |item: JavaRef<'_>| {
             if item.is_null() {
@@ -91,7 +100,7 @@ impl Statuses {
             let class = item.class_name().unwrap_or_default();
             read(class, &mut Reader::new(&data)).map(Some)
         };
-        items.map(status).collect()
+        items()?.map(status).collect()
     }
 }
 

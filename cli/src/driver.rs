@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use flintwire_protocol::rpc::RpcAddress;
 use flintwire_shuffle::{MapOutputs, ReadError, ReaderConfig, ShuffleReader};
-use flintwire_tokio::rpc::RpcConfig;
+use flintwire_tokio::rpc::{RpcConfig, RpcError};
 use flintwire_tokio::{Config, Module, Transport};
 
 use crate::address;
@@ -38,14 +38,27 @@ impl Shuffle {
         let config = ReaderConfig::from_spark(&conf)?
             .rpc(rpc.ask_timeout(timeout).lookup_timeout(timeout))
             .statuses_timeout(timeout);
-        let context = || format!("cannot ask the driver at {}", self.driver);
         let reader = ShuffleReader::connect(&transport, &self.driver, adjust(config)).await;
-        let reader = reader.with_context(context)?;
-        match reader.map_outputs(self.shuffle).await {
-            Err(error @ ReadError::UnknownShuffle { .. }) => {
-                bail!("{error}; if it is only slow, raise --timeout")
-            }
-            outputs => Ok((transport, reader, outputs.with_context(context)?)),
+        let reader = reader.map_err(|error| self.explain(error))?;
+        let outputs = reader.map_outputs(self.shuffle).await;
+        Ok((
+            transport,
+            reader,
+            outputs.map_err(|error| self.explain(error))?,
+        ))
+    }
+
+    fn explain(&self, error: ReadError) -> anyhow::Error {
+        const IF_SLOW: &str = "if it is only slow, raise --timeout";
+        let driver = &self.driver;
+        match error {
+            ReadError::UnknownShuffle { .. } => anyhow!("{error}; {IF_SLOW}"),
+            // A block manager's port ignores an ask, and the error's own advice names a setting that
+            // `--timeout` overrides.
+            ReadError::Driver(RpcError::TimedOut { timeout, .. }) => anyhow!(
+                "no answer from {driver} in {timeout:?}: check that the port is spark.driver.port; {IF_SLOW}"
+            ),
+            _ => anyhow!(error).context(format!("cannot ask the driver at {driver}")),
         }
     }
 }

@@ -107,6 +107,22 @@ PARTITION        BYTES  TIMES MEDIAN
 }
 
 #[test]
+fn a_port_that_never_answers_is_named_as_the_likely_mistake() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = silent.local_addr().unwrap().to_string();
+    let output = flintwire()
+        .args(["map-outputs", &address, "0", "--timeout=0.01"])
+        .output();
+    assert_eq!(
+        String::from_utf8(output.unwrap().stderr).unwrap(),
+        format!(
+            "flintwire: no answer from {address} in 10ms: check that the port is \
+             spark.driver.port; if it is only slow, raise --timeout\n"
+        )
+    );
+}
+
+#[test]
 fn the_guide_shows_the_example() {
     let example = include_str!("../../../shuffle/examples/read_partition.rs");
     assert!(include_str!("../../../docs/reading.md").contains(example));

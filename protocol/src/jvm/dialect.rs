@@ -125,6 +125,8 @@ pub(crate) const CHECK_EXISTENCE: &str =
     "org.apache.spark.rpc.netty.RpcEndpointVerifier$CheckExistence";
 const CHECK_EXISTENCE_2_12: u64 = 0x6c19_1eae_8e40_c01f;
 /// Where Spark 3.5 refuses an ask for an endpoint that it lacks. Spark 4.3 does so three lines later.
+///
+/// The trace has no frame of Scala's own to go by. A wrong guess costs only a correction.
 const REFUSING_FRAME_3_5: &str = "Dispatcher.postMessage(Dispatcher.scala:178)";
 
 /// The classes of the messages that a reducer sends to a driver.

@@ -173,9 +173,7 @@ impl Driver {
         self.callers.wakeups.carry_out();
         let buffers_expire = io.as_mut().and_then(|io| io.buffers.release_unused(now));
         let deadline = deadline.into_iter().chain(buffers_expire).min();
-        self.timer_has_fired = self
-            .timer
-            .poll(cx, shared.transport.runtime(), deadline, now);
+        self.timer_has_fired = self.timer.poll(cx, shared.transport.runtime(), deadline);
         match next {
             Next::Read if self.timer_has_fired => Next::Pass,
             next => next,

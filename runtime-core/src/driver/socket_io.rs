@@ -116,7 +116,7 @@ impl SocketIo {
         for _ in 0..MAX_WRITES {
             if self.write_error.is_some() {
                 break;
-            } else if !self.is_unflushed && !state.session.has_unsent() {
+            } else if !self.is_unflushed && !state.session.may_have_output() {
                 self.is_blocked = false;
                 return written;
             }

@@ -1,5 +1,5 @@
 use std::task::Context;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -28,19 +28,12 @@ impl Timer {
         cx: &mut Context<'_>,
         runtime: &dyn Runtime,
         deadline: Option<Instant>,
-        now: Instant,
     ) -> bool {
         if let Some(deadline) = deadline
             && self.0.as_ref().is_none_or(|(set, _)| deadline < *set)
         {
             self.0 = Some((deadline, runtime.sleep_until(deadline)));
-        } else if self.0.as_ref().is_none_or(|(set, _)| now + MARGIN < *set) {
-            // It has the task's waker from an earlier poll.
-            return false;
         }
         (self.0.take_if(|(_, timer)| timer.poll_unpin(cx).is_ready())).is_some()
     }
 }
-
-/// A runtime may round a deadline down.
-const MARGIN: Duration = Duration::from_millis(100);

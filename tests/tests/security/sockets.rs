@@ -13,6 +13,7 @@ use super::*;
 on_each_adapter!(
     everything_works_in_every_mode,
     a_mismatch_is_named_at_once,
+    a_server_that_refuses_the_first_tls_message_says_why,
     the_trust_store_decides_beside_pem_files,
     identities_are_kept_apart,
     a_silent_client_is_dropped_at_the_deadline,
@@ -45,6 +46,18 @@ async fn a_mismatch_is_named_at_once(adapter: Adapter) {
         let server = server.listen("127.0.0.1:0", ()).await.unwrap();
         assert_told(&transport(adapter, &client), server.local_addr(), setting).await;
     }
+}
+
+async fn a_server_that_refuses_the_first_tls_message_says_why(adapter: Adapter) {
+    let [client, server] = ["TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384"].map(|suite| {
+        let keys = with(
+            tls_from_stores(),
+            [("spark.ssl.rpc.enabledAlgorithms", suite)],
+        );
+        transport(adapter, &keys)
+    });
+    let server = server.listen("127.0.0.1:0", ()).await.unwrap();
+    assert_told(&client, server.local_addr(), "HandshakeFailure").await;
 }
 
 async fn the_trust_store_decides_beside_pem_files(adapter: Adapter) {

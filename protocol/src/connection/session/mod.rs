@@ -270,10 +270,10 @@ impl<T, P> Session<T, P> {
             .transmit(self.gate.releases_output(), self.cipher.is_none())
     }
 
-    /// Whether messages wait to be written. It is much cheaper than [`poll_transmit`](Self::poll_transmit),
-    /// but overlooks what a cipher sends by itself.
-    pub fn has_unsent(&self) -> bool {
-        !self.output.is_empty() || self.outstanding.has_waiting()
+    /// Whether [`poll_transmit`](Self::poll_transmit) may have something. This is much cheaper.
+    pub fn may_have_output(&self) -> bool {
+        // A cipher sends alerts by itself.
+        !self.output.is_empty() || self.outstanding.has_waiting() || self.cipher.is_some()
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout) next.

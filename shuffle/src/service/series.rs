@@ -4,6 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use flintwire_protocol::Printable;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
@@ -56,7 +57,11 @@ const OF_DISKS: [Row<DiskReport>; 6] = [
 
 impl Collector for Series {
     fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
-        let (count, apps) = reporting::busiest(&self.0, MAX_APPLICATIONS);
+        let (count, mut apps) = reporting::busiest(&self.0, MAX_APPLICATIONS);
+        for app in &mut apps {
+            // The format passes a terminal's escapes on. Doubled backslashes keep two ids apart.
+            app.app_id = Printable(&app.app_id.replace('\\', r"\\")).to_string();
+        }
         encode(
             &mut page,
             &OF_APPLICATIONS,

@@ -224,7 +224,7 @@ fn sighup_reloads_what_it_can_and_no_signal_kills_in_silence() {
 fn metrics_come_in_the_format_that_is_asked_for() {
     let dir = tempfile::tempdir().unwrap();
     let service = Service::start(dir.path(), &[]);
-    service.register("a\"b\\\n", &[dir.path()]).unwrap();
+    service.register("a\"b\\\n\x1b", &[dir.path()]).unwrap();
     for (accept, is_open_metrics) in [
         ("*/*", false),
         (
@@ -251,7 +251,7 @@ fn metrics_come_in_the_format_that_is_asked_for() {
             "{page}"
         );
         assert!(
-            page.contains(r#"app_blocks_total{app_id="a\"b\\\n"} 0"#),
+            page.contains(r#"app_blocks_total{app_id="a\"b\\\\\\n\\u{1b}"} 0"#),
             "{page}"
         );
     }

@@ -45,6 +45,8 @@ pub(crate) fn passes(script: &str, spark: Spark) {
     let script = format!("{}/spark/{script}", env!("CARGO_MANIFEST_DIR"));
     python.args(["-B", &script, "--spark", spark.version()]);
     python.arg("--flintwire").arg(flintwire().get_program());
-    let (status, lines) = Process::spawn_jvm(&mut python).finish();
+    // It shows its log if it is dropped by a panic.
+    let mut process = Process::spawn_jvm(&mut python);
+    let (status, lines) = process.finish();
     assert!(status.success() && lines.last().unwrap().starts_with("PASSED"));
 }

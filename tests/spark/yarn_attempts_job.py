@@ -30,6 +30,12 @@ def application(work: Path) -> None:
     attempt = 2 if (work / "attempt-1").exists() else 1
     with start_spark({}) as spark:
         context = spark.sparkContext
+        scheduler = context._jsc.sc()
+        # Spark chooses mergers among the hosts whose block managers have registered.
+        wait_until(
+            "the driver and two executors have block managers",
+            lambda: scheduler.getExecutorMemoryStatus().size() == 3,
+        )
         shuffle = GatedShuffle(context, work, f"attempt-{attempt}")
         shuffle.let_in(0, 1, 2)
         shuffle.read(f"in attempt {attempt}")
@@ -39,7 +45,6 @@ def application(work: Path) -> None:
             "the first attempt's merged files are deleted",
             lambda: not any(work.glob("*/disk*/usercache/*/*/*/merge_manager_1/*/*")),
         )
-        scheduler = context._jsc.sc()
         wait_until("no executor is left", lambda: scheduler.getExecutorIds().isEmpty())
         shuffle.read("with new executors")
     (work / "passed").touch()

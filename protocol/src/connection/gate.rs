@@ -58,10 +58,17 @@ impl HandshakeGate {
         }
     }
 
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Open)
+    }
+
+    #[inline]
     pub(super) fn is_established(&self) -> bool {
         matches!(self.stage, Stage::Unconfirmed { .. } | Stage::Open)
     }
 
+    #[inline]
     pub(super) fn releases_output(&self) -> bool {
         matches!(
             self.stage,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::id_map::IdMap;
+use super::id_table::IdTable;
 use super::lookups::Lookups;
 use super::{ConnectionConfig, InboundId, Request, RequestId, SessionEvent};
 use crate::wire::{ChunkId, FrameLimits, Message};
@@ -32,14 +32,14 @@ pub(super) struct Inbound<P> {
     parked: VecDeque<Arrival>,
     parked_weight: usize,
     /// Taken on and not answered, with the weight of each. Lookups are apart.
-    pending: IdMap<InboundId, (ReplyTo, usize)>,
+    pending: IdTable<InboundId, (ReplyTo, usize)>,
     pub(super) lookups: Lookups<P>,
     /// The one-way messages that the caller is working on, with the weight of each.
-    one_ways: IdMap<InboundId, usize>,
+    one_ways: IdTable<InboundId, usize>,
     /// Of `pending` and `one_ways` together.
     pending_weight: usize,
     /// Unanswered requests that no longer count as pending.
-    deferred: IdMap<InboundId, (ReplyTo, usize)>,
+    deferred: IdTable<InboundId, (ReplyTo, usize)>,
     deferred_weight: usize,
     /// The unanswered upload whose data is being handed out.
     upload: Option<InboundId>,
@@ -73,11 +73,11 @@ impl<P> Inbound<P> {
             has_been_asked: false,
             parked: VecDeque::new(),
             parked_weight: 0,
-            pending: IdMap::default(),
+            pending: IdTable::default(),
             lookups: Lookups::new(config.max_concurrent_chunks, config.max_pending_bytes),
-            one_ways: IdMap::default(),
+            one_ways: IdTable::default(),
             pending_weight: 0,
-            deferred: IdMap::default(),
+            deferred: IdTable::default(),
             deferred_weight: 0,
             upload: None,
             urgent: None,
@@ -95,6 +95,19 @@ impl<P> Inbound<P> {
         None
     }
 
+    /// Takes on an RPC with a body of `len` bytes. There must be room, and no backlog.
+    #[inline(always)]
+    pub(super) fn take_on_rpc(&mut self, request_id: i64, len: usize) -> InboundId {
+        self.has_been_asked = true;
+        self.add_pending(ReplyTo::Rpc(request_id), len)
+    }
+
+    /// Whether anything that arrived earlier may be due to be handed out.
+    #[inline(always)]
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.parked.is_empty() || self.lookups.has_due()
+    }
+
     fn park(&mut self, arrival: Arrival) {
         self.parked_weight += arrival.parked_weight();
         match arrival.is_urgent() {
@@ -107,7 +120,7 @@ impl<P> Inbound<P> {
     /// the limits on pending requests.
     pub(super) fn has_urgent_due(&self) -> bool {
         self.parked.front().is_some_and(Arrival::is_urgent)
-            && (self.urgent).is_none_or(|id| !self.pending.contains_key(&id))
+            && (self.urgent).is_none_or(|id| self.pending.get(id).is_none())
     }
 
     pub(super) fn can_unpark(&self, has_room: bool) -> bool {
@@ -130,15 +143,29 @@ impl<P> Inbound<P> {
     }
 
     pub(super) fn finish_one_way(&mut self, id: InboundId) {
-        self.pending_weight -= self.one_ways.remove(&id).unwrap_or(0);
+        self.pending_weight -= self.one_ways.remove(id).unwrap_or(0);
     }
 
     /// Claims the right to answer `id`.
     #[inline]
     pub(super) fn take(&mut self, id: InboundId) -> Option<ReplyTo> {
-        let Some((reply_to, weight)) = self.pending.remove(&id) else {
-            return (self.lookups.claim(id)).or_else(|| self.take_deferred(id));
+        (self.take_pending(id))
+            .or_else(|| self.lookups.claim(id))
+            .or_else(|| self.take_deferred(id))
+    }
+
+    /// The same, if `id` is a pending RPC or upload. Gives its id on the wire.
+    #[inline(always)]
+    pub(super) fn take_rpc(&mut self, id: InboundId) -> Option<i64> {
+        let &(ReplyTo::Rpc(request_id), _) = self.pending.get(id)? else {
+            return None;
         };
+        self.take_pending(id).map(|_| request_id)
+    }
+
+    #[inline(always)]
+    fn take_pending(&mut self, id: InboundId) -> Option<ReplyTo> {
+        let (reply_to, weight) = self.pending.remove(id)?;
         self.pending_weight -= weight;
         self.upload.take_if(|upload| *upload == id);
         Some(reply_to)
@@ -148,7 +175,7 @@ impl<P> Inbound<P> {
     pub(super) fn defer(&mut self, id: InboundId) {
         if self.deferred_weight < MAX_DEFERRED_WEIGHT
             && self.upload != Some(id)
-            && let Some((reply_to, weight)) = self.pending.remove(&id)
+            && let Some((reply_to, weight)) = self.pending.remove(id)
         {
             self.pending_weight -= weight;
             self.deferred_weight += weight + DEFERRED_OVERHEAD;
@@ -157,7 +184,7 @@ impl<P> Inbound<P> {
     }
 
     fn take_deferred(&mut self, id: InboundId) -> Option<ReplyTo> {
-        let (reply_to, weight) = self.deferred.remove(&id)?;
+        let (reply_to, weight) = self.deferred.remove(id)?;
         self.deferred_weight -= weight + DEFERRED_OVERHEAD;
         Some(reply_to)
     }
@@ -225,16 +252,24 @@ impl<P> Inbound<P> {
         &mut self,
         reply_to: ReplyTo,
         request: Request,
-        mut weight: usize,
+        weight: usize,
     ) -> Option<SessionEvent<T>> {
+        let id = match request {
+            Request::Upload { len, .. } => {
+                let id = self.add_pending(reply_to, weight + len.min(MAX_UPLOAD_WEIGHT) as usize);
+                *self.upload.insert(id)
+            }
+            _ => self.add_pending(reply_to, weight),
+        };
+        Some(SessionEvent::Request { id, request })
+    }
+
+    #[inline(always)]
+    fn add_pending(&mut self, reply_to: ReplyTo, weight: usize) -> InboundId {
         let id = self.next_id();
-        if let Request::Upload { len, .. } = request {
-            self.upload = Some(id);
-            weight += len.min(MAX_UPLOAD_WEIGHT) as usize;
-        }
         self.pending_weight += weight;
         self.pending.insert(id, (reply_to, weight));
-        Some(SessionEvent::Request { id, request })
+        id
     }
 
     fn next_id(&mut self) -> InboundId {

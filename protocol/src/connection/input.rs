@@ -1,16 +1,22 @@
 //! The bytes on their way in: through the cipher, if any, and into the decoder, as late as possible.
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::ConnectionError;
 use super::cipher::Cipher;
-use crate::wire::{Decoded, Decoder, Fault, FrameLimits};
+use crate::wire::{Decoded, Decoder, Fault, FrameLimits, RpcHead};
+
+/// Small RPCs that arrive together are copied out together, up to this size. That saves most
+/// allocations, and a body that is kept holds no more than this.
+const SMALL_RPCS: usize = 1024;
 
 pub(super) struct Input {
     /// As they came off the wire.
     raw: BytesMut,
     /// Past the cipher, and not yet decoded.
     plain: Bytes,
+    /// A copy of the start of `plain`, or nothing, which the bodies of small RPCs are cut from.
+    copied: Bytes,
     decoder: Decoder,
 }
 
@@ -19,6 +25,7 @@ impl Input {
         Self {
             raw: BytesMut::new(),
             plain: Bytes::new(),
+            copied: Bytes::new(),
             decoder: Decoder::new(limits)
                 .chunks_in_pieces()
                 .skipping_large_answers(),
@@ -26,7 +33,39 @@ impl Input {
     }
 
     pub(super) fn push(&mut self, bytes: BytesMut) {
-        self.raw.unsplit(bytes);
+        match self.raw.is_empty() {
+            true => self.raw = bytes,
+            false => self.raw.unsplit(bytes),
+        }
+    }
+
+    /// Makes input that needs no cipher ready for [`Self::peek_small_rpc`], if none is before it.
+    #[inline(always)]
+    pub(super) fn push_plain(&mut self, bytes: BytesMut) {
+        match self.is_drained() {
+            true => self.plain = bytes.freeze(),
+            false => self.push(bytes),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn peek_small_rpc(&self) -> Option<RpcHead> {
+        (self.decoder.peek_rpc(&self.plain)).filter(|head| head.frame_len() <= SMALL_RPCS)
+    }
+
+    /// Gives the body of the frame that was [peeked](Self::peek_small_rpc) at.
+    #[inline(always)]
+    pub(super) fn take_small_rpc(&mut self, head: RpcHead) -> Bytes {
+        if self.copied.len() < head.frame_len() {
+            self.copied = Bytes::copy_from_slice(&self.plain[..self.plain.len().min(SMALL_RPCS)]);
+        }
+        self.decoder.skip_rpc(head);
+        match self.plain.len() > head.frame_len() {
+            true => self.plain.advance(head.frame_len()),
+            false => self.plain = Bytes::new(),
+        }
+        self.copied.advance(RpcHead::LEN);
+        self.copied.split_to(head.body_len)
     }
 
     #[inline(always)]
@@ -34,6 +73,9 @@ impl Input {
         &mut self,
         cipher: &mut Option<Box<dyn Cipher>>,
     ) -> Result<Option<Decoded>, ConnectionError> {
+        if !self.copied.is_empty() {
+            self.copied = Bytes::new();
+        }
         loop {
             if let Some(decoded) = self
                 .decoder
@@ -87,6 +129,7 @@ impl Input {
         self.plain = Bytes::new();
     }
 
+    #[inline]
     pub(super) fn is_drained(&self) -> bool {
         self.raw.is_empty() && self.plain.is_empty()
     }
@@ -95,6 +138,7 @@ impl Input {
         self.decoder.partial_frame_len()
     }
 
+    #[inline]
     pub(super) fn is_between_messages(&self) -> bool {
         self.decoder.is_between_messages()
     }

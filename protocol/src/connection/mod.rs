@@ -13,7 +13,7 @@ mod evictor;
 mod gate;
 #[allow(dead_code, reason = "only the security features make handshakes")]
 pub(crate) mod handshake;
-mod id_map;
+mod id_table;
 mod idle;
 mod inbound;
 mod input;

@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use super::cipher::{COPY_BELOW, Cipher};
 use super::outgoing::Outgoing;
 use super::{Body, ConnectionError, SecurityError, Transmit};
+use crate::wire::ShortHead;
 
 /// Enough for one system call to be cheap per byte, and little enough to stay in the CPU's cache
 /// between the cipher and the socket.
@@ -74,25 +75,16 @@ impl<P> Output<P> {
     }
 
     pub(super) fn push(&mut self, message: Outgoing<P>, origin: Origin) {
-        let start = self.tail.len();
-        if self.tail_allocation == 0 {
-            self.tail
-                .reserve((self.last_tail_len + self.last_tail_len / 8).clamp(128, BATCH));
-        }
-        message.encode_head(&mut self.tail);
-        let body = match message.body {
-            Body::Bytes(bytes) if bytes.len() < COPY_BELOW => {
-                self.tail.extend_from_slice(&bytes);
-                None
+        let body = self.append(origin, |tail| {
+            message.encode_head(tail);
+            match message.body {
+                Body::Bytes(bytes) if bytes.len() < COPY_BELOW => {
+                    tail.extend_from_slice(&bytes);
+                    None
+                }
+                body => Some(body).filter(|body| body.len() > 0),
             }
-            body => Some(body).filter(|body| body.len() > 0),
-        };
-        let written = self.tail.len() - start;
-        self.tail_allocation = self.tail_allocation.max(self.tail.capacity());
-        self.tail_weight.add(origin, written);
-        self.weight.add(origin, written);
-        self.queued_len = self.queued_len.saturating_add(written as u64);
-
+        });
         if let Some(body) = body {
             self.seal_tail();
             let mut weight = Weight::default();
@@ -105,6 +97,32 @@ impl<P> Output<P> {
                 weight,
             });
         }
+    }
+
+    /// For a body of fewer than [`COPY_BELOW`] bytes.
+    #[inline(always)]
+    pub(super) fn push_small(&mut self, head: &ShortHead, body: &[u8], origin: Origin) {
+        self.append(origin, |tail| {
+            tail.extend_from_slice(head);
+            tail.extend_from_slice(body);
+        });
+    }
+
+    /// Counts what `write` adds to the tail.
+    #[inline(always)]
+    fn append<R>(&mut self, origin: Origin, write: impl FnOnce(&mut BytesMut) -> R) -> R {
+        let start = self.tail.len();
+        if self.tail_allocation == 0 {
+            self.tail
+                .reserve((self.last_tail_len + self.last_tail_len / 8).clamp(128, BATCH));
+        }
+        let rest = write(&mut self.tail);
+        let written = self.tail.len() - start;
+        self.tail_allocation = self.tail_allocation.max(self.tail.capacity());
+        self.tail_weight.add(origin, written);
+        self.weight.add(origin, written);
+        self.queued_len = self.queued_len.saturating_add(written as u64);
+        rest
     }
 
     /// Moves queued bytes towards the wire, up to a batch or a payload.
@@ -316,6 +334,7 @@ impl<P> Output<P> {
 }
 
 impl Weight {
+    #[inline]
     fn add(&mut self, origin: Origin, bytes: usize) {
         match origin {
             Origin::Own => self.own += bytes,

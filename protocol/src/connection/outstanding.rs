@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::deadlines::Deadlines;
-use super::id_map::IdMap;
+use super::id_table::IdTable;
 use super::inbound::ARRIVAL_OVERHEAD;
 use super::outgoing::Outgoing;
 use super::{ConnectionError, RemoteError, RequestError, RequestId, Response, SessionEvent};
@@ -18,7 +18,7 @@ pub(super) type Outcome = Result<Response, RequestError>;
 pub(super) struct Outstanding<T, P> {
     last_id: i64,
     /// A call leaves this table exactly once, and its outcome is made right then.
-    entries: IdMap<RequestId, Entry<T>>,
+    entries: IdTable<RequestId, Entry<T>>,
     /// The messages of the calls that wait for room. Ids count up, so this is in calling order.
     line: BTreeMap<RequestId, Outgoing<P>>,
     line_weight: usize,
@@ -70,7 +70,7 @@ impl<T, P> Outstanding<T, P> {
     pub(super) fn new() -> Self {
         Self {
             last_id: 0,
-            entries: IdMap::default(),
+            entries: IdTable::default(),
             line: BTreeMap::new(),
             line_weight: 0,
             sent_weight: 0,
@@ -116,44 +116,63 @@ impl<T, P> Outstanding<T, P> {
         None
     }
 
+    /// Records an RPC that leaves now, in a frame of `len` bytes.
+    #[inline(always)]
+    pub(super) fn insert_rpc(&mut self, id: RequestId, len: usize, token: T) {
+        let entry = Entry {
+            token,
+            expects: Expects::Rpc,
+            deadline: None,
+            weight: Some(self.count_owed(len as u64)),
+        };
+        self.entries.insert(id, entry);
+    }
+
     /// Takes the first message out of the line. A one-way call completes with that.
     pub(super) fn next_waiting(&mut self) -> Option<(Outgoing<P>, Option<SessionEvent<T>>)> {
         let (id, message) = self.line.pop_first()?;
         self.line_weight -= message.weight();
-        if self.entries.get(&id)?.expects == Expects::Nothing {
+        if self.entries.get(id)?.expects == Expects::Nothing {
             return Some((message, self.complete(id, Ok(Response::Sent))));
         }
         let weight = self.count_sent(id, &message);
-        self.entries.get_mut(&id)?.weight = Some(weight);
+        self.entries.get_mut(id)?.weight = Some(weight);
         Some((message, None))
     }
 
     /// Gives the request's weight.
     fn count_sent(&mut self, id: RequestId, message: &Outgoing<P>) -> u32 {
-        let mut weight = message.len().saturating_add(ARRIVAL_OVERHEAD as u64);
+        let mut len = message.len();
         if let Some(stream_name) = message.stream_name() {
             // The peer keeps the name twice.
-            weight += stream_name.len() as u64;
+            len += stream_name.len() as u64;
             self.streams.push_back((id, stream_name.clone()));
         }
-        let weight = u32::try_from(weight).unwrap_or(u32::MAX);
+        self.count_owed(len)
+    }
+
+    /// Counts a request of which the peer may keep `len` bytes, and gives its weight.
+    #[inline(always)]
+    fn count_owed(&mut self, len: u64) -> u32 {
+        let weight = u32::try_from(len.saturating_add(ARRIVAL_OVERHEAD as u64)).unwrap_or(u32::MAX);
         self.owed = self.owed.saturating_add(1);
         self.sent_weight = self.sent_weight.saturating_add(weight as usize);
         weight
     }
 
     /// What a request expects, unless it is still in the line, where no answer can be meant for it.
+    #[inline(always)]
     fn sent(&self, id: RequestId) -> Option<Expects> {
-        let entry = self.entries.get(&id)?;
+        let entry = self.entries.get(id)?;
         entry.weight.map(|_| entry.expects)
     }
 
     pub(super) fn token_mut(&mut self, id: RequestId) -> Option<&mut T> {
-        Some(&mut self.entries.get_mut(&id)?.token)
+        Some(&mut self.entries.get_mut(id)?.token)
     }
 
     pub(super) fn set_deadline(&mut self, id: RequestId, deadline: Instant) {
-        if let Some(entry) = self.entries.get_mut(&id) {
+        if let Some(entry) = self.entries.get_mut(id) {
             if let Some(earlier) = entry.deadline.replace(deadline) {
                 self.deadlines.remove((earlier, id));
             }
@@ -164,18 +183,7 @@ impl<T, P> Outstanding<T, P> {
     /// Ends a request, unless it has ended already.
     #[inline]
     pub(super) fn complete(&mut self, id: RequestId, outcome: Outcome) -> Option<SessionEvent<T>> {
-        let entry = self.entries.remove(&id)?;
-        match entry.weight {
-            Some(weight) => {
-                self.sent_weight = self.sent_weight.saturating_sub(weight as usize);
-                self.completed += 1;
-                self.failed += u64::from(outcome.is_err());
-            }
-            None => self.line_weight -= self.line.remove(&id).map_or(0, |gone| gone.weight()),
-        }
-        if let Some(deadline) = entry.deadline {
-            self.deadlines.remove((deadline, id));
-        }
+        let entry = self.remove(id, outcome.is_err())?;
         // Once its answer has begun, the same chunk may have been asked for again.
         if let Expects::WholeChunk(chunk) | Expects::ChunkInPieces(chunk) = entry.expects
             && self.chunks.get(&chunk) == Some(&id)
@@ -187,6 +195,33 @@ impl<T, P> Outstanding<T, P> {
         }
         let token = entry.token;
         Some(SessionEvent::Completed { id, token, outcome })
+    }
+
+    /// Ends an RPC with its response, and gives its token. Any other call is left as it is.
+    #[inline(always)]
+    pub(super) fn complete_rpc(&mut self, id: RequestId) -> Option<T> {
+        let Expects::Rpc = self.sent(id)? else {
+            return None;
+        };
+        self.count_answer();
+        Some(self.remove(id, false)?.token)
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, id: RequestId, has_failed: bool) -> Option<Entry<T>> {
+        let entry = self.entries.remove(id)?;
+        match entry.weight {
+            Some(weight) => {
+                self.sent_weight = self.sent_weight.saturating_sub(weight as usize);
+                self.completed += 1;
+                self.failed += u64::from(has_failed);
+            }
+            None => self.line_weight -= self.line.remove(&id).map_or(0, |gone| gone.weight()),
+        }
+        if let Some(deadline) = entry.deadline {
+            self.deadlines.remove((deadline, id));
+        }
+        Some(entry)
     }
 
     /// Takes an answer that is matched by request id. One that matches nothing is dropped.
@@ -319,7 +354,7 @@ impl<T, P> Outstanding<T, P> {
             failed: self.failed + sent,
             ..Self::new()
         };
-        let mut entries = Vec::from_iter(std::mem::replace(self, emptied).entries);
+        let mut entries = Vec::from_iter(std::mem::replace(self, emptied).entries.into_entries());
         entries.sort_unstable_by_key(|&(id, _)| id);
         entries
             .into_iter()
@@ -375,7 +410,7 @@ impl<T, P> Outstanding<T, P> {
     }
 
     fn start_download(&mut self, id: RequestId, len: u64) -> Option<SessionEvent<T>> {
-        self.entries.contains_key(&id).then(|| {
+        self.entries.get(id).is_some().then(|| {
             self.sink = Sink::Download(id);
             SessionEvent::DownloadStart { id, len }
         })

@@ -1,5 +1,3 @@
-use simd_cesu8::mutf8;
-
 use super::graph::{
     Class, FIRST_HANDLE, Field, FieldType, Graph, Id, Instance, MAGIC, Node, Primitive, Slot, flag,
     tag,
@@ -81,7 +79,7 @@ impl Parser<'_> {
         };
         let bytes = self.input.take(len, "a string")?;
         self.charge(len)?;
-        self.assign(Node::String(mutf8::decode_lossy(bytes).into_owned()))
+        self.assign(Node::String(utf::decode(bytes).into_owned()))
     }
 
     fn new_descriptor(&mut self) -> Result<Id, JavaError> {

@@ -7,13 +7,28 @@ use simd_cesu8::mutf8;
 
 use crate::wire::{FieldError, Reader};
 
-/// Half a surrogate pair, which a Java string may hold, becomes U+FFFD.
+#[inline]
 pub(crate) fn read<'a>(
     r: &mut Reader<'a>,
     field: &'static str,
 ) -> Result<Cow<'a, str>, FieldError> {
+    read_bytes(r, field).map(decode)
+}
+
+/// The same, for [`decode`] to finish.
+#[inline]
+pub(crate) fn read_bytes<'a>(
+    r: &mut Reader<'a>,
+    field: &'static str,
+) -> Result<&'a [u8], FieldError> {
     let len = u16::from_be_bytes(r.array(field)?);
-    r.take(len.into(), field).map(mutf8::decode_lossy)
+    r.take(len.into(), field)
+}
+
+/// Half a surrogate pair, which a Java string may hold, becomes U+FFFD.
+#[inline]
+pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    mutf8::decode_lossy(bytes)
 }
 
 pub(crate) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Result<(), FieldError> {
@@ -24,6 +39,7 @@ pub(crate) fn write(text: &str, field: &'static str, out: &mut Vec<u8>) -> Resul
 }
 
 /// `text` in modified UTF-8.
+#[inline]
 pub(crate) fn encode(text: &str) -> Cow<'_, [u8]> {
     match is_plain(text.as_bytes()) {
         true => text.as_bytes().into(),

@@ -13,6 +13,11 @@ use crate::jvm::{Dialect, utf};
 impl JavaValue {
     pub(crate) fn write(&self, dialect: &Dialect, out: &mut Vec<u8>) -> Result<(), JavaError> {
         out.put_slice(&MAGIC);
+        // A lone string refers to nothing, so it needs no table of handles.
+        if let Some(text) = self.as_str() {
+            write_string(text, out);
+            return Ok(());
+        }
         let mut writer = Writer {
             graph: &self.graph,
             dialect,
@@ -56,7 +61,7 @@ impl Writer<'_> {
             Slot::Node(id) => match &self.graph[id] {
                 Node::String(text) => {
                     self.assign(id);
-                    self.string(text);
+                    write_string(text, self.out);
                 }
                 Node::Descriptor(_) => self.descriptor(id)?,
                 Node::Block(bytes) => self.block(bytes),
@@ -69,18 +74,6 @@ impl Writer<'_> {
             },
         }
         Ok(())
-    }
-
-    fn string(&mut self, text: &str) {
-        let bytes = utf::encode(text);
-        if let Ok(len) = u16::try_from(bytes.len()) {
-            self.out.put_u8(tag::STRING);
-            self.out.put_u16(len);
-        } else {
-            self.out.put_u8(tag::LONG_STRING);
-            self.out.put_u64(bytes.len() as u64);
-        }
-        self.out.put_slice(&bytes);
     }
 
     fn block(&mut self, bytes: &[u8]) {
@@ -197,7 +190,7 @@ impl Writer<'_> {
     fn module_proxy(&mut self, id: Id, module: &Class) -> Result<(), JavaError> {
         self.class_header(MODULE_PROXY, 1, flag::SERIALIZABLE, 1)?;
         self.field(b'L', "moduleClass")?;
-        self.string("Ljava/lang/Class;");
+        write_string("Ljava/lang/Class;", self.out);
         self.out.put_slice(&[tag::END, tag::NULL, tag::CLASS]);
         self.class_header(&module.name, 0, 0, 0)?;
         self.out.put_slice(&[tag::END, tag::NULL]);
@@ -221,4 +214,16 @@ impl Writer<'_> {
         self.out.put_u32(handle);
         true
     }
+}
+
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    let bytes = utf::encode(text);
+    if let Ok(len) = u16::try_from(bytes.len()) {
+        let [high, low] = len.to_be_bytes();
+        out.put_slice(&[tag::STRING, high, low]);
+    } else {
+        out.put_u8(tag::LONG_STRING);
+        out.put_u64(bytes.len() as u64);
+    }
+    out.put_slice(&bytes);
 }

@@ -17,10 +17,12 @@ pub struct Envelope<'a> {
     content: &'a [u8],
 }
 
-type HostAndPort<'a> = (Cow<'a, str>, i32);
+/// The host is still in modified UTF-8, since routing has no use for it.
+type HostAndPort<'a> = (&'a [u8], i32);
 
 impl<'a> Envelope<'a> {
     /// Reads the body of an `RpcRequest` or a `OneWayMessage`.
+    #[inline]
     pub fn decode(body: &'a [u8]) -> Result<Self, EnvelopeError> {
         let mut r = Reader::new(body);
         Ok(Self {
@@ -76,17 +78,18 @@ impl<'a> Envelope<'a> {
 #[error("invalid RPC envelope: {0}")]
 pub struct EnvelopeError(FieldError);
 
+#[inline(always)]
 fn read_address<'a>(
     r: &mut Reader<'a>,
     field: &'static str,
 ) -> Result<Option<HostAndPort<'a>>, EnvelopeError> {
     let mut read = || match r.array(field)? {
         [0] => Ok(None),
-        _ => Ok(Some((utf::read(r, field)?, r.i32(field)?))),
+        _ => Ok(Some((utf::read_bytes(r, field)?, r.i32(field)?))),
     };
     read().map_err(EnvelopeError)
 }
 
 fn to_address((host, port): &HostAndPort<'_>) -> RpcAddress {
-    RpcAddress::verbatim(host, *port)
+    RpcAddress::verbatim(&utf::decode(host), *port)
 }

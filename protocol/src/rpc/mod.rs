@@ -71,3 +71,7 @@ pub use outgoing::{Outgoing, Recipient};
 pub use payload::{Payload, PayloadError};
 pub use probe::Probe;
 pub use router::{RouteError, Router, VERIFIER};
+
+/// How many messages may wait in a link or an outbox before a further send is withdrawn with its
+/// caller. That is about as many small messages as a connection's send buffer holds.
+const MAX_KEPT_SENDS: usize = 1024;

@@ -18,6 +18,8 @@
 
 use std::collections::VecDeque;
 
+use super::MAX_KEPT_SENDS;
+
 /// Keeps the messages `M` for one address in order, across the connections `C` to that peer.
 ///
 /// [`choose`](Self::choose) a connection for each message. After any `handle_` call, carry out every
@@ -69,6 +71,11 @@ impl<C: Clone + PartialEq, M> Outbox<C, M> {
     /// Keeps a message for which the choice was [`Choice::Hold`].
     pub fn hold(&mut self, message: M, came_on: Option<C>) {
         self.held.push_back((message, came_on));
+    }
+
+    /// Like [`Link::keeps_abandoned_send`](super::Link::keeps_abandoned_send), for a send that is held here.
+    pub fn keeps_abandoned_send(&self) -> bool {
+        self.held.len() < MAX_KEPT_SENDS
     }
 
     /// Forgets held messages whose callers have gone. It looks only when its queue is about to grow,

@@ -82,6 +82,7 @@ impl Body {
         }
     }
 
+    #[inline]
     pub(super) fn encode(self, dialect: &Dialect) -> Result<Bytes, PayloadError> {
         match self {
             Self::Encoded(bytes) => Ok(bytes),

@@ -4,7 +4,7 @@ use super::assembly::detach;
 use super::message_type::{MAX_FRAME_LEN, PREFIX_LEN};
 use super::{
     Assembly, ChunkId, DecodeError, Fault, ForeignProtocol, FrameLimits, Message, MessageType,
-    Reader,
+    Reader, RpcHead,
 };
 
 /// Turns one direction of a connection into messages and stream data.
@@ -136,6 +136,22 @@ impl Decoder {
         self.frame_offset
     }
 
+    /// The head of the next item, if that is an RPC or its response, valid and wholly in `input`.
+    #[inline(always)]
+    pub(crate) fn peek_rpc(&self, input: &[u8]) -> Option<RpcHead> {
+        let head = RpcHead::read(input)?;
+        let limit = input.len().min(self.limits.of(head.message_type()));
+        (head.frame_len() <= limit && self.is_between_messages()).then_some(head)
+    }
+
+    /// Notes that the caller has taken the frame that it [peeked](Self::peek_rpc) at.
+    #[inline(always)]
+    pub(crate) fn skip_rpc(&mut self, head: RpcHead) {
+        self.frame_offset = self.position;
+        self.position += head.frame_len() as u64;
+    }
+
+    #[inline]
     pub(crate) fn is_between_messages(&self) -> bool {
         matches!(self.state, State::Frame) && self.partial.bytes().is_empty()
     }

@@ -63,6 +63,7 @@ impl FrameLimits {
         }
     }
 
+    #[inline]
     pub(crate) fn of(&self, message_type: MessageType) -> usize {
         use MessageType::*;
         match message_type {

@@ -185,13 +185,7 @@ impl Message {
             } => (request_id, num_chunks),
             _ => return None,
         };
-        let mut head: ShortHead = [0; _];
-        let mut fields = &mut head[..];
-        fields.put_u64(frame_len as u64);
-        fields.put_u8(self.message_type() as u8);
-        fields.put_i64(id);
-        fields.put_i32(number);
-        Some(head)
+        Some(short_head(frame_len, self.message_type(), (id, number)))
     }
 
     /// Writes all but the body, for a length that [`Self::frame_len`] gave.
@@ -352,6 +346,21 @@ impl Message {
             _ => &[],
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn short_head(
+    frame_len: usize,
+    message_type: MessageType,
+    (id, number): (i64, i32),
+) -> ShortHead {
+    let mut head: ShortHead = [0; _];
+    let mut fields = &mut head[..];
+    fields.put_u64(frame_len as u64);
+    fields.put_u8(message_type as u8);
+    fields.put_i64(id);
+    fields.put_i32(number);
+    head
 }
 
 /// The rest of the frame, after a redundant size that must agree with it.

@@ -10,6 +10,7 @@ mod id;
 mod limits;
 mod message;
 mod message_type;
+mod rpc_head;
 
 pub(crate) use assembly::Assembly;
 pub use decoder::{Decoded, Decoder};
@@ -21,3 +22,4 @@ pub use limits::FrameLimits;
 pub use message::Message;
 pub(crate) use message::ShortHead;
 pub use message_type::MessageType;
+pub(crate) use rpc_head::RpcHead;

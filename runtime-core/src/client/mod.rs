@@ -63,7 +63,7 @@ struct Owner(Arc<SharedConnection>);
 impl Client {
     /// Sends an RPC, and gives the body of its answer.
     pub fn rpc(&self, body: impl Into<Bytes>) -> ResponseFuture<Bytes> {
-        self.submit(Call::Rpc(body.into()), bytes)
+        self.rpc_within(body.into(), self.timeout)
     }
 
     /// Sends a message that is never answered. Success means that it is queued, not that it has
@@ -131,10 +131,19 @@ impl Client {
 
     pub(crate) fn rpc_within(
         &self,
-        rpc: Call<PayloadToken>,
+        body: Bytes,
+        timeout: Option<Duration>,
+    ) -> ResponseFuture<Bytes> {
+        ResponseFuture::submit(&self.shared, Call::Rpc(body), timeout, bytes)
+    }
+
+    pub(crate) fn urgent_rpc_within(
+        &self,
+        body: Bytes,
         timeout: Duration,
     ) -> ResponseFuture<Bytes> {
-        ResponseFuture::submit(&self.shared, rpc, Some(timeout), bytes)
+        self.with_timeout(timeout)
+            .submit(Call::UrgentRpc(body), bytes)
     }
 
     pub(crate) fn send_within(&self, body: Bytes, timeout: Option<Duration>) -> ResponseFuture<()> {

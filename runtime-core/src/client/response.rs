@@ -33,6 +33,7 @@ enum ResponseState {
 }
 
 impl<T> ResponseFuture<T> {
+    #[inline(always)]
     pub(super) fn submit(
         connection: &Arc<SharedConnection>,
         call: Call<PayloadToken>,

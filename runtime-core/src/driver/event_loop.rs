@@ -1,9 +1,8 @@
 //! A connection's loop. Each *pass* reads once, hands out events, writes, and sets the timer.
 
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use flintwire_protocol::connection::SessionEvent;
+use flintwire_protocol::connection::{Request, SessionEvent};
 use parking_lot::MutexGuard;
 use tracing::debug;
 
@@ -67,7 +66,7 @@ enum Next {
 
 impl Driver {
     pub(super) fn new(
-        handler: Arc<dyn BoundHandler>,
+        handler: Box<dyn BoundHandler>,
         on_partial_frame: Box<dyn FnMut(usize) + Send>,
     ) -> Self {
         Self {
@@ -206,6 +205,13 @@ impl Driver {
                     self.callers.complete(state, (id, token), outcome);
                     self.done.completions += 1;
                 }
+                Some(SessionEvent::Request {
+                    id,
+                    request: Request::Rpc(body),
+                }) => {
+                    self.wake_callers(state);
+                    self.calls.handle_rpc(state, id, body);
+                }
                 Some(event) => self.handle_event(shared, state, event),
                 None => break,
             }
@@ -213,16 +219,23 @@ impl Driver {
         }
     }
 
+    /// Callers learn of outcomes before anything that came after them.
+    #[inline(always)]
+    fn wake_callers(&mut self, state: &mut ConnectionGuard<'_>) {
+        if !self.callers.wakeups.is_empty() {
+            MutexGuard::unlocked(state, || self.callers.wakeups.carry_out());
+        }
+    }
+
+    /// For the less frequent events.
+    #[inline(never)]
     fn handle_event(
         &mut self,
         shared: &SharedConnection,
         state: &mut ConnectionGuard<'_>,
         event: SessionEvent<Caller>,
     ) {
-        // Callers learn of outcomes before anything that came after them.
-        if !self.callers.wakeups.is_empty() {
-            MutexGuard::unlocked(state, || self.callers.wakeups.carry_out());
-        }
+        self.wake_callers(state);
         match event {
             SessionEvent::Request { id, request } => self.calls.handle_request(state, id, request),
             SessionEvent::OneWay { id, body } => self.calls.handle_one_way(state, id, body),

@@ -7,20 +7,21 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use bytes::Bytes;
 use flintwire_protocol::connection::{AnswerError, InboundId, Request};
-use futures::future::ready;
+use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use futures::task::AtomicWaker;
-use futures::{FutureExt, StreamExt};
 use parking_lot::MutexGuard;
 use tracing::{debug, warn};
 
-use super::bound_handler::{BoundHandler, DataRequest, HandlerFuture, Reply};
+use super::bound_handler::{
+    BoundHandler, DataRequest, HandlerFuture, Reply, Started, poll_contained,
+};
 use crate::client::ConnectionGuard;
 use crate::incoming::IncomingSender;
 use crate::{ConnectionError, Failure, Incoming};
 
 pub(super) struct HandlerCalls {
-    pub(super) handler: Arc<dyn BoundHandler>,
+    pub(super) handler: Box<dyn BoundHandler>,
     /// The calls that were not ready at once.
     running: FuturesUnordered<HandlerCall>,
     waker: Arc<CallsWaker>,
@@ -28,9 +29,9 @@ pub(super) struct HandlerCalls {
     pub(super) deferred: usize,
     /// The upload whose data is arriving. The wire carries one at a time.
     upload: Option<(InboundId, IncomingSender)>,
-    /// Its call, until the data that came with the request has been passed on: a small upload is then
+    /// Its request, until the data that came with it has been passed on: a small upload is then
     /// whole at the first poll.
-    unstarted_upload: Option<(InboundId, HandlerFuture)>,
+    unstarted_upload: Option<(InboundId, DataRequest)>,
 }
 
 struct HandlerCall {
@@ -39,7 +40,7 @@ struct HandlerCall {
 }
 
 impl HandlerCalls {
-    pub(super) fn new(handler: Arc<dyn BoundHandler>) -> Self {
+    pub(super) fn new(handler: Box<dyn BoundHandler>) -> Self {
         Self {
             handler,
             running: FuturesUnordered::new(),
@@ -50,31 +51,38 @@ impl HandlerCalls {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn handle_rpc(
+        &mut self,
+        state: &mut ConnectionGuard<'_>,
+        id: InboundId,
+        body: Bytes,
+    ) {
+        self.start(state, id, |handler| handler.rpc(id, body));
+    }
+
     pub(super) fn handle_request(
         &mut self,
         state: &mut ConnectionGuard<'_>,
         id: InboundId,
         request: Request,
     ) {
-        let handler = self.handler.clone();
-        let future = match request {
-            Request::Rpc(body) => return self.start(state, id, || handler.rpc(id, body)),
-            Request::Chunk(chunk) => handler.data(DataRequest::Chunk(chunk)),
-            Request::Stream(name) => handler.data(DataRequest::Stream(name)),
-            Request::MergedBlockMeta(block) => handler.data(DataRequest::MergedBlockMeta(block)),
+        let request = match request {
+            Request::Chunk(chunk) => DataRequest::Chunk(chunk),
+            Request::Stream(name) => DataRequest::Stream(name),
+            Request::MergedBlockMeta(block) => DataRequest::MergedBlockMeta(block),
             Request::Upload { meta, len } => {
                 let (sender, data) = Incoming::pipe(len);
                 self.upload = Some((id, sender));
-                let call = handler.data(DataRequest::Upload(meta, data));
-                self.unstarted_upload = Some((id, call));
+                self.unstarted_upload = Some((id, DataRequest::Upload(meta, data)));
                 return;
             }
-            _ => ready(Err(Failure::new(
-                "This request is not supported by this peer.",
-            )))
-            .boxed(),
+            _ => {
+                let failure = Failure::new("This request is not supported by this peer.");
+                return self.finish(state, id, Err(failure));
+            }
         };
-        self.start(state, id, || Some(future));
+        self.start(state, id, |handler| handler.data(request));
     }
 
     pub(super) fn handle_one_way(
@@ -83,8 +91,7 @@ impl HandlerCalls {
         id: InboundId,
         body: Bytes,
     ) {
-        let handler = self.handler.clone();
-        self.start(state, id, || handler.one_way(body));
+        self.start(state, id, |handler| handler.one_way(body));
     }
 
     pub(super) fn continue_upload(&mut self, state: &mut ConnectionGuard<'_>, data: Bytes) {
@@ -105,11 +112,17 @@ impl HandlerCalls {
     }
 
     /// Advances the calls that were woken.
+    #[inline(always)]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, state: &mut ConnectionGuard<'_>) {
-        self.start_upload(state);
-        if self.running.is_empty() {
-            return;
+        if self.unstarted_upload.is_some() {
+            self.start_upload(state);
         }
+        if !self.running.is_empty() {
+            self.poll_running(cx, state);
+        }
+    }
+
+    fn poll_running(&mut self, cx: &mut Context<'_>, state: &mut ConnectionGuard<'_>) {
         let waker = Waker::from(self.waker.clone());
         let calls_cx = &mut Context::from_waker(&waker);
         self.waker.task.take();
@@ -142,35 +155,27 @@ impl HandlerCalls {
     }
 
     fn start_upload(&mut self, state: &mut ConnectionGuard<'_>) {
-        if let Some((id, future)) = self.unstarted_upload.take() {
-            self.start(state, id, || Some(future));
+        if let Some((id, upload)) = self.unstarted_upload.take() {
+            self.start(state, id, |handler| handler.data(upload));
         }
     }
 
+    #[inline(always)]
     fn start(
         &mut self,
         state: &mut ConnectionGuard<'_>,
         id: InboundId,
-        call: impl FnOnce() -> Option<HandlerFuture>,
+        call: impl FnOnce(&mut dyn BoundHandler) -> Started,
     ) {
-        let finished = MutexGuard::unlocked(state, || {
-            let Some(mut future) = call() else {
-                self.deferred += 1;
-                return Poll::Ready(Ok(Reply::Nothing));
-            };
-            // A call that is not ready is polled again, with a real waker, before the task sleeps.
-            let polled = future.poll_unpin(&mut Context::from_waker(Waker::noop()));
-            if polled.is_pending() {
-                self.running.push(HandlerCall { id, future });
-                self.deferred += 1;
-            }
-            polled
-        });
-        if let Poll::Ready(result) = finished {
-            self.finish(state, id, result);
+        match MutexGuard::unlocked(state, || call(&mut *self.handler)) {
+            Started::Finished(result) => return self.finish(state, id, result),
+            Started::Running(future) => self.running.push(HandlerCall { id, future }),
+            Started::PassedOn => state.session.finish_one_way(id),
         }
+        self.deferred += 1;
     }
 
+    #[inline(always)]
     fn finish(
         &mut self,
         state: &mut ConnectionGuard<'_>,
@@ -185,19 +190,7 @@ impl HandlerCalls {
             Ok(Reply::Nothing) => return session.finish_one_way(id),
             Ok(Reply::Body(body)) => session.respond(id, body),
             Ok(Reply::MergedBlockMeta(meta)) => session.respond_merged_block_meta(id, meta),
-            Err(failure) if failure.is_overload() => {
-                session.close();
-                return MutexGuard::unlocked(
-                    state,
-                    || warn!(reason = %failure, "overloaded: closing the connection"),
-                );
-            }
-            Err(failure) => {
-                MutexGuard::unlocked(state, || debug!(%failure, "refused a request"));
-                // A one-way call fails by panicking.
-                state.session.finish_one_way(id);
-                state.session.fail(id, failure.text())
-            }
+            Err(failure) => refuse(state, id, &failure),
         };
         match answered {
             Ok(()) | Err(AnswerError::NotPending) => {}
@@ -207,6 +200,23 @@ impl HandlerCalls {
             ),
         }
     }
+}
+
+fn refuse(
+    state: &mut ConnectionGuard<'_>,
+    id: InboundId,
+    failure: &Failure,
+) -> Result<(), AnswerError> {
+    if failure.is_overload() {
+        state.session.close();
+        let log = || warn!(reason = %failure, "overloaded: closing the connection");
+        MutexGuard::unlocked(state, log);
+        return Ok(());
+    }
+    MutexGuard::unlocked(state, || debug!(%failure, "refused a request"));
+    // A one-way call fails by panicking.
+    state.session.finish_one_way(id);
+    state.session.fail(id, failure.text())
 }
 
 /// The waker of `running`. It passes a wake-up on to the connection's task only while that task is not
@@ -232,6 +242,6 @@ impl Future for HandlerCall {
     type Output = (InboundId, Result<Reply, Failure>);
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.future.poll_unpin(cx).map(|result| (self.id, result))
+        poll_contained(self.future.as_mut(), cx).map(|result| (self.id, result))
     }
 }

@@ -20,7 +20,7 @@ use futures::FutureExt;
 use futures::future::join;
 use tracing::{Instrument, Span, debug, field, info_span, warn};
 
-pub(crate) use self::bound_handler::{Bind, BoundHandler, DataRequest, HandlerFuture, Reply};
+pub(crate) use self::bound_handler::{Bind, BoundHandler, DataRequest, Reply, Started};
 use self::event_loop::Driver;
 pub(crate) use self::socket_io::SocketIo;
 use crate::client::SharedConnection;

@@ -7,7 +7,7 @@ use std::task::{self, Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use flintwire_protocol::connection::{Call, Response};
+use flintwire_protocol::connection::Response;
 use flintwire_protocol::rpc::{Dialects, Link, LinkAction, LinkToken, Outgoing, RpcAddress};
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -17,12 +17,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::content::Content;
 use super::error::{CallError, separate_refusal};
 use crate::client::HoldOpen;
-use crate::payload::PayloadToken;
 use crate::sync::until;
 use crate::{Client, ConnectionError, ResponseFuture};
-
-/// About as many small messages as a connection's send buffer holds.
-const MAX_ACCEPTED_SENDS: usize = 1024;
 
 /// A connection and its link. A dialled connection has two channels that share the link: its
 /// outbox's, whose client keeps it open, and its handler's. The two compare equal.
@@ -44,8 +40,6 @@ pub(super) struct SharedLink {
     pub(super) reply_timeout: Duration,
     pub(super) dialects: Arc<Mutex<Dialects>>,
     pub(super) machine: Mutex<Link<LinkCaller>>,
-    /// Cloned by each waiting send that outlives its future.
-    pub(super) accepted_sends: Arc<()>,
 }
 
 /// A send or an ask that no link has been given yet.
@@ -55,13 +49,12 @@ pub(super) struct Submission {
     pub(super) timeout: Duration,
 }
 
-/// A link's token for a call.
+/// A link's token for a call that may have to wait.
 pub(super) struct LinkCaller {
     timeout: Duration,
-    /// `None` if the message leaves at once, while its caller still holds the link's lock.
-    waiter: Option<oneshot::Sender<PendingCall>>,
-    /// Set for a send that outlives its future, as it would if it did not have to wait.
-    accepted: Option<Arc<()>>,
+    waiter: oneshot::Sender<PendingCall>,
+    /// Whether it is a send that outlives its future, as it would if it did not have to wait.
+    is_kept: bool,
 }
 
 /// A call that has its place in the order. Dropping it withdraws the call if it can.
@@ -76,30 +69,35 @@ pub(super) enum PendingCall {
 
 impl Channel {
     /// Gives `submission` to this channel's own link, which the caller has locked.
+    #[inline(always)]
     pub(super) fn post(
         self: &Arc<Self>,
         mut machine: MutexGuard<'_, Link<LinkCaller>>,
         submission: Submission,
     ) -> PendingCall {
-        let (timeout, must_wait) = (submission.timeout, machine.would_hold(&submission.message));
-        if must_wait {
-            let (caller, pending) = submission.waiting_for(&self.link);
-            self.call_locked(&mut machine, caller, |link, caller| {
-                submission.give_to(link, caller)
-            });
-            return pending;
+        if machine.would_hold(&submission.message) {
+            return self.hold(&mut machine, submission);
         }
-        let (waiter, accepted) = (None, None);
-        submission.give_to(
-            &mut machine,
-            LinkCaller {
-                timeout,
-                waiter,
-                accepted,
-            },
-        );
-        let pending = self.carry_out(&mut machine);
-        pending.expect("a message that is not held leaves or fails at once")
+        let timeout = Some(submission.timeout);
+        match machine.encode_now(submission.message) {
+            Ok(body) if submission.is_ask => {
+                PendingCall::Ask(self.client.rpc_within(body, timeout))
+            }
+            Ok(body) => PendingCall::Send(self.client.send_within(body, timeout)),
+            Err(error) => PendingCall::ended(Err(error.into())),
+        }
+    }
+
+    fn hold(
+        self: &Arc<Self>,
+        machine: &mut Link<LinkCaller>,
+        submission: Submission,
+    ) -> PendingCall {
+        let (caller, pending) = submission.waiting(machine.keeps_abandoned_send());
+        self.call_locked(machine, caller, |link, caller| {
+            submission.give_to(link, caller)
+        });
+        pending
     }
 
     /// Makes a call on the link that may have to wait for a probe.
@@ -126,9 +124,8 @@ impl Channel {
         self.carry_out(machine);
     }
 
-    /// Carries out the link's actions. Gives the call of the caller that has no waiter, if there is one.
-    fn carry_out(self: &Arc<Self>, machine: &mut Link<LinkCaller>) -> Option<PendingCall> {
-        let mut own = None;
+    /// Carries out the link's actions.
+    fn carry_out(self: &Arc<Self>, machine: &mut Link<LinkCaller>) {
         while let Some(action) = machine.poll_action() {
             let (caller, pending) = match action {
                 LinkAction::Rpc { token, .. } | LinkAction::OneWay { token, .. }
@@ -138,15 +135,17 @@ impl Channel {
                     continue;
                 }
                 LinkAction::Rpc { body, token } if token.is_probe() => {
-                    self.start_probe(Call::Rpc(body), token);
+                    let timeout = Some(token.get().timeout);
+                    self.start_probe(token, || self.client.rpc_within(body, timeout));
                     continue;
                 }
                 LinkAction::UrgentRpc { body, token } => {
-                    self.start_probe(Call::UrgentRpc(body), token);
+                    let timeout = token.get().timeout;
+                    self.start_probe(token, || self.client.urgent_rpc_within(body, timeout));
                     continue;
                 }
                 LinkAction::Rpc { body, token } => {
-                    let response = self.client.rpc_within(Call::Rpc(body), token.get().timeout);
+                    let response = self.client.rpc_within(body, Some(token.get().timeout));
                     (machine.abandon(token), PendingCall::Ask(response))
                 }
                 LinkAction::OneWay { body, token } => {
@@ -161,15 +160,17 @@ impl Channel {
                     (token, PendingCall::ended(outcome))
                 }
             };
-            own = caller.tell(pending).or(own);
+            caller.tell(pending);
         }
-        own
     }
 
-    fn start_probe(self: &Arc<Self>, call: Call<PayloadToken>, token: LinkToken<LinkCaller>) {
+    fn start_probe(
+        self: &Arc<Self>,
+        token: LinkToken<LinkCaller>,
+        submit: impl FnOnce() -> ResponseFuture<Bytes>,
+    ) {
         let hold = HoldOpen::on(&self.client.shared);
-        let response = self.client.rpc_within(call, token.get().timeout);
-        let probe = self.clone().await_probe(token, response);
+        let probe = self.clone().await_probe(token, submit());
         self.client.transport().spawn(probe.map(|()| drop(hold)));
     }
 
@@ -188,7 +189,7 @@ impl Channel {
                     .lock()
                     .record(self.link.listens_at(), machine.dialect());
             }
-            Err(error) => _ = (machine.abandon(token)).tell(PendingCall::ended(Err(error))),
+            Err(error) => (machine.abandon(token)).tell(PendingCall::ended(Err(error))),
         }
         self.carry_out(machine);
     }
@@ -207,11 +208,10 @@ impl PartialEq for Channel {
 }
 
 impl Submission {
-    /// Its caller, if it has to wait for a probe or for a switch to the connection of `link`.
-    pub(super) fn waiting_for(&self, link: &SharedLink) -> (LinkCaller, PendingCall) {
+    /// Its caller, if it has to wait for a probe or for a switch to another connection.
+    pub(super) fn waiting(&self, keeps_abandoned_send: bool) -> (LinkCaller, PendingCall) {
         let (mut caller, pending) = LinkCaller::waiting(self.timeout);
-        let has_room = Arc::strong_count(&link.accepted_sends) <= MAX_ACCEPTED_SENDS;
-        caller.accepted = (!self.is_ask && has_room).then(|| link.accepted_sends.clone());
+        caller.is_kept = !self.is_ask && keeps_abandoned_send;
         (caller, pending)
     }
 
@@ -227,35 +227,27 @@ impl LinkCaller {
     /// A caller whose call will be carried out later, and what it awaits meanwhile.
     fn waiting(timeout: Duration) -> (Self, PendingCall) {
         let (waiter, pending) = oneshot::channel();
-        let (waiter, accepted) = (Some(waiter), None);
-        (
-            Self {
-                timeout,
-                waiter,
-                accepted,
-            },
-            PendingCall::Held(pending),
-        )
+        let caller = Self {
+            timeout,
+            waiter,
+            is_kept: false,
+        };
+        (caller, PendingCall::Held(pending))
     }
 
     pub(super) fn has_gone(&self) -> bool {
-        self.accepted.is_none() && (self.waiter.as_ref()).is_some_and(oneshot::Sender::is_canceled)
+        !self.is_kept && self.waiter.is_canceled()
     }
 
     async fn gone(&mut self) {
-        match &mut self.waiter {
-            Some(waiter) if self.accepted.is_none() => waiter.cancellation().await,
-            _ => pending().await,
+        match self.is_kept {
+            true => pending().await,
+            false => self.waiter.cancellation().await,
         }
     }
 
-    /// Gives `pending` back if the caller is not a waiting one.
-    fn tell(self, pending: PendingCall) -> Option<PendingCall> {
-        let Some(waiter) = self.waiter else {
-            return Some(pending);
-        };
-        drop(waiter.send(pending));
-        None
+    fn tell(self, pending: PendingCall) {
+        drop(self.waiter.send(pending));
     }
 }
 

@@ -20,7 +20,7 @@ use super::content::Content;
 use super::env::{EnvState, Peer, RpcEnv};
 use super::mailbox::{InboxItem, Mailbox, WaitingMessage};
 use super::responder::{Asker, RemoteAsker};
-use crate::driver::{Bind, BoundHandler, DataRequest, HandlerFuture, Reply};
+use crate::driver::{Bind, BoundHandler, DataRequest, Reply, Started};
 use crate::sync::until;
 use crate::{Client, ConnectionError, FileServer, Transport, tcp};
 
@@ -64,7 +64,6 @@ impl RpcEnv {
             is_dialled,
             reply_timeout: self.state.config.ask_timeout.duration,
             dialects: self.state.dialects.clone(),
-            accepted_sends: Arc::default(),
             uses_outbox: AtomicBool::new(false),
             machine: Mutex::new(machine.with_limits(self.state.config.payload_limits)),
         })
@@ -91,13 +90,13 @@ impl Dispatchers {
 }
 
 impl Bind for Dispatchers {
-    fn bind(&self, client: Client) -> Arc<dyn BoundHandler> {
-        Arc::new(Dispatcher {
+    fn bind(&self, client: Client) -> Box<dyn BoundHandler> {
+        Box::new(Dispatcher {
             env: self.env.clone(),
             files: self.files.bind(client.clone()),
             dialled: self.dialled.clone(),
             client,
-            channel: OnceLock::new(),
+            channel: None,
         })
     }
 
@@ -125,11 +124,11 @@ impl Bind for Dispatchers {
 /// an ask costs no future unless it has to wait for room.
 struct Dispatcher {
     env: Weak<EnvState>,
-    files: Arc<dyn BoundHandler>,
+    files: Box<dyn BoundHandler>,
     dialled: Option<Arc<SharedLink>>,
     client: Client,
     /// Set once the connection is established, if the environment is still there.
-    channel: OnceLock<Arc<Channel>>,
+    channel: Option<Arc<Channel>>,
 }
 
 impl Dispatcher {
@@ -137,11 +136,11 @@ impl Dispatcher {
         self.env.upgrade().map(|state| RpcEnv { state })
     }
 
-    /// `ask` is `None` for a send. Gives what to wait on, if the inbox is full.
-    fn dispatch(&self, body: Bytes, ask: Option<InboundId>) -> Option<WaitingMessage<Peer>> {
-        let (Some(env), Some(channel)) = (self.env(), self.channel.get()) else {
+    /// `ask` is `None` for a send.
+    fn dispatch(&self, body: Bytes, ask: Option<InboundId>) -> Started {
+        let (Some(env), Some(channel)) = (self.env(), &self.channel) else {
             self.refuse(ask, &RouteError::Stopped.to_trace());
-            return None;
+            return Started::PassedOn;
         };
         match (route(&env, channel, body), ask) {
             (Routed::Deliver { endpoint, content }, _) => {
@@ -156,7 +155,8 @@ impl Dispatcher {
                     },
                 };
                 match endpoint.post(message, now) {
-                    Ok(waiting) => return waiting,
+                    Ok(None) => {}
+                    Ok(Some(waiting)) => return self.hold_back_sender(waiting),
                     // The mailbox has told an asker itself.
                     Err(_) if ask.is_some() => {}
                     Err(refusal) => self.refuse(None, &refusal.to_trace()),
@@ -166,16 +166,17 @@ impl Dispatcher {
             (Routed::Respond(_), None) => warn!("the verifier takes asks only"),
             (Routed::Fail(text), _) => self.refuse(ask, &text),
         }
-        None
+        Started::PassedOn
     }
 
     /// The session counts a message against the connection's limits until this call ends.
-    fn hold_back_sender(self: Arc<Self>, waiting: WaitingMessage<Peer>) -> HandlerFuture {
-        Box::pin(async move {
-            let closed = self.client.closed().map(drop);
-            until(closed, waiting.wait(self.client.transport())).await;
+    fn hold_back_sender(&self, waiting: WaitingMessage<Peer>) -> Started {
+        let client = self.client.clone();
+        Started::Running(Box::pin(async move {
+            let closed = client.closed().map(drop);
+            until(closed, waiting.wait(client.transport())).await;
             Ok(Reply::Nothing)
-        })
+        }))
     }
 
     fn refuse(&self, ask: Option<InboundId>, text: &str) {
@@ -187,21 +188,19 @@ impl Dispatcher {
 }
 
 impl BoundHandler for Dispatcher {
-    fn rpc(self: Arc<Self>, id: InboundId, body: Bytes) -> Option<HandlerFuture> {
-        let waiting = self.dispatch(body, Some(id))?;
-        Some(self.hold_back_sender(waiting))
+    fn rpc(&mut self, id: InboundId, body: Bytes) -> Started {
+        self.dispatch(body, Some(id))
     }
 
-    fn one_way(self: Arc<Self>, body: Bytes) -> Option<HandlerFuture> {
-        let waiting = self.dispatch(body, None)?;
-        Some(self.hold_back_sender(waiting))
+    fn one_way(&mut self, body: Bytes) -> Started {
+        self.dispatch(body, None)
     }
 
-    fn data(self: Arc<Self>, request: DataRequest) -> HandlerFuture {
-        self.files.clone().data(request)
+    fn data(&mut self, request: DataRequest) -> Started {
+        self.files.data(request)
     }
 
-    fn connected(&self) {
+    fn connected(&mut self) {
         let (Some(env), client) = (self.env(), self.client.clone()) else {
             return;
         };
@@ -210,12 +209,12 @@ impl BoundHandler for Dispatcher {
             return;
         };
         env.announce(|| InboxItem::Connected(link.address.clone()));
-        (self.channel).get_or_init(|| Arc::new(Channel { client, link }));
+        self.channel = Some(Arc::new(Channel { client, link }));
     }
 
-    fn disconnected(&self, cause: &ConnectionError) {
+    fn disconnected(&mut self, cause: &ConnectionError) {
         use ConnectionError::{Idle, LocallyClosed, PeerClosed};
-        let (Some(env), Some(channel)) = (self.env(), self.channel.get()) else {
+        let (Some(env), Some(channel)) = (self.env(), &self.channel) else {
             return;
         };
         let link = &channel.link;

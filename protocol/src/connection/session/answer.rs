@@ -20,8 +20,15 @@ use crate::wire::{FrameLimits, Message};
 /// An answer may have any size that the wire can carry. This end's [`FrameLimits`] do not apply.
 impl<T, P> Session<T, P> {
     /// Answers an RPC, an upload, a chunk request or a stream request.
+    #[inline(always)]
     pub fn respond(&mut self, id: InboundId, body: impl Into<Body<P>>) -> Result<(), AnswerError> {
-        let body = body.into();
+        match body.into() {
+            Body::Bytes(body) if self.send_small_response(id, &body) => Ok(()),
+            body => self.respond_to_any(id, body),
+        }
+    }
+
+    fn respond_to_any(&mut self, id: InboundId, body: Body<P>) -> Result<(), AnswerError> {
         self.answer(id, |reply_to| {
             Ok(match *reply_to {
                 ReplyTo::Rpc(request_id) => Outgoing::new(

@@ -19,7 +19,17 @@ impl<T, P> Session<T, P> {
     /// Calls leave in the order in which they are made. Without [room](Self::has_room) they wait in
     /// line, so the error is never [`SendError::Full`]; the caller decides how long a line it wants.
     /// A call that is refused drops its token.
+    #[inline(always)]
     pub fn submit(&mut self, call: Call<P>, token: T) -> Result<RequestId, SendError> {
+        match call {
+            Call::Rpc(body) if self.may_send_small_request(&body) => {
+                Ok(self.send_small_request(&body, token))
+            }
+            call => self.submit_any(call, token),
+        }
+    }
+
+    fn submit_any(&mut self, call: Call<P>, token: T) -> Result<RequestId, SendError> {
         self.check_open()?;
         let (id, has_room) = match call {
             Call::UrgentRpc(_) => (self.outstanding.next_id().made_urgent(), true),
@@ -105,10 +115,9 @@ impl<T, P> Session<T, P> {
     fn prepare(&self, call: Call<P>, id: RequestId) -> Result<(Outgoing<P>, Expects), SendError> {
         let (limits, request_id, body) = (&self.config.frame_limits, id.0, Bytes::new());
         let (head, body, expects) = match call {
-            // Apart from the others, so that the compiler knows which head it is.
             Call::Rpc(content) | Call::UrgentRpc(content) => {
                 let head = Message::RpcRequest { request_id, body };
-                return Ok((Outgoing::new(head, content.into(), limits)?, Expects::Rpc));
+                (head, content.into(), Expects::Rpc)
             }
             Call::OneWay(content) => {
                 let head = Message::OneWayMessage { body };

@@ -45,6 +45,7 @@ impl<T, P> Session<T, P> {
             && self.input.is_drained()
     }
 
+    #[inline]
     pub(super) fn may_send(&self) -> bool {
         // Calls that kept filling the output would keep the peer's next chunk waiting for ever.
         let is_catching_up = self.is_behind_on_requests() && self.inbound.lookups.has_due();
@@ -75,6 +76,7 @@ impl<T, P> Session<T, P> {
     }
 
     /// Whether the peer's next request or one-way message may be handed out.
+    #[inline]
     pub(super) fn has_room_for_requests(&self) -> bool {
         self.inbound.load() < self.config.max_pending_requests
             && self.inbound.pending_weight() < self.config.max_pending_bytes
@@ -129,7 +131,8 @@ impl<T, P> Session<T, P> {
     /// Whether this end has stopped reading the answers that it is owed, and can go on only if the
     /// peer reads.
     pub(super) fn may_be_deadlocked(&self) -> bool {
-        self.is_parking_full()
+        self.inbound.parked_weight() > 0
+            && self.is_parking_full()
             && self.outstanding.is_owed_answers()
             && (!self.has_room_for_answers()
                 || (self.inbound.lookups.has_due() && !self.may_look_up()))

@@ -13,6 +13,7 @@ mod idleness;
 mod reading;
 mod receive;
 mod shutdown;
+mod small_rpcs;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -150,7 +151,10 @@ impl<T, P> Session<T, P> {
         }
         self.totals.bytes_received += bytes.len() as u64;
         self.last_heard = now;
-        self.input.push(bytes);
+        match self.gate.is_open() && self.cipher.is_none() {
+            true => self.input.push_plain(bytes),
+            false => self.input.push(bytes),
+        }
         self.receive_until_event();
         self.idle.restart(self.waiting_for(), now);
     }
@@ -229,12 +233,20 @@ impl<T, P> Session<T, P> {
     }
 
     /// The next event. Input is decoded on demand, so one that is not polled for costs nothing.
+    #[inline(always)]
     pub fn poll_event(&mut self) -> Option<SessionEvent<T>> {
+        if self.events.is_empty()
+            && !self.outstanding.has_waiting()
+            && let Some(event) = self.receive_small_rpc()
+        {
+            return Some(event);
+        }
         self.has_event();
         self.events.pop_front()
     }
 
     /// Whether [`poll_event`](Self::poll_event) has something.
+    #[inline]
     pub fn has_event(&mut self) -> bool {
         self.receive_until_event();
         self.send_waiting();
@@ -375,6 +387,7 @@ impl<T, P> Session<T, P> {
         self.end(self.explain(cause));
     }
 
+    #[inline]
     fn receive_until_event(&mut self) {
         while self.events.is_empty() && self.may_have_input() && self.receive(Limits::Apply) {}
     }

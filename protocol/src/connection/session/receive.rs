@@ -8,17 +8,26 @@ use crate::wire::{Decoded, Message, MessageType};
 
 impl<T, P> Session<T, P> {
     /// Whether [`Self::receive`] could have work. Most polls find none, and this is much cheaper.
+    #[inline]
     pub(super) fn may_have_input(&self) -> bool {
         !self.input.is_drained()
             || !self.input.is_between_messages()
-            || self.inbound.lookups.has_due()
-            || self.inbound.parked_weight() > 0
+            || self.inbound.has_backlog()
             || self.cipher.is_some()
             || !self.gate.is_established()
     }
 
     /// Takes one step through the input, and says whether another may follow.
     pub(super) fn receive(&mut self, limits: Limits) -> bool {
+        match self.receive_small_rpc() {
+            Some(event) => self.events.push_back(event),
+            None => return self.receive_any(limits),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn receive_any(&mut self, limits: Limits) -> bool {
         if self.closed.is_some() || !self.is_connected {
             return false;
         }
@@ -138,10 +147,6 @@ impl<T, P> Session<T, P> {
             } => outstanding.handle_stream(stream_name, Ok(byte_count))?,
             Message::StreamFailure { stream_name, error } => {
                 outstanding.handle_stream(stream_name, Err(error))?
-            }
-            // Apart from the others, so that the compiler knows which request it is.
-            request @ Message::RpcRequest { .. } => {
-                Arrival::of(request).and_then(|arrival| self.inbound.offer(arrival, has_room))
             }
             request => {
                 self.receiving_upload = matches!(request, Message::UploadStream { .. });

@@ -20,8 +20,8 @@ use bytes::{Buf, Bytes};
 use super::action::{Job, LinkAction, LinkToken, Purpose, Verb};
 use super::outgoing::Body;
 use super::{
-    Dialect, Envelope, JavaLimits, JavaValue, LinkError, Outgoing, Probe, RouteError, RpcAddress,
-    VERIFIER,
+    Dialect, Envelope, JavaLimits, JavaValue, LinkError, MAX_KEPT_SENDS, Outgoing, PayloadError,
+    Probe, RouteError, RpcAddress, VERIFIER,
 };
 use crate::connection::{RequestError, Response};
 
@@ -133,7 +133,7 @@ impl<T> Link<T> {
     }
 
     /// Forgets waiting calls whose callers have gone. It looks only when its line is about to grow,
-    /// so it is cheap to call before every message that [would be held](Self::would_hold).
+    /// so it is cheap to call before every message that may have to wait.
     pub fn drop_abandoned(&mut self, mut is_abandoned: impl FnMut(&T) -> bool) {
         if self.line.len() == self.line.capacity() {
             self.line.retain(|(_, token)| !is_abandoned(token));
@@ -149,6 +149,21 @@ impl<T> Link<T> {
     /// Whether `message` would have to wait, if it were sent or asked now.
     pub fn would_hold(&self, message: &Outgoing) -> bool {
         self.is_line_probing || self.unconfirmed(message).is_some()
+    }
+
+    /// The body of a send or an ask that [need not wait](Self::would_hold), in place of an action.
+    /// Submit it before the next call on this link, and read an ask's reply with
+    /// [`LinkError::read_reply`].
+    #[inline]
+    pub fn encode_now(&mut self, message: Outgoing) -> Result<Bytes, PayloadError> {
+        self.has_sent_messages = true;
+        message.body.encode(&self.dialect)
+    }
+
+    /// Whether a send that has to wait should leave even if its caller stops waiting for it. If
+    /// not, the line is long, and the caller's leaving withdraws the send.
+    pub fn keeps_abandoned_send(&self) -> bool {
+        self.line.len() < MAX_KEPT_SENDS
     }
 }
 

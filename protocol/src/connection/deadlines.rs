@@ -25,7 +25,15 @@ impl Deadlines {
         }
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, deadline: Deadline) {
+        match self.in_order.front() == Some(&deadline) {
+            true => _ = self.in_order.pop_front(),
+            false => self.remove_out_of_order(deadline),
+        }
+    }
+
+    fn remove_out_of_order(&mut self, deadline: Deadline) {
         while let Some(&first) = self.in_order.front().filter(|first| **first <= deadline) {
             self.in_order.pop_front();
             if first == deadline {
@@ -36,9 +44,18 @@ impl Deadlines {
         self.others.remove(&deadline);
     }
 
+    #[inline]
     pub(super) fn first(&self) -> Option<Deadline> {
-        let firsts = [self.in_order.front(), self.others.first()];
-        firsts.into_iter().flatten().min().copied()
+        earlier(self.in_order.front(), self.others.first()).copied()
+    }
+}
+
+/// `None` stands for never.
+#[inline(always)]
+pub(super) fn earlier<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        (one, None) | (None, one) => one,
     }
 }
 

@@ -8,16 +8,17 @@ use crate::wire::{Decoded, Decoder, Fault, FrameLimits, RpcHead};
 
 /// Small RPCs that arrive together are copied out together, up to this size. That saves most
 /// allocations, and a body that is kept holds no more than this.
-const SMALL_RPCS: usize = 1024;
+const SMALL: usize = 1024;
 
+/// The stages are in the order in which their bytes are decoded.
 pub(super) struct Input {
+    decoder: Decoder,
+    /// A copy of up to [`SMALL`] bytes, which the bodies of small RPCs are cut from.
+    small: Bytes,
+    /// Past the cipher.
+    plain: Bytes,
     /// As they came off the wire.
     raw: BytesMut,
-    /// Past the cipher, and not yet decoded.
-    plain: Bytes,
-    /// A copy of the start of `plain`, or nothing, which the bodies of small RPCs are cut from.
-    copied: Bytes,
-    decoder: Decoder,
 }
 
 impl Input {
@@ -25,7 +26,7 @@ impl Input {
         Self {
             raw: BytesMut::new(),
             plain: Bytes::new(),
-            copied: Bytes::new(),
+            small: Bytes::new(),
             decoder: Decoder::new(limits)
                 .chunks_in_pieces()
                 .skipping_large_answers(),
@@ -33,39 +34,44 @@ impl Input {
     }
 
     pub(super) fn push(&mut self, bytes: BytesMut) {
-        match self.raw.is_empty() {
-            true => self.raw = bytes,
-            false => self.raw.unsplit(bytes),
+        self.raw.unsplit(bytes);
+    }
+
+    /// For input that no cipher applies to, or ever will.
+    #[inline(always)]
+    pub(super) fn push_plain(&mut self, bytes: impl Into<BytesMut> + AsRef<[u8]>) {
+        match self.is_drained() && bytes.as_ref().len() <= SMALL {
+            true => self.small = Bytes::copy_from_slice(bytes.as_ref()),
+            false => self.push(bytes.into()),
         }
     }
 
-    /// Makes input that needs no cipher ready for [`Self::peek_small_rpc`], if none is before it.
+    /// The head of the next frame, if that is a small RPC or its response, and has wholly arrived.
     #[inline(always)]
-    pub(super) fn push_plain(&mut self, bytes: BytesMut) {
-        match self.is_drained() {
-            true => self.plain = bytes.freeze(),
-            false => self.push(bytes),
+    pub(super) fn peek_small_rpc(&mut self) -> Option<RpcHead> {
+        if self.small.is_empty() {
+            self.decoder.peek_rpc(&self.plain)?;
+            self.copy_small_rpcs();
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn peek_small_rpc(&self) -> Option<RpcHead> {
-        (self.decoder.peek_rpc(&self.plain)).filter(|head| head.frame_len() <= SMALL_RPCS)
+        self.decoder.peek_rpc(&self.small)
     }
 
     /// Gives the body of the frame that was [peeked](Self::peek_small_rpc) at.
     #[inline(always)]
     pub(super) fn take_small_rpc(&mut self, head: RpcHead) -> Bytes {
-        if self.copied.len() < head.frame_len() {
-            self.copied = Bytes::copy_from_slice(&self.plain[..self.plain.len().min(SMALL_RPCS)]);
-        }
         self.decoder.skip_rpc(head);
-        match self.plain.len() > head.frame_len() {
-            true => self.plain.advance(head.frame_len()),
-            false => self.plain = Bytes::new(),
+        self.small.advance(RpcHead::LEN);
+        self.small.split_to(head.body_len)
+    }
+
+    fn copy_small_rpcs(&mut self) {
+        let (front, mut len) = (&self.plain[..self.plain.len().min(SMALL)], 0);
+        while let Some(head) = self.decoder.peek_rpc(&front[len..]) {
+            len += head.frame_len();
         }
-        self.copied.advance(RpcHead::LEN);
-        self.copied.split_to(head.body_len)
+        self.small = Bytes::copy_from_slice(&front[..len]);
+        self.plain.advance(len);
+        release_if_empty(&mut self.plain);
     }
 
     #[inline(always)]
@@ -73,19 +79,17 @@ impl Input {
         &mut self,
         cipher: &mut Option<Box<dyn Cipher>>,
     ) -> Result<Option<Decoded>, ConnectionError> {
-        if !self.copied.is_empty() {
-            self.copied = Bytes::new();
-        }
         loop {
-            if let Some(decoded) = self
-                .decoder
-                .decode(&mut self.plain)
-                .map_err(ConnectionError::Decode)?
-            {
-                if self.plain.is_empty() {
-                    self.plain = Bytes::new();
-                }
-                return Ok(Some(decoded));
+            let input = match self.small.is_empty() {
+                true => &mut self.plain,
+                false => &mut self.small,
+            };
+            let decoded = (self.decoder.decode(input)).map_err(ConnectionError::Decode)?;
+            release_if_empty(input);
+            if decoded.is_some() {
+                return Ok(decoded);
+            } else if !self.plain.is_empty() {
+                continue;
             }
             let plain = match cipher {
                 Some(cipher) => cipher.decrypt(&mut self.raw)?,
@@ -93,8 +97,8 @@ impl Input {
                 None => Some(std::mem::take(&mut self.raw).freeze()),
             };
             let Some(plain) = plain else {
-                // Even empty, these would keep the caller's read buffer alive.
-                self.discard();
+                // Even empty, it would keep the caller's read buffer alive.
+                self.raw = BytesMut::new();
                 return Ok(None);
             };
             self.plain = plain;
@@ -124,14 +128,9 @@ impl Input {
         self.decoder.set_limits(limits);
     }
 
-    fn discard(&mut self) {
-        self.raw = BytesMut::new();
-        self.plain = Bytes::new();
-    }
-
     #[inline]
     pub(super) fn is_drained(&self) -> bool {
-        self.raw.is_empty() && self.plain.is_empty()
+        self.raw.len() | self.plain.len() | self.small.len() == 0
     }
 
     pub(super) fn partial_frame_len(&self) -> usize {
@@ -141,5 +140,13 @@ impl Input {
     #[inline]
     pub(super) fn is_between_messages(&self) -> bool {
         self.decoder.is_between_messages()
+    }
+}
+
+/// An empty slice still keeps its buffer alive.
+#[inline(always)]
+fn release_if_empty(bytes: &mut Bytes) {
+    if bytes.is_empty() {
+        *bytes = Bytes::new();
     }
 }

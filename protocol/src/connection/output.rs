@@ -166,6 +166,7 @@ impl<P> Output<P> {
     }
 
     /// Stages `plaintext` ahead of everything queued, as a handshake must.
+    #[inline(always)]
     pub(super) fn stage_now(
         &mut self,
         plaintext: Bytes,
@@ -287,6 +288,7 @@ impl<P> Output<P> {
         self.queued_len.saturating_add(self.staged_len as u64)
     }
 
+    #[inline(always)]
     fn take_tail(&mut self) -> Bytes {
         if self.tail.is_empty() {
             return Bytes::new();

@@ -31,6 +31,7 @@ impl Dialect {
     }
 
     /// Whether `value` can be written without a guess.
+    #[inline]
     pub fn knows(&self, value: &JavaValue) -> bool {
         value
             .classes_without_uid()

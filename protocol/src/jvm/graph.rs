@@ -13,6 +13,7 @@ pub(super) type Id = usize;
 pub(super) struct Graph(pub(super) SmallVec<[Node; 1]>);
 
 impl Graph {
+    #[inline(always)]
     pub(super) fn add(&mut self, node: Node) -> Id {
         self.0.push(node);
         self.0.len() - 1

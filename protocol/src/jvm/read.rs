@@ -8,6 +8,7 @@ use crate::wire::Reader;
 
 impl JavaValue {
     /// Reads the first value of a stream. Like Spark, it ignores what follows.
+    #[inline]
     pub(crate) fn read(bytes: &[u8], limits: &JavaLimits) -> Result<Self, JavaError> {
         let mut parser = Parser {
             input: Reader::new(bytes),
@@ -20,11 +21,24 @@ impl JavaValue {
         if parser.input.array("the stream's header")? != MAGIC {
             return Err(JavaError::Invalid("the stream does not start AC ED 00 05"));
         }
+        // A lone string needs no graph to be built up.
+        if let Some(&tag::STRING) = parser.input.rest().first()
+            && bytes.len() + LONE_STRING_COST <= limits.size
+            && limits.depth.min(limits.handles) > 0
+        {
+            parser.tag()?;
+            return Ok(utf::read(&mut parser.input, "a string")?
+                .into_owned()
+                .into());
+        }
         let root = parser.value()?;
         let graph = parser.graph;
         Ok(Self { graph, root })
     }
 }
+
+/// What [`Parser`] charges for a string besides its text.
+const LONE_STRING_COST: usize = size_of::<Slot>() + size_of::<Node>();
 
 struct Parser<'a> {
     input: Reader<'a>,
@@ -231,6 +245,7 @@ impl Parser<'_> {
     }
 
     /// Adds `node` under the next handle.
+    #[inline(always)]
     fn assign(&mut self, node: Node) -> Result<Id, JavaError> {
         if self.handles() == self.limits.handles {
             return Err(JavaError::TooManyHandles(self.limits.handles));

@@ -91,6 +91,7 @@ impl Body {
     }
 }
 
+#[inline(always)]
 fn encode(header: &[u8], payload: &impl Payload, dialect: &Dialect) -> Result<Bytes, PayloadError> {
     // A buffer that comes out exactly full becomes `Bytes` without a second allocation.
     let text = payload.as_java().and_then(JavaValue::as_str);

@@ -1,6 +1,7 @@
 //! Where a connection's task leaves the outcome of each call for its caller. The table is under the
 //! session's lock, which both hold anyway, so a call needs no channel of its own.
 
+use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
@@ -36,7 +37,7 @@ enum Slot {
 /// What a call that has ended leaves to be done outside the lock.
 #[derive(Default)]
 pub(crate) struct Wakeups {
-    callers: Vec<Waker>,
+    callers: VecDeque<Waker>,
     unwanted: Vec<Outcome>,
 }
 
@@ -50,11 +51,11 @@ impl Outcomes {
         self.0.insert(Slot::Awaited(None));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete(&mut self, key: usize, outcome: Outcome, wakeups: &mut Wakeups) {
         if let Slot::Awaited(waker) = &mut self.0[key] {
             if let Some(waker) = waker.take() {
-                wakeups.callers.push(waker);
+                wakeups.callers.push_back(waker);
             }
             self.0[key] = Slot::Ready(outcome);
         } else {
@@ -63,7 +64,7 @@ impl Outcomes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(&mut self, key: usize, cx: &Context<'_>) -> Poll<Outcome> {
         if let Slot::Awaited(waker) = &mut self.0[key] {
             register(waker, cx.waker());
@@ -93,11 +94,14 @@ impl Wakeups {
         self.callers.is_empty() && self.unwanted.is_empty()
     }
 
+    #[inline]
     pub(crate) fn carry_out(&mut self) {
         while let Some(unwanted) = self.unwanted.pop() {
             drop(unwanted);
         }
-        self.callers.drain(..).for_each(Waker::wake);
+        while let Some(caller) = self.callers.pop_front() {
+            caller.wake();
+        }
     }
 }
 

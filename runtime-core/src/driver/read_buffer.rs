@@ -6,6 +6,8 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::io;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -52,9 +54,23 @@ enum ReadSize {
     Large,
 }
 
+/// What a read brought.
+pub(super) enum Received {
+    /// For the session to copy.
+    Small(SmallBuffer),
+    Owned(BytesMut),
+}
+
+/// It goes back to the thread when it is dropped.
+pub(super) struct SmallBuffer(Vec<u8>);
+
 impl ReadBuffers {
     /// Gives what `read` appends to a buffer.
-    pub(super) fn fill<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> (T, BytesMut) {
+    #[inline(always)]
+    pub(super) fn fill(
+        &mut self,
+        read: impl FnOnce(&mut Vec<u8>) -> Poll<io::Result<()>>,
+    ) -> Poll<io::Result<Received>> {
         match self.next_read {
             ReadSize::Small => self.fill_small(read),
             _ => self.fill_large(read),
@@ -78,19 +94,27 @@ impl ReadBuffers {
         self.keep_until
     }
 
-    fn fill_small<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> (T, BytesMut) {
+    #[inline(always)]
+    fn fill_small(
+        &mut self,
+        read: impl FnOnce(&mut Vec<u8>) -> Poll<io::Result<()>>,
+    ) -> Poll<io::Result<Received>> {
         let mut buffer = SMALL_SPARE.take();
         buffer.clear();
         buffer.reserve_exact(SMALL_SIZE);
-        let filled = (read(&mut buffer), BytesMut::from(&buffer[..]));
+        let outcome = read(&mut buffer);
         if buffer.len() >= SMALL_SIZE {
             self.next_read = ReadSize::LargeUnlessHeldBack;
         }
-        SMALL_SPARE.set(buffer);
-        filled
+        let buffer = SmallBuffer(buffer);
+        outcome.map_ok(|()| Received::Small(buffer))
     }
 
-    fn fill_large<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> (T, BytesMut) {
+    #[inline(never)]
+    fn fill_large(
+        &mut self,
+        read: impl FnOnce(&mut Vec<u8>) -> Poll<io::Result<()>>,
+    ) -> Poll<io::Result<Received>> {
         self.next_read = ReadSize::Large;
         let mut buffer = match SPARE.take() {
             spare if spare.capacity() > 0 => spare,
@@ -99,11 +123,11 @@ impl ReadBuffers {
         buffer.resize(LEAD, 0);
         let outcome = read(&mut buffer);
         if buffer.len() >= LEND_FROM {
-            return (outcome, self.lend(buffer));
+            return outcome.map_ok(|()| Received::Owned(self.lend(buffer)));
         }
-        let content = BytesMut::from(&buffer[LEAD..]);
+        let content = outcome.map_ok(|()| Received::Owned(buffer[LEAD..].into()));
         SPARE.set(buffer);
-        (outcome, content)
+        content
     }
 
     fn lend(&mut self, buffer: Vec<u8>) -> BytesMut {
@@ -125,15 +149,51 @@ impl ReadBuffers {
     }
 }
 
+impl AsRef<[u8]> for Received {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Small(buffer) => &buffer.0,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
+impl From<Received> for BytesMut {
+    fn from(received: Received) -> Self {
+        match received {
+            Received::Small(buffer) => buffer.0[..].into(),
+            Received::Owned(bytes) => bytes,
+        }
+    }
+}
+
+impl Drop for SmallBuffer {
+    #[inline(always)]
+    fn drop(&mut self) {
+        SMALL_SPARE.set(std::mem::take(&mut self.0));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn fill(buffers: &mut ReadBuffers, append: impl FnOnce(&mut Vec<u8>)) -> BytesMut {
+        let read = buffers.fill(|buffer| {
+            append(buffer);
+            Poll::Ready(Ok(()))
+        });
+        let Poll::Ready(Ok(content)) = read else {
+            panic!("the read failed");
+        };
+        content.into()
+    }
+
     #[test]
     fn reads_grow_only_if_the_session_keeps_up() {
         fn read_all(buffers: &mut ReadBuffers) -> usize {
-            let (_, bytes) = buffers.fill(|buffer| buffer.resize(buffer.capacity(), 1));
-            bytes.len()
+            fill(buffers, |buffer| buffer.resize(buffer.capacity(), 1)).len()
         }
         let buffers = &mut ReadBuffers::default();
         assert_eq!(read_all(buffers), SMALL_SIZE);
@@ -150,11 +210,8 @@ mod tests {
     #[test]
     fn a_buffer_is_used_again_only_once_its_content_has_gone_and_not_kept_for_long() {
         let (mut buffers, now) = (ReadBuffers::default(), Instant::now());
-        let mut read = |byte| {
-            buffers
-                .fill_large(|buffer| buffer.extend([byte; LEND_FROM]))
-                .1
-        };
+        buffers.next_read = ReadSize::Large;
+        let mut read = |byte| fill(&mut buffers, |buffer| buffer.extend([byte; LEND_FROM]));
         let (first, mut second) = (read(1), read(2));
         let (address, kept) = (first.as_ptr(), second.split_to(1));
         drop((first, second));

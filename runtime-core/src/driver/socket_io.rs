@@ -11,7 +11,7 @@ use flintwire_protocol::connection::Transmit;
 use parking_lot::MutexGuard;
 use rustix::event::{PollFd, Timespec};
 
-use super::read_buffer::ReadBuffers;
+use super::read_buffer::{ReadBuffers, Received};
 use crate::client::{ConnectionGuard, SharedConnection};
 use crate::disk::os;
 use crate::payload::{PayloadToken, Produced};
@@ -43,7 +43,7 @@ pub(crate) struct SocketIo {
 
 /// What a read came to.
 pub(super) enum Input {
-    Bytes(BytesMut),
+    Bytes(Received),
     /// The socket has nothing for now.
     Empty,
     /// There is no room, so the socket was not asked.
@@ -57,7 +57,7 @@ impl Input {
     pub(super) fn deliver(self, state: &mut ConnectionGuard<'_>, now: Instant) -> usize {
         match self {
             Self::Bytes(bytes) => {
-                let len = bytes.len();
+                let len = bytes.as_ref().len();
                 state.session.handle_input(bytes, now);
                 return len;
             }
@@ -85,18 +85,18 @@ impl SocketIo {
         }
     }
 
+    #[inline(always)]
     pub(super) fn read(&mut self, cx: &mut Context<'_>) -> Input {
         if !self.wants_read {
             self.buffers.hold_back();
             return Input::HeldBack;
         }
-        let (read, bytes) = (self.buffers).fill(|buffer| self.socket.poll_read(cx, buffer));
-        let input = match read {
-            Poll::Ready(Ok(())) if !bytes.is_empty() => return Input::Bytes(bytes),
+        let input = match (self.buffers).fill(|buffer| self.socket.poll_read(cx, buffer)) {
+            Poll::Ready(Ok(bytes)) if !bytes.as_ref().is_empty() => return Input::Bytes(bytes),
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {
-                return Input::Bytes(bytes);
+                return Input::Bytes(Received::Owned(BytesMut::new()));
             }
-            Poll::Ready(Ok(())) => Input::End,
+            Poll::Ready(Ok(_)) => Input::End,
             Poll::Ready(Err(error)) => Input::Failed(error),
             Poll::Pending => Input::Empty,
         };
@@ -105,6 +105,7 @@ impl SocketIo {
 
     /// Writes until the socket or the session has no more, or `budget` is spent. Gives the number of
     /// bytes, of which there may be one write's worth whatever the budget.
+    #[inline(always)]
     pub(crate) fn write(
         &mut self,
         cx: &mut Context<'_>,
@@ -140,6 +141,7 @@ impl SocketIo {
     }
 
     /// Whether there is output that the socket has not refused.
+    #[inline(always)]
     pub(crate) fn has_work(&self, state: &mut ConnectionGuard<'_>, now: Instant) -> bool {
         !self.is_blocked && state.session.poll_transmit(now).is_some()
     }

@@ -62,7 +62,9 @@ impl<E: Endpoint> Worker<E> {
                     slot.fail(error);
                 }
                 slot.reset();
-                self.report(handled).await;
+                if has_failed {
+                    self.report(handled).await;
+                }
                 let ended = self.transport.now();
                 let mut stats = mailbox.stats.lock();
                 match posted {

@@ -22,7 +22,7 @@ impl<T, P> Session<T, P> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn waiting_for(&self) -> WaitingFor {
         if !self.is_connected {
             WaitingFor::Nothing

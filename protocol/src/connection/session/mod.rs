@@ -24,6 +24,7 @@ use bytes::{Bytes, BytesMut};
 
 use crate::connection::chunk_batch::ChunkBatch;
 use crate::connection::cipher::Cipher;
+use crate::connection::deadlines::earlier;
 use crate::connection::gate::HandshakeGate;
 use crate::connection::idle::IdleTimer;
 use crate::connection::inbound::Inbound;
@@ -144,16 +145,15 @@ impl<T, P> Session<T, P> {
 
     /// Takes bytes from the peer. A slice is copied; a [`BytesMut`] is decrypted in place, and
     /// large bodies are cut from it.
-    pub fn handle_input(&mut self, bytes: impl Into<BytesMut>, now: Instant) {
-        let bytes = bytes.into();
-        if self.closed.is_some() || bytes.is_empty() {
+    pub fn handle_input(&mut self, bytes: impl Into<BytesMut> + AsRef<[u8]>, now: Instant) {
+        if self.closed.is_some() || bytes.as_ref().is_empty() {
             return;
         }
-        self.totals.bytes_received += bytes.len() as u64;
+        self.totals.bytes_received += bytes.as_ref().len() as u64;
         self.last_heard = now;
         match self.gate.is_open() && self.cipher.is_none() {
             true => self.input.push_plain(bytes),
-            false => self.input.push(bytes),
+            false => self.input.push(bytes.into()),
         }
         self.receive_until_event();
         self.idle.restart(self.waiting_for(), now);
@@ -257,9 +257,18 @@ impl<T, P> Session<T, P> {
     ///
     /// After [`SessionEvent::Closed`] there may be a little more, such as why a handshake was
     /// refused. Write it if the socket takes it, and then [linger](Self::linger).
+    #[inline(always)]
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Transmit<'_, P>> {
         self.send_waiting();
         self.count_latency(now);
+        if self.may_have_output() {
+            return self.next_transmit(now);
+        }
+        self.idle.observe(self.waiting_for(), now);
+        None
+    }
+
+    fn next_transmit(&mut self, now: Instant) -> Option<Transmit<'_, P>> {
         if self.output.has_queued()
             && self.gate.releases_output()
             && let Err(error) = self.output.stage(&mut self.cipher)
@@ -283,24 +292,22 @@ impl<T, P> Session<T, P> {
     }
 
     /// Whether [`poll_transmit`](Self::poll_transmit) may have something. This is much cheaper.
+    #[inline]
     pub fn may_have_output(&self) -> bool {
         // A cipher sends alerts by itself.
         !self.output.is_empty() || self.outstanding.has_waiting() || self.cipher.is_some()
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout) next.
+    #[inline]
     pub fn poll_timeout(&self) -> Option<Instant> {
         if self.closed.is_some() {
             return None;
         }
-        let timers = [
-            self.gate.deadline,
-            self.shutdown.deadline,
-            self.next_hangup_check(),
-            self.outstanding.next_deadline(),
-            self.idle.deadline(self.waiting_for()),
-        ];
-        timers.into_iter().flatten().min()
+        let rare = earlier(self.gate.deadline, self.shutdown.deadline);
+        let rare = earlier(rare, self.next_hangup_check());
+        let calls = earlier(rare, self.outstanding.next_deadline());
+        earlier(calls, self.idle.deadline(self.waiting_for()))
     }
 
     /// The application id that the handshake authenticated.
@@ -369,6 +376,7 @@ impl<T, P> Session<T, P> {
 
     /// Summing the outstanding requests over time gives their total latency with no clock read and
     /// no timestamp for each.
+    #[inline(always)]
     fn count_latency(&mut self, now: Instant) {
         let outstanding = u32::try_from(self.outstanding.sent_len()).unwrap_or(u32::MAX);
         let (then, count) = std::mem::replace(&mut self.latency_sample, (now, outstanding));

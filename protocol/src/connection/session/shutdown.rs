@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Session;
 use crate::connection::ConnectionError;
+use crate::connection::deadlines::earlier;
 
 /// # Shutting down
 ///
@@ -16,7 +17,7 @@ impl<T, P> Session<T, P> {
     /// the session asks and answers as usual. Of several deadlines, the earliest holds.
     pub fn shutdown(&mut self, deadline: Option<Instant>, now: Instant) {
         self.shutdown.has_begun = true;
-        self.shutdown.deadline = self.shutdown.deadline.into_iter().chain(deadline).min();
+        self.shutdown.deadline = earlier(self.shutdown.deadline, deadline);
         if deadline.is_some_and(|at| at <= now) {
             self.close();
         }

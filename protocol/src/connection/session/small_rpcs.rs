@@ -53,10 +53,10 @@ impl<T, P> Session<T, P> {
     /// The event of the next frame, if that is a small request or response that has wholly arrived.
     #[inline(always)]
     pub(super) fn receive_small_rpc(&mut self) -> Option<SessionEvent<T>> {
-        let head = self.input.peek_small_rpc()?;
         if !self.gate.is_open() || self.inbound.has_backlog() {
             return None;
         }
+        let head = self.input.peek_small_rpc()?;
         if head.is_request {
             if !self.has_room_for_requests() {
                 return None;

@@ -326,9 +326,11 @@ impl FileRange {
         remaining: u64,
     ) -> Poll<io::Result<Bytes>> {
         let (start, len) = (self.start + offset, remaining.min(FILE_PIECE) as usize);
+        let known_cached = self.cached.and_then(|cached| cached.after(offset));
         if self.reading.is_none()
             && let Some(file) = self.file.on_event_loop()
-            && let Some(piece) = disk::read_if_it_looks_cached(file, start, len)
+            && (known_cached >= Some(len as u64) || disk::looks_cached(file, start, len as u64))
+            && let Some(piece) = disk::read_unzeroed(file, start, len)
         {
             return Poll::Ready(Ok(piece));
         }

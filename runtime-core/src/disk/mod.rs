@@ -85,10 +85,10 @@ pub(crate) fn looks_cached(file: &File, start: u64, len: u64) -> bool {
     probes.all(|offset| os::read_cached(file, &mut [0], start.saturating_add(offset)) == 1)
 }
 
-/// The call that declines to wait for a disk needs its buffer zeroed, which for a large read costs
-/// more than the probes.
-pub(crate) fn read_if_it_looks_cached(file: &File, start: u64, len: usize) -> Option<Bytes> {
-    let mut piece = looks_cached(file, start, len as u64).then(|| Vec::with_capacity(len))?;
+/// For a range that [looks cached](looks_cached). The call that declines to wait for a disk needs its
+/// buffer zeroed, which for a large read costs more than the probes.
+pub(crate) fn read_unzeroed(file: &File, start: u64, len: usize) -> Option<Bytes> {
+    let mut piece = Vec::with_capacity(len);
     rustix::io::pread(file, spare_capacity(&mut piece), start).ok()?;
     (piece.len() == len).then(|| piece.into())
 }

@@ -245,4 +245,4 @@ impl BlockClient {
     }
 }
 
-const SORT_SHUFFLE: &str = "org.apache.spark.shuffle.sort.SortShuffleManager";
+pub(crate) const SORT_SHUFFLE: &str = "org.apache.spark.shuffle.sort.SortShuffleManager";

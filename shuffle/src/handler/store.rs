@@ -150,7 +150,7 @@ impl Registration {
         Self {
             executor,
             layout,
-            shuffle_manager: "org.apache.spark.shuffle.sort.SortShuffleManager".into(),
+            shuffle_manager: crate::client::SORT_SHUFFLE.into(),
             authenticated: false,
         }
     }

@@ -92,7 +92,7 @@ impl Merging for MergeStore {
             let mut block =
                 (self.driver).inspect(|merger| merger.buffer(target.app_id, data.len()));
             while let Some(piece) = (data.next_piece().await).map_err(|_| MergeError::Incomplete)? {
-                block.extend(&piece);
+                block.extend_with(piece);
             }
             let push = |merger: &mut Merger<_>| merger.push(target, map_index, reduce_id, block);
             let answer = self.driver.request(push);

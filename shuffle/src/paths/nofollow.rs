@@ -23,17 +23,21 @@ const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY).union(OFlags::PATH
 const PASS: OFlags = OFlags::CLOEXEC.union(OFlags::DIRECTORY);
 
 /// Opens for reading. `None` if the kernel, or a sandbox, does not know the call. Blocks on the disk.
-#[cfg(target_os = "linux")]
 pub(super) fn open_in_one_call(path: &Path) -> Option<io::Result<File>> {
+    Some(resolve(path, READ)?.map(File::from).map_err(Into::into))
+}
+
+#[cfg(target_os = "linux")]
+fn resolve(path: &Path, flags: OFlags) -> Option<Result<OwnedFd, Errno>> {
     use rustix::fs::{ResolveFlags, openat2};
-    match openat2(CWD, path, READ, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Err(Errno::NOSYS | Errno::PERM) => None,
-        opened => Some(opened.map(File::from).map_err(Into::into)),
+        opened => Some(opened),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn open_in_one_call(_path: &Path) -> Option<io::Result<File>> {
+fn resolve(_path: &Path, _flags: OFlags) -> Option<Result<OwnedFd, Errno>> {
     None
 }
 
@@ -64,6 +68,9 @@ pub(crate) fn delete(path: &Path) -> io::Result<()> {
 
 /// The directory that holds `path`. Blocks on the disk.
 pub(crate) fn parent(path: &Path) -> Result<OwnedFd, Errno> {
+    if let Some(Ok(dir)) = path.parent().and_then(|dir| resolve(dir, PASS)) {
+        return Ok(dir);
+    }
     let root = openat(CWD, "/", PASS, Mode::empty())?;
     let mut names = path.parent().into_iter().flatten().skip(1);
     names.try_fold(root, |dir, name| {

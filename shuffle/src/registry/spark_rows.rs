@@ -102,7 +102,7 @@ pub(super) fn write(app: &App) -> Vec<(String, String)> {
         let value = ExecutorValue {
             local_dirs: executor.dirs.registered(),
             sub_dirs_per_local_dir: executor.dirs.sub_dirs(),
-            shuffle_manager: "org.apache.spark.shuffle.sort.SortShuffleManager".into(),
+            shuffle_manager: crate::client::SORT_SHUFFLE.into(),
         };
         let exec_id = Some(exec_id.to_string());
         add(

@@ -96,7 +96,9 @@ impl Handler for Front {
 
     async fn upload(&self, peer: &Client, meta: Bytes, data: Incoming) -> Result<Bytes, Failure> {
         let Some(_pass) = self.gate.enter(Traffic::Push).await else {
-            return self.relay_for(peer).await?.upload(meta, data).await;
+            // Boxed, so that the future of every push does not have room for it.
+            let relayed = async { self.relay_for(peer).await?.upload(meta, data).await };
+            return Box::pin(relayed).await;
         };
         let app_id = named_application(&meta);
         self.noted(peer, app_id, self.handler.upload(peer, meta, data).await)

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use bytes::Bytes;
+
 use super::MergeError;
 use crate::disks::Lease;
 
@@ -38,6 +40,21 @@ impl BlockBuffer {
             data.reserve_exact(capacity - data.len());
         }
         data.extend_from_slice(piece);
+    }
+
+    /// The same, with no copy if `piece` is the whole block and shares its memory with nothing.
+    pub fn extend_with(&mut self, piece: Bytes) {
+        if self.received > 0 || piece.len() as u64 != self.len {
+            return self.extend(&piece);
+        }
+        self.received = self.len;
+        self.data = self.data.take().and_then(|(_, mut memory)| {
+            memory.grow(piece.len() + BLOCK_OVERHEAD).then(|| {
+                let mut data = Vec::from(piece);
+                data.shrink_to_fit();
+                (data, memory)
+            })
+        });
     }
 
     /// The bytes that it holds.

@@ -130,6 +130,7 @@ impl<T, P> Session<T, P> {
 
     /// Whether this end has stopped reading the answers that it is owed, and can go on only if the
     /// peer reads.
+    #[inline(always)]
     pub(super) fn may_be_deadlocked(&self) -> bool {
         self.inbound.parked_weight() > 0
             && self.is_parking_full()

@@ -1,6 +1,6 @@
 //! A rustls connection, seen as a cipher.
 
-use std::io::{BufRead, Write};
+use std::io::{self, BufRead, IoSlice, Write};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use rustls::{AlertDescription as Alert, CertificateError, Connection, Error, InvalidMessage};
@@ -24,12 +24,21 @@ impl TlsStream {
     }
 
     fn seal(&mut self, plaintext: &[u8]) -> Result<(), SecurityError> {
-        let written = self.connection.writer().write_all(plaintext);
-        written.map_err(|error| super::failure(format!("{error} ({KEY_EXHAUSTED})")))
+        let written = match plaintext.len() {
+            ..=COPY_STEP => self.connection.writer().write(plaintext),
+            _ => {
+                let steps = Vec::from_iter(plaintext.chunks(COPY_STEP).map(IoSlice::new));
+                self.connection.writer().write_vectored(&steps)
+            }
+        };
+        match written.map_err(super::failure)? == plaintext.len() {
+            true => Ok(()),
+            false => Err(super::failure(KEY_EXHAUSTED)),
+        }
     }
 
     fn write_records(&mut self, out: impl BufMut) {
-        let mut out = out.writer();
+        let mut out = InSteps(out);
         while self.connection.wants_write() {
             (self.connection.write_tls(&mut out)).expect("memory takes every write");
         }
@@ -119,6 +128,20 @@ impl Cipher for TlsStream {
     }
 }
 
+/// Writes to a buffer that has room, a [`COPY_STEP`] at a time.
+struct InSteps<B>(B);
+
+impl<B: BufMut> Write for InSteps<B> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (bytes.chunks(COPY_STEP)).for_each(|step| self.0.put_slice(step));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// How far the input is into a record, which rustls does not tell.
 #[derive(Default)]
 struct RecordPosition {
@@ -197,6 +220,10 @@ fn explain(error: &Error, is_handshaking: bool) -> SecurityError {
 
 /// Four records, which stay in the CPU's cache between rustls's buffers and ours.
 const PIECE: usize = 64 * 1024;
+
+/// glibc makes a longer copy with `rep movsb`. Some AMD processors run that five times as slowly to
+/// an address just past the source's place in its page, which is where a record tends to be allocated.
+const COPY_STEP: usize = 2048;
 
 const HEADER_LEN: usize = 5;
 

@@ -67,3 +67,6 @@ pub use report::{
 };
 #[cfg(feature = "service")]
 pub use service::{Admin, AppConfig, Finding, ServiceConfig, ShuffleService};
+
+/// The shuffle manager that an executor names when it registers.
+const SORT_SHUFFLE: &str = "org.apache.spark.shuffle.sort.SortShuffleManager";

@@ -1,8 +1,8 @@
 use flintwire_protocol::blocks::BlockMessage;
 use flintwire_runtime::{Body, Error, MergedBlockId};
 
-use super::{BlockClient, BlockError, SORT_SHUFFLE};
-use crate::{Bitmap, DirLayout, MergedPartition, ShuffleMergeId};
+use super::{BlockClient, BlockError};
+use crate::{Bitmap, DirLayout, MergedPartition, SORT_SHUFFLE, ShuffleMergeId};
 
 /// What a service said to a pushed block. A block that is refused is fetched as usual.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

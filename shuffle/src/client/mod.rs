@@ -19,7 +19,7 @@ use self::block::{Destination, Directory, Memory};
 pub use self::error::{BlockError, FetchError};
 pub use self::fetch::Fetch;
 pub use self::merge::PushOutcome;
-use crate::{BlockId, DirLayout, ExecutorId};
+use crate::{BlockId, DirLayout, ExecutorId, SORT_SHUFFLE};
 
 /// One application's client of shuffle services and of executors' block ports. Cloning is cheap,
 /// and clones share their connections.
@@ -244,5 +244,3 @@ impl BlockClient {
         peer.rpc(request.to_bytes()).await
     }
 }
-
-pub(crate) const SORT_SHUFFLE: &str = "org.apache.spark.shuffle.sort.SortShuffleManager";

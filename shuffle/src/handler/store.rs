@@ -5,7 +5,7 @@ use std::time::Instant;
 use flintwire_protocol::blocks::{BlockRead, BlockServer};
 use flintwire_runtime::{Body, ConnectionId, Failure};
 
-use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId};
+use crate::{BlockId, Corruption, DirLayout, ExecutorId, MapOutputId, SORT_SHUFFLE};
 
 /// Where a [`BlockHandler`](crate::BlockHandler) finds blocks. Write the methods as `async fn`.
 ///
@@ -150,7 +150,7 @@ impl Registration {
         Self {
             executor,
             layout,
-            shuffle_manager: crate::client::SORT_SHUFFLE.into(),
+            shuffle_manager: SORT_SHUFFLE.into(),
             authenticated: false,
         }
     }

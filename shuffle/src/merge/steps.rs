@@ -94,7 +94,11 @@ pub(super) async fn perform(
 /// The position of a step, and why it failed.
 type StepFailure = (usize, String);
 
-/// The changes that wait for one disk.
+/// A shuffle has one job at a time, and one thread copies into the page cache more slowly than
+/// pushers send. Steps concern different files, so they can be dealt out.
+const BATCHES_PER_DISK: usize = 2;
+
+/// The changes that one thread of a disk makes, in order.
 #[derive(Default)]
 struct Batch {
     changes: VecDeque<(usize, PathBuf, FileChange)>,
@@ -108,13 +112,13 @@ async fn change_files(
     changes: Vec<(usize, (ShuffleMergeId, i32), MergedFile, FileChange)>,
 ) -> Vec<StepFailure> {
     let (app_id, disks) = (&owner.app_id, &registry.disks);
-    let mut batches = HashMap::<PathBuf, (AppQueue, Batch)>::new();
+    let mut batches = HashMap::<(PathBuf, usize), (AppQueue, Batch)>::new();
     let mut failures = Vec::new();
     for (position, (merge, reduce_id), file, change) in changes {
         let name = merge.file_name(app_id, reduce_id, file);
         match disks.locate(app_id, &owner.dirs.dirs, &name) {
             Ok((queue, path)) => {
-                let entry = batches.entry(queue.disk.name().into());
+                let entry = batches.entry((queue.disk.name().into(), position % BATCHES_PER_DISK));
                 let (_, batch) = entry.or_insert_with(|| (queue, Batch::default()));
                 batch.changes.push_back((position, path, change));
             }

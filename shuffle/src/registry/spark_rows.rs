@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::from_str;
 
 use super::tables::App;
-use crate::ShuffleMergeId;
 use crate::paths::RegisteredDir;
+use crate::{SORT_SHUFFLE, ShuffleMergeId};
 
 /// What Spark's stores hold about one application.
 #[derive(Default)]
@@ -102,7 +102,7 @@ pub(super) fn write(app: &App) -> Vec<(String, String)> {
         let value = ExecutorValue {
             local_dirs: executor.dirs.registered(),
             sub_dirs_per_local_dir: executor.dirs.sub_dirs(),
-            shuffle_manager: crate::client::SORT_SHUFFLE.into(),
+            shuffle_manager: SORT_SHUFFLE.into(),
         };
         let exec_id = Some(exec_id.to_string());
         add(

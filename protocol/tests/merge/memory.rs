@@ -1,6 +1,7 @@
 //! What the limits count, against what is really allocated.
 
 use allocation_counter::measure;
+use bytes::Bytes;
 use flintwire_protocol::blocks::merge::*;
 
 use crate::*;
@@ -49,6 +50,38 @@ fn a_block_that_trickles_in_is_seldom_copied_and_is_charged_what_it_takes() {
     assert!(allocated.count_total <= 12, "{allocated:?}");
     assert_eq!(allocated.bytes_current, 100_000);
     assert!((100_001..100_500).contains(&node.merger.stats().buffered_bytes));
+}
+
+#[test]
+fn a_whole_block_keeps_its_memory_only_if_that_holds_nothing_else() {
+    let node = Node::new(MergeConfig::default());
+    let (own, larger) = (Bytes::copy_from_slice(BLOCK), Bytes::from(BLOCK.repeat(9)));
+    let address = own.as_ptr();
+    let mut block = node.merger.buffer(APP, 4096);
+    block.extend_with(own);
+    assert_eq!((block.data(), block.data().as_ptr()), (BLOCK, address));
+    assert!((4097..4500).contains(&node.merger.stats().buffered_bytes));
+
+    let mut block = node.merger.buffer(APP, 4096);
+    block.extend_with(larger.slice(..4096));
+    assert!(larger.is_unique() && block.data() == BLOCK);
+
+    let mut block = node.merger.buffer(APP, 4096);
+    let last_slice = || Bytes::from(BLOCK.repeat(9)).slice(100..4196);
+    let held = measure(|| block.extend_with(last_slice()));
+    assert_eq!((held.bytes_current, block.data()), (4096, BLOCK));
+}
+
+#[test]
+fn a_whole_block_that_finds_no_room_is_refused() {
+    let mut node = Node::new(MergeConfig::default().max_buffered_bytes(4 * 4096));
+    let [_first, second] = [(); 2].map(|()| {
+        let mut block = node.merger.buffer(APP, 4096);
+        block.extend_with(BLOCK.into());
+        block
+    });
+    let refusal = MergeError::NoRoom("buffered bytes");
+    assert_eq!(node.merger.push(TARGET, 0, 0, second), Err(refusal));
 }
 
 /// The bookkeeping that the last of these maps adds.

@@ -72,6 +72,22 @@ fn size_and_handles_are_limited() {
 }
 
 #[test]
+fn a_lone_string_heeds_every_limit() {
+    let stream = [&[0xac, 0xed, 0, 5, 0x74, 0x10, 0][..], &[b'x'; 4096]].concat();
+    let limits = JavaLimits::default();
+    for (limits, error) in [
+        (limits.max_size(4096), JavaError::TooLarge(4096)),
+        (limits.max_handles(0), JavaError::TooManyHandles(0)),
+        (limits.max_depth(0), JavaError::TooDeep(0)),
+    ] {
+        assert_eq!(refusal(&stream, limits), error);
+    }
+    let least = limits.max_size(4200).max_handles(1).max_depth(1);
+    let text = JavaValue::decode(&stream, &least).unwrap();
+    assert_eq!(text.as_str(), Some(&*"x".repeat(4096)));
+}
+
+#[test]
 fn a_declared_length_allocates_nothing() {
     let long_string = [HEADER, &[0x7c], &i64::MAX.to_be_bytes()].concat();
     let claims = [

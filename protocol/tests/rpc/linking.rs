@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 
 use flintwire_protocol::connection::Response;
-use flintwire_protocol::rpc::{JavaValue, Link, LinkAction, Outgoing, RpcAddress};
+use flintwire_protocol::rpc::{
+    EndpointAddress, JavaValue, Link, LinkAction, Outbox, Outgoing, Recipient, RpcAddress,
+};
 use flintwire_sim::{LinkScript, LinkTally};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -69,4 +71,31 @@ fn replies_of_one_class_share_one_urgent_probe() {
         let action = link.poll_action();
         assert!(matches!(action, Some(LinkAction::Respond { token, .. }) if token == n));
     }
+}
+
+#[test]
+fn a_send_outlives_its_caller_unless_1024_wait_before_it() {
+    let mut link = Link::new(None, RpcAddress::new("peer", 7077));
+    let recipient = Recipient::new(None, &EndpointAddress::new("echo", None)).unwrap();
+    let message = recipient.message(JavaValue::case_object("com.example.Done"));
+    let (message, mut outbox) = (message.unwrap(), Outbox::<(), ()>::default());
+    // The first is with its probe, and not in the line.
+    link.send(message.clone(), ());
+    for _ in 0..1024 {
+        assert!(link.would_hold(&message));
+        assert!(link.keeps_abandoned_send() && outbox.keeps_abandoned_send());
+        link.send(message.clone(), ());
+        outbox.hold((), None);
+    }
+    assert!(!link.keeps_abandoned_send() && !outbox.keeps_abandoned_send());
+}
+
+#[test]
+fn a_flush_waits_for_a_message_that_was_encoded_at_once() {
+    let mut link = Link::new(None, RpcAddress::new("peer", 7077));
+    let recipient = Recipient::new(None, &EndpointAddress::new("echo", None)).unwrap();
+    let body = link.encode_now(recipient.message(JavaValue::from("hi")).unwrap());
+    assert!(body.unwrap().ends_with(b"echo\xac\xed\0\x05t\0\x02hi"));
+    link.flush(());
+    assert!(matches!(link.poll_action(), Some(LinkAction::Rpc { .. })));
 }

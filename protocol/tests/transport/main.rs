@@ -17,6 +17,7 @@ mod properties;
 mod scripted;
 mod session;
 mod shutdown;
+mod small_rpcs;
 mod timers;
 mod vectors;
 

@@ -31,9 +31,9 @@ impl TlsStream {
                 self.connection.writer().write_vectored(&steps)
             }
         };
-        match written.map_err(super::failure)? == plaintext.len() {
-            true => Ok(()),
-            false => Err(super::failure(KEY_EXHAUSTED)),
+        match written {
+            Ok(len) if len == plaintext.len() => Ok(()),
+            _ => Err(super::failure(KEY_EXHAUSTED)),
         }
     }
 

@@ -17,6 +17,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::requests::{AdminRequests, Answer, Opening, Request};
 use crate::ServiceError;
@@ -43,9 +44,12 @@ impl AdminSocket {
         let opened = with_socket_path(state_dir, |path| {
             // A service that was killed leaves its socket behind. `bind` reports any other fault.
             let _ = fs::remove_file(path);
-            let listener = UnixListener::bind(path)?;
+            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            socket.bind(&SockAddr::unix(path)?)?;
+            // Nobody can connect before it listens, whatever the umask has allowed.
             fs::set_permissions(path, Permissions::from_mode(0o600))?;
-            Self::serve(state_dir, listener, path.metadata()?.ino(), requests)
+            socket.listen(i32::MAX)?;
+            Self::serve(state_dir, socket.into(), path.metadata()?.ino(), requests)
         });
         opened.map_err(ServiceError::io("listen on", &state_dir.join(SOCKET_NAME)))
     }

@@ -28,7 +28,8 @@ impl<K: Id, V> IdTable<K, V> {
             self.free_slot(id);
         }
         let index = self.index(id);
-        self.slots[index].get_or_insert((id, value));
+        let replaced = self.slots[index].replace((id, value));
+        debug_assert!(replaced.is_none());
         self.len += 1;
     }
 

@@ -47,8 +47,9 @@ impl Input {
     }
 
     /// The head of the next frame, if that is a small RPC or its response, and has wholly arrived.
+    /// The frame is then at the start of `small`.
     #[inline(always)]
-    pub(super) fn peek_small_rpc(&mut self) -> Option<RpcHead> {
+    pub(super) fn ready_small_rpc(&mut self) -> Option<RpcHead> {
         if self.small.is_empty() {
             self.decoder.peek_rpc(&self.plain)?;
             self.copy_small_rpcs();
@@ -56,7 +57,7 @@ impl Input {
         self.decoder.peek_rpc(&self.small)
     }
 
-    /// Gives the body of the frame that was [peeked](Self::peek_small_rpc) at.
+    /// Gives the body of the frame that is [ready](Self::ready_small_rpc).
     #[inline(always)]
     pub(super) fn take_small_rpc(&mut self, head: RpcHead) -> Bytes {
         self.decoder.skip_rpc(head);
@@ -105,7 +106,8 @@ impl Input {
         }
     }
 
-    /// Takes everything after the frame just decoded for ciphertext.
+    /// Takes everything after the frame just decoded for ciphertext. That is during the handshake,
+    /// before `small` is ever used.
     pub(super) fn rewind_for_cipher(&mut self) {
         let mut raw = BytesMut::from(std::mem::take(&mut self.plain));
         raw.unsplit(std::mem::take(&mut self.raw));
@@ -130,7 +132,7 @@ impl Input {
 
     #[inline]
     pub(super) fn is_drained(&self) -> bool {
-        self.raw.len() | self.plain.len() | self.small.len() == 0
+        (self.raw.len() | self.plain.len() | self.small.len()) == 0
     }
 
     pub(super) fn partial_frame_len(&self) -> usize {

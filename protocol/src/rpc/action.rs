@@ -97,6 +97,10 @@ pub(super) enum Verb {
 }
 
 impl Job {
+    pub(super) fn is_send(&self) -> bool {
+        matches!(self, Self::Transmit(Verb::Send, _))
+    }
+
     pub(super) fn is_reply(&self) -> bool {
         matches!(self, Self::Transmit(Verb::Reply, _))
     }

@@ -72,6 +72,6 @@ pub use payload::{Payload, PayloadError};
 pub use probe::Probe;
 pub use router::{RouteError, Router, VERIFIER};
 
-/// How many messages may wait in a link or an outbox before a further send is withdrawn with its
+/// How many sends may wait in a link or an outbox before a further one is withdrawn with its
 /// caller. That is about as many small messages as a connection's send buffer holds.
 const MAX_KEPT_SENDS: usize = 1024;

@@ -33,6 +33,7 @@ pub struct Outbox<C, M> {
     open_flushes: usize,
     /// Each with the connection that its reference came on, if it was received.
     held: VecDeque<(M, Option<C>)>,
+    held_sends: usize,
     actions: VecDeque<OutboxAction<C, M>>,
 }
 
@@ -73,9 +74,11 @@ impl<C: Clone + PartialEq, M> Outbox<C, M> {
         self.held.push_back((message, came_on));
     }
 
-    /// Like [`Link::keeps_abandoned_send`](super::Link::keeps_abandoned_send), for a send that is held here.
-    pub fn keeps_abandoned_send(&self) -> bool {
-        self.held.len() < MAX_KEPT_SENDS
+    /// Counts a send that is about to be held, and says whether it should leave even if its caller
+    /// stops waiting for it: see [`Link::keeps_abandoned_send`](super::Link::keeps_abandoned_send).
+    pub fn count_held_send(&mut self) -> bool {
+        self.held_sends += 1;
+        self.held_sends <= MAX_KEPT_SENDS
     }
 
     /// Forgets held messages whose callers have gone. It looks only when its queue is about to grow,
@@ -121,6 +124,7 @@ impl<C: Clone + PartialEq, M> Outbox<C, M> {
     pub fn handle_closed(&mut self, connection: &C) {
         self.advertisers.retain(|other| other != connection);
         if let Some(closed) = self.dialled.take_if(|dialled| dialled == connection) {
+            self.held_sends = 0;
             for (message, came_on) in std::mem::take(&mut self.held) {
                 let connection = came_on.unwrap_or_else(|| closed.clone());
                 (self.actions).push_back(OutboxAction::Send(connection, message));
@@ -151,6 +155,7 @@ impl<C: Clone + PartialEq, M> Outbox<C, M> {
 
     fn release(&mut self) {
         if let Some(dialled) = self.dialled.as_ref().filter(|_| !self.is_switching()) {
+            self.held_sends = 0;
             for (message, _) in std::mem::take(&mut self.held) {
                 (self.actions).push_back(OutboxAction::Send(dialled.clone(), message));
             }
@@ -166,6 +171,7 @@ impl<C, M> Default for Outbox<C, M> {
             advertisers: Vec::new(),
             open_flushes: 0,
             held: VecDeque::new(),
+            held_sends: 0,
             actions: VecDeque::new(),
         }
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use flintwire_protocol::connection::Response;
 use flintwire_protocol::rpc::{
-    EndpointAddress, JavaValue, Link, LinkAction, Outbox, Outgoing, Recipient, RpcAddress,
+    EndpointAddress, JavaValue, Link, LinkAction, Outgoing, Recipient, RpcAddress,
 };
 use flintwire_sim::{LinkScript, LinkTally};
 use proptest::prelude::*;
@@ -73,29 +73,49 @@ fn replies_of_one_class_share_one_urgent_probe() {
     }
 }
 
-#[test]
-fn a_send_outlives_its_caller_unless_1024_wait_before_it() {
-    let mut link = Link::new(None, RpcAddress::new("peer", 7077));
-    let recipient = Recipient::new(None, &EndpointAddress::new("echo", None)).unwrap();
-    let message = recipient.message(JavaValue::case_object("com.example.Done"));
-    let (message, mut outbox) = (message.unwrap(), Outbox::<(), ()>::default());
-    // The first is with its probe, and not in the line.
-    link.send(message.clone(), ());
-    for _ in 0..1024 {
-        assert!(link.would_hold(&message));
-        assert!(link.keeps_abandoned_send() && outbox.keeps_abandoned_send());
-        link.send(message.clone(), ());
-        outbox.hold((), None);
-    }
-    assert!(!link.keeps_abandoned_send() && !outbox.keeps_abandoned_send());
+fn to_echo(value: JavaValue) -> Outgoing {
+    let recipient = Recipient::new(None, &EndpointAddress::new("echo", None));
+    recipient.unwrap().message(value).unwrap()
 }
 
 #[test]
-fn a_flush_waits_for_a_message_that_was_encoded_at_once() {
+fn a_send_outlives_its_caller_unless_1024_sends_wait_in_line() {
     let mut link = Link::new(None, RpcAddress::new("peer", 7077));
-    let recipient = Recipient::new(None, &EndpointAddress::new("echo", None)).unwrap();
-    let body = link.encode_now(recipient.message(JavaValue::from("hi")).unwrap());
-    assert!(body.unwrap().ends_with(b"echo\xac\xed\0\x05t\0\x02hi"));
+    let message = to_echo(JavaValue::case_object("com.example.Done"));
+    for _ in 0..2000 {
+        link.ask(message.clone(), ());
+    }
+    for _ in 0..1024 {
+        assert!(link.keeps_abandoned_send());
+        link.drop_abandoned(|()| false);
+        link.send(message.clone(), ());
+    }
+    assert!(!link.keeps_abandoned_send());
+    let Some(LinkAction::Rpc { token, .. }) = link.poll_action() else {
+        panic!("a probe is due");
+    };
+    link.handle_outcome(token, Ok(Response::Rpc("".into())));
+    assert!(link.keeps_abandoned_send());
+}
+
+#[test]
+fn a_message_passes_no_probe_and_no_action_and_a_flush_waits_for_it() {
+    let new_link = || Link::new(None, RpcAddress::new("peer", 7077));
+    let (text, object) = (
+        to_echo("hi".into()),
+        to_echo(JavaValue::case_object("com.example.Done")),
+    );
+    for earlier in [&text, &object] {
+        let mut link = new_link();
+        assert!(link.try_pass(object.clone()).is_err());
+        link.send(earlier.clone(), ());
+        assert!(link.try_pass(text.clone()).is_err());
+        let is_probing = matches!(link.poll_action(), Some(LinkAction::Rpc { .. }));
+        assert_eq!(link.try_pass(text.clone()).is_err(), is_probing);
+    }
+    let mut link = new_link();
+    let body = link.try_pass(text).unwrap().unwrap();
+    assert!(body.ends_with(b"echo\xac\xed\0\x05t\0\x02hi"));
     link.flush(());
     assert!(matches!(link.poll_action(), Some(LinkAction::Rpc { .. })));
 }

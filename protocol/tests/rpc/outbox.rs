@@ -175,3 +175,17 @@ fn abandoned_messages_do_not_pile_up() {
     assert!(released.len() < 100);
     assert!((0..10).all(|n| released.contains(&OutboxAction::Send(1, n * 1000))));
 }
+
+#[test]
+fn each_switch_keeps_1024_sends_whose_callers_may_go() {
+    let mut outbox = Outbox::<_, ()>::default();
+    for end in [
+        Outbox::handle_closed,
+        Outbox::handle_connected,
+        Outbox::handle_closed,
+    ] {
+        outbox.handle_dialled(1);
+        assert_eq!((0..2000).filter(|_| outbox.count_held_send()).count(), 1024);
+        end(&mut outbox, &1);
+    }
+}

@@ -7,7 +7,7 @@ use flintwire_protocol::wire::{FrameLimits, Message};
 use flintwire_sim::encode;
 use proptest::prelude::*;
 
-use crate::scripted::{Calls, Event, Scripted, config, one_way, rpc_response};
+use crate::scripted::{Calls, Event, Scripted, answered, config, one_way, rpc_response};
 
 fn request(request_id: i64, body: impl Into<Bytes>) -> Message {
     let body = body.into();
@@ -128,4 +128,65 @@ fn bodies_share_allocations_and_one_that_is_kept_holds_about_a_kibibyte() {
         (64..1100).contains(&allocated.bytes_current),
         "{allocated:?}"
     );
+}
+
+fn next_body(end: &mut Scripted) -> Option<Bytes> {
+    match end.session.poll_event()? {
+        Event::Request {
+            request: Request::Rpc(body),
+            ..
+        } => Some(body),
+        other => panic!("{other:?} is no RPC"),
+    }
+}
+
+#[test]
+fn a_kept_body_holds_at_most_a_kibibyte_whatever_the_size_of_the_read() {
+    for count in [1, 12, 13, 100, 1000] {
+        let mut end = Scripted::default();
+        end.push(&encode(&request(1, vec![7; 64])).repeat(count));
+        let kept = next_body(&mut end).unwrap();
+        drop(end);
+        // The only owner of an allocation gets all of it.
+        assert!(kept.is_unique() && Vec::from(kept).capacity() <= 1024);
+    }
+}
+
+#[test]
+fn the_read_buffer_is_let_go_with_its_last_request() {
+    let mut end = Scripted::default();
+    let mut buffer = BytesMut::from(&encode(&request(1, vec![7; 64])).repeat(100)[..]);
+    end.session.handle_input(buffer.split(), end.now);
+    let bodies = [(); 100].map(|()| next_body(&mut end).unwrap());
+    assert!(buffer.try_reclaim(bodies.len()));
+}
+
+#[test]
+fn a_short_read_does_not_pass_input_that_is_not_yet_decoded() {
+    let (mut end, bodies) = (
+        Scripted::default(),
+        [0, 1, 2, 3].map(|byte| vec![byte; 1000]),
+    );
+    let frames = bodies.clone().map(|body| encode(&request(1, body)));
+    end.push(&frames[..3].concat());
+    end.push(&frames[3]);
+    assert!(std::iter::from_fn(|| next_body(&mut end)).eq(bodies));
+}
+
+#[test]
+fn an_end_whose_requests_are_answered_stops_reading_at_its_limit() {
+    let mut end = Scripted::new(config().max_pending_requests(1));
+    let id = end.call("");
+    end.push(&rpc_response(1, ""));
+    assert_eq!(end.events(), [answered(id, "")]);
+    let [_first] = end.requests(&encode(&request(1, "")).repeat(3));
+    assert!(!end.session.wants_read());
+}
+
+#[test]
+fn a_response_does_not_end_a_call_that_still_waits_in_line() {
+    let mut end = Scripted::new(config().max_outstanding_requests(1));
+    let [_sent, _waiting] = [(); 2].map(|()| end.call(""));
+    assert_eq!(end.receive(&rpc_response(2, "")), []);
+    assert_eq!(end.session.stats().waiting_calls, 1);
 }

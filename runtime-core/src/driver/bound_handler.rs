@@ -32,7 +32,7 @@ pub(crate) enum DataRequest {
     MergedBlockMeta(MergedBlockId),
 }
 
-/// How far a call has got when it has been polled once.
+/// How far a call has got without waiting.
 pub(crate) enum Started {
     Finished(Result<Reply, Failure>),
     Running(HandlerFuture),

@@ -68,6 +68,7 @@ impl HandlerCalls {
         request: Request,
     ) {
         let request = match request {
+            Request::Rpc(body) => return self.handle_rpc(state, id, body),
             Request::Chunk(chunk) => DataRequest::Chunk(chunk),
             Request::Stream(name) => DataRequest::Stream(name),
             Request::MergedBlockMeta(block) => DataRequest::MergedBlockMeta(block),

@@ -75,16 +75,20 @@ impl Channel {
         mut machine: MutexGuard<'_, Link<LinkCaller>>,
         submission: Submission,
     ) -> PendingCall {
-        if machine.would_hold(&submission.message) {
-            return self.hold(&mut machine, submission);
-        }
         let timeout = Some(submission.timeout);
-        match machine.encode_now(submission.message) {
-            Ok(body) if submission.is_ask => {
+        match machine.try_pass(submission.message) {
+            Ok(Ok(body)) if submission.is_ask => {
                 PendingCall::Ask(self.client.rpc_within(body, timeout))
             }
-            Ok(body) => PendingCall::Send(self.client.send_within(body, timeout)),
-            Err(error) => PendingCall::ended(Err(error.into())),
+            Ok(Ok(body)) => PendingCall::Send(self.client.send_within(body, timeout)),
+            Ok(Err(error)) => PendingCall::ended(Err(error.into())),
+            Err(message) => self.hold(
+                &mut machine,
+                Submission {
+                    message,
+                    ..submission
+                },
+            ),
         }
     }
 
@@ -93,7 +97,7 @@ impl Channel {
         machine: &mut Link<LinkCaller>,
         submission: Submission,
     ) -> PendingCall {
-        let (caller, pending) = submission.waiting(machine.keeps_abandoned_send());
+        let (caller, pending) = submission.waiting(|| machine.keeps_abandoned_send());
         self.call_locked(machine, caller, |link, caller| {
             submission.give_to(link, caller)
         });
@@ -209,9 +213,12 @@ impl PartialEq for Channel {
 
 impl Submission {
     /// Its caller, if it has to wait for a probe or for a switch to another connection.
-    pub(super) fn waiting(&self, keeps_abandoned_send: bool) -> (LinkCaller, PendingCall) {
+    pub(super) fn waiting(
+        &self,
+        keeps_abandoned_send: impl FnOnce() -> bool,
+    ) -> (LinkCaller, PendingCall) {
         let (mut caller, pending) = LinkCaller::waiting(self.timeout);
-        caller.is_kept = !self.is_ask && keeps_abandoned_send;
+        caller.is_kept = !self.is_ask && keeps_abandoned_send();
         (caller, pending)
     }
 

@@ -68,7 +68,7 @@ impl SharedOutbox {
                 }
             }
         };
-        let (caller, pending) = message.waiting(machine.keeps_abandoned_send());
+        let (caller, pending) = message.waiting(|| machine.count_held_send());
         let hold = |channel: &Arc<Channel>| HoldOpen::on(&channel.client.shared);
         let held = HeldMessage {
             message,

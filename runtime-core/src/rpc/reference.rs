@@ -69,7 +69,7 @@ impl<M: Payload, R: Payload> EndpointRef<M, R> {
     /// or in a local inbox; nothing says whether it arrives.
     ///
     /// Dropping the future withdraws the message only if it waits for room: in a full inbox or send
-    /// buffer, or behind 1,024 others while its classes are tried out. It makes no difference whether
+    /// buffer, or behind 1,024 other sends while its classes are tried out. It makes no difference whether
     /// the connection is open or still connecting.
     pub fn send(
         &self,

@@ -68,12 +68,32 @@ pub(crate) fn delete(path: &Path) -> io::Result<()> {
 
 /// The directory that holds `path`. Blocks on the disk.
 pub(crate) fn parent(path: &Path) -> Result<OwnedFd, Errno> {
-    if let Some(Ok(dir)) = path.parent().and_then(|dir| resolve(dir, PASS)) {
-        return Ok(dir);
+    match path.parent().and_then(|dir| resolve(dir, PASS)) {
+        Some(Ok(dir)) => Ok(dir),
+        // Also after a failure, so that a link gives the same error on every kernel.
+        _ => walk_to_parent(path),
     }
+}
+
+fn walk_to_parent(path: &Path) -> Result<OwnedFd, Errno> {
     let root = openat(CWD, "/", PASS, Mode::empty())?;
     let mut names = path.parent().into_iter().flatten().skip(1);
     names.try_fold(root, |dir, name| {
         openat(dir, name, PASS | OFlags::NOFOLLOW, Mode::empty())
     })
+}
+
+#[test]
+fn one_call_and_a_walk_find_the_same_parent_and_follow_no_link() {
+    let temp = tempfile::tempdir().unwrap();
+    let root = temp.path().canonicalize().unwrap();
+    std::fs::create_dir_all(root.join("real/folder")).unwrap();
+    std::os::unix::fs::symlink("real", root.join("link")).unwrap();
+    let folder = rustix::fs::stat(root.join("real/folder")).unwrap().st_ino;
+    for find in [parent, walk_to_parent] {
+        let inode = |path| Ok(rustix::fs::fstat(find(&root.join(path))?)?.st_ino);
+        assert_eq!(inode("real/folder/file"), Ok(folder));
+        assert_eq!(inode("link/folder/file"), Err(Errno::NOTDIR));
+        assert_eq!(inode("link/file"), Err(Errno::NOTDIR));
+    }
 }

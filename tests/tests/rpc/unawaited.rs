@@ -11,6 +11,7 @@ use crate::support::{Order, actor, client, from, server, spawn};
 on_each_adapter!(
     dropped_sends_arrive_whether_the_connection_is_open_or_not,
     dropped_sends_arrive_after_their_classes_are_tried_out,
+    a_dropped_send_arrives_behind_any_number_of_asks,
     forgotten_sends_arrive_beyond_the_send_buffer,
     kept_responders_hold_up_no_other_endpoint,
 );
@@ -51,6 +52,18 @@ async fn dropped_sends_arrive_after_their_classes_are_tried_out(adapter: Adapter
         let message = messages.next().await.unwrap();
         assert_eq!(message.root().as_case_object(), Some(class.as_str()));
     }
+}
+
+async fn a_dropped_send_arrives_behind_any_number_of_asks(adapter: Adapter) {
+    let ((sender, mut messages), remote) = (mpsc::unbounded(), server(adapter).await);
+    let collector = from(
+        &client(adapter),
+        &remote.register("c", Collector(sender)).unwrap(),
+    );
+    let _asks = Vec::from_iter((0..1100).map(|_| collector.ask(JavaValue::case_object("A"))));
+    drop(collector.send("dropped".into()));
+    collector.send("awaited".into()).await.unwrap();
+    assert_eq!(messages.next().await.unwrap().as_str(), Some("dropped"));
 }
 
 async fn forgotten_sends_arrive_beyond_the_send_buffer(adapter: Adapter) {

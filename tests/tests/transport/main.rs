@@ -14,6 +14,5 @@ mod live;
 mod pool;
 mod requests;
 mod slow_store;
-mod small_rpcs;
 mod sockets;
 mod support;

@@ -1,7 +1,7 @@
 //! The short way for small RPCs, which are most of a busy connection's messages.
 //!
 //! Each step applies only when no limit, line or handshake has a say, and then does just what the
-//! general way would. It builds no [`Message`](crate::wire::Message), which saves half the work.
+//! general way would. It builds no [`Message`](crate::wire::Message), and moves no large enum from layer to layer.
 
 use bytes::Bytes;
 
@@ -56,7 +56,7 @@ impl<T, P> Session<T, P> {
         if !self.gate.is_open() || self.inbound.has_backlog() {
             return None;
         }
-        let head = self.input.peek_small_rpc()?;
+        let head = self.input.ready_small_rpc()?;
         if head.is_request {
             if !self.has_room_for_requests() {
                 return None;

@@ -41,6 +41,7 @@ pub struct Link<T> {
     limits: JavaLimits,
     dialect: Dialect,
     line: VecDeque<(Job, T)>,
+    sends_in_line: usize,
     /// The line is empty whenever this is false.
     is_line_probing: bool,
     /// Replies with new classes, which wait for the probe of an earlier reply.
@@ -82,6 +83,7 @@ impl<T> Link<T> {
             limits: JavaLimits::default(),
             dialect: Dialect::default(),
             line: VecDeque::new(),
+            sends_in_line: 0,
             is_line_probing: false,
             held_replies: VecDeque::new(),
             is_reply_probing: false,
@@ -138,6 +140,7 @@ impl<T> Link<T> {
         if self.line.len() == self.line.capacity() {
             self.line.retain(|(_, token)| !is_abandoned(token));
             self.line.reserve(self.line.len());
+            self.sends_in_line = self.line.iter().filter(|(job, _)| job.is_send()).count();
         }
     }
 
@@ -146,24 +149,23 @@ impl<T> Link<T> {
         self.actions.pop_front()
     }
 
-    /// Whether `message` would have to wait, if it were sent or asked now.
-    pub fn would_hold(&self, message: &Outgoing) -> bool {
-        self.is_line_probing || self.unconfirmed(message).is_some()
-    }
-
-    /// The body of a send or an ask that [need not wait](Self::would_hold), in place of an action.
-    /// Submit it before the next call on this link, and read an ask's reply with
-    /// [`LinkError::read_reply`].
+    /// The body of a send or an ask that need not wait, in place of an action. Submit it before the
+    /// next call on this link, and read an ask's reply with [`LinkError::read_reply`]. A message that
+    /// must wait comes back, for [`send`](Self::send) or [`ask`](Self::ask).
     #[inline]
-    pub fn encode_now(&mut self, message: Outgoing) -> Result<Bytes, PayloadError> {
+    pub fn try_pass(&mut self, message: Outgoing) -> Result<Result<Bytes, PayloadError>, Outgoing> {
+        if self.is_line_probing || !self.actions.is_empty() || self.unconfirmed(&message).is_some()
+        {
+            return Err(message);
+        }
         self.has_sent_messages = true;
-        message.body.encode(&self.dialect)
+        Ok(message.body.encode(&self.dialect))
     }
 
     /// Whether a send that has to wait should leave even if its caller stops waiting for it. If
-    /// not, the line is long, and the caller's leaving withdraws the send.
+    /// not, many sends wait already, and the caller's leaving withdraws this one.
     pub fn keeps_abandoned_send(&self) -> bool {
-        self.line.len() < MAX_KEPT_SENDS
+        self.sends_in_line < MAX_KEPT_SENDS
     }
 }
 
@@ -261,10 +263,11 @@ impl<T> Link<T> {
 
 impl<T> Link<T> {
     fn enqueue(&mut self, job: Job, token: T) {
-        match self.is_line_probing {
-            true => self.line.push_back((job, token)),
-            false => self.start(job, token),
+        if !self.is_line_probing {
+            return self.start(job, token);
         }
+        self.sends_in_line += usize::from(job.is_send());
+        self.line.push_back((job, token));
     }
 
     fn advance(&mut self) {
@@ -276,6 +279,7 @@ impl<T> Link<T> {
         while !self.is_line_probing
             && let Some((job, token)) = self.line.pop_front()
         {
+            self.sends_in_line -= usize::from(job.is_send());
             self.start(job, token);
         }
     }

@@ -33,7 +33,8 @@ impl TlsStream {
         };
         match written {
             Ok(len) if len == plaintext.len() => Ok(()),
-            _ => Err(super::failure(KEY_EXHAUSTED)),
+            Ok(_) => Err(super::failure(KEY_EXHAUSTED)),
+            Err(error) => Err(super::failure(format!("{error} ({KEY_EXHAUSTED})"))),
         }
     }
 

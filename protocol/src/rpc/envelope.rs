@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::fmt;
 
 use bytes::BufMut;
 use thiserror::Error;
@@ -17,8 +18,11 @@ pub struct Envelope<'a> {
     content: &'a [u8],
 }
 
-/// The host is still in modified UTF-8, since routing has no use for it.
-type HostAndPort<'a> = (&'a [u8], i32);
+type HostAndPort<'a> = (Host<'a>, i32);
+
+/// It stays in modified UTF-8 until it is needed, since routing has no use for it.
+#[derive(Clone, Eq)]
+struct Host<'a>(&'a [u8]);
 
 impl<'a> Envelope<'a> {
     /// Reads the body of an `RpcRequest` or a `OneWayMessage`.
@@ -73,6 +77,18 @@ impl<'a> Envelope<'a> {
     }
 }
 
+impl PartialEq for Host<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        utf::decode(self.0) == utf::decode(other.0)
+    }
+}
+
+impl fmt::Debug for Host<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        utf::decode(self.0).fmt(f)
+    }
+}
+
 /// An envelope that cannot be read or written.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 #[error("invalid RPC envelope: {0}")]
@@ -85,11 +101,22 @@ fn read_address<'a>(
 ) -> Result<Option<HostAndPort<'a>>, EnvelopeError> {
     let mut read = || match r.array(field)? {
         [0] => Ok(None),
-        _ => Ok(Some((utf::read_bytes(r, field)?, r.i32(field)?))),
+        _ => Ok(Some((Host(utf::read_bytes(r, field)?), r.i32(field)?))),
     };
     read().map_err(EnvelopeError)
 }
 
 fn to_address((host, port): &HostAndPort<'_>) -> RpcAddress {
-    RpcAddress::verbatim(&utf::decode(host), *port)
+    RpcAddress::verbatim(&utf::decode(host.0), *port)
+}
+
+#[test]
+fn hosts_compare_and_print_as_text() {
+    let bodies = [
+        &b"\x01\0\x01\xde\0\0\0\x07\0\0\0"[..],
+        b"\x01\0\x03\xef\xbf\xbd\0\0\0\x07\0\0\0",
+    ];
+    let [damaged, replaced] = bodies.map(|body| Envelope::decode(body).unwrap());
+    assert_eq!(damaged, replaced);
+    assert!(format!("{damaged:?}").contains("(\"\u{fffd}\", 7)"));
 }

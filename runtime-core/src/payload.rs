@@ -27,7 +27,7 @@ const FILE_PIECE: u64 = 256 * 1024;
 const READER_PIECE: u64 = 64 * 1024;
 
 /// How much one `sendfile` may move, which bounds how long a connection keeps its thread.
-const SENDFILE_WINDOW: u64 = 512 * 1024;
+const SENDFILE_WINDOW: u64 = 1 << 20;
 
 /// How much a thread brings into the page cache at a time, while a range is being sent.
 const FILL_WINDOW: u64 = 4 << 20;

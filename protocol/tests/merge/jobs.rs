@@ -51,10 +51,10 @@ fn removing_an_open_merge_refuses_its_pushers_also_after_a_restart() {
 }
 
 #[test]
-fn a_job_ends_at_two_mebibytes_or_at_128_steps() {
+fn a_job_ends_at_one_and_a_half_mebibytes_or_at_128_steps() {
     let mut node = Node::new(MergeConfig::default());
     for reduce in 0..9 {
-        node.offer(TARGET, (0, reduce), &[0; 512 << 10]).unwrap();
+        node.offer(TARGET, (0, reduce), &[0; 384 << 10]).unwrap();
     }
     assert_eq!(job_sizes(&mut node), [4, 4, 1]);
 

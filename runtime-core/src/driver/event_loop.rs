@@ -17,7 +17,7 @@ use crate::runtime::BoxFuture;
 
 /// After moving this many bytes in one wake-up, the task lets the others run. A small request
 /// therefore waits for about this much from each busy connection.
-const MAX_BYTES: usize = 512 * 1024;
+const MAX_BYTES: usize = 1 << 20;
 
 /// The task also yields after this many passes, so that tiny messages cannot keep the thread.
 const MAX_PASSES: usize = 16;

@@ -33,7 +33,6 @@ macro_rules! certificate {
         )
     };
 }
-pub(crate) use certificate;
 
 /// With OpenSSL, which is the faster of Spark's two providers.
 pub(crate) const TLS: &[(&str, &str)] = &[

@@ -1,6 +1,6 @@
 //! The map outputs that every service serves.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -93,11 +93,6 @@ impl Shuffle {
         MapOutputId::new(self.id, map.into())
     }
 
-    pub(crate) fn open_data_files(self, local_dir: &Path) -> Result<Vec<File>> {
-        let open = |map| Ok(File::open(self.data_file(local_dir, map))?);
-        (0..self.maps).map(open).collect()
-    }
-
     pub(crate) fn data_file(self, local_dir: &Path, map: u32) -> PathBuf {
         locate(local_dir, &self.output(map).data_file())
     }
@@ -129,7 +124,7 @@ impl ShuffleFiles {
             }
         }
         // Writing them back must not overlap with a measurement.
-        Ok(rustix::fs::syncfs(File::open(self.root())?)?)
+        Ok(rustix::fs::syncfs(fs::File::open(self.root())?)?)
     }
 
     /// Drops a shuffle's files from the page cache.
@@ -137,7 +132,7 @@ impl ShuffleFiles {
         let dir = self.local_dir();
         for map in 0..shuffle.maps {
             for path in [shuffle.index_file(&dir, map), shuffle.data_file(&dir, map)] {
-                fadvise(File::open(path)?, 0, None, Advice::DontNeed)?;
+                fadvise(fs::File::open(path)?, 0, None, Advice::DontNeed)?;
             }
         }
         Ok(())

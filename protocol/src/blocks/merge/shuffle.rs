@@ -348,5 +348,5 @@ pub(super) fn answer_pushes(
 pub(super) const NO_MERGE: i32 = -1;
 
 /// A job is large enough to pay for a change of threads, and small enough not to hold up its disk.
-const JOB_BYTES: u64 = 2 << 20;
+const JOB_BYTES: u64 = 1536 << 10;
 const MAX_JOB_STEPS: usize = 128;

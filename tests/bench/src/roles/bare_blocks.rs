@@ -25,7 +25,8 @@ const TAG: usize = 16;
 
 pub(super) fn serve(work: Work, local_dir: &Path) -> Result<()> {
     let shuffle = work.shuffle(Shuffle::LARGE.block_size)?;
-    let (files, mut socket) = (shuffle.open_data_files(local_dir)?, accept()?);
+    let files = (0..shuffle.maps).map(|map| File::open(shuffle.data_file(local_dir, map)));
+    let (files, mut socket) = (files.collect::<Result<Vec<_>, _>>()?, accept()?);
     if work == Work::ScatteredBlocks {
         return answer_spark(&mut socket, &files, shuffle.block_size);
     }

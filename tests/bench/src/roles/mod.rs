@@ -4,7 +4,6 @@
 mod bare;
 mod bare_async;
 mod bare_blocks;
-mod bare_tls;
 mod blocks;
 mod endpoint;
 #[cfg(feature = "tonic")]
@@ -100,7 +99,6 @@ fn serve(contender: Contender, work: Work, local_dir: PathBuf) -> Result<()> {
             on(contender, work, |_| bare_async::run(contender, None))
         }
         (Contender::Bare | Contender::BareEpoll, Work::Rpc) => bare::echo(contender),
-        (Contender::Bare, Work::TlsBlocks) => bare_tls::serve(&local_dir),
         (Contender::Bare, _) => bare_blocks::serve(work, &local_dir),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::echo()),
@@ -122,7 +120,6 @@ fn ask(contender: Contender, work: Work, load: Load) -> Result<()> {
             on(contender, work, |_| bare_async::run(contender, Some(load)))
         }
         (Contender::Bare | Contender::BareEpoll, Work::Rpc) => bare::ask(contender, &load),
-        (Contender::Bare, Work::TlsBlocks) => bare_tls::fetch(&load),
         (Contender::Bare, _) => bare_blocks::fetch(work, &load),
         #[cfg(feature = "tonic")]
         (Contender::Tonic, _) => on(contender, work, |_| grpc::rpc(load)),
